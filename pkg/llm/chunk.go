@@ -1,0 +1,130 @@
+package llm
+
+import (
+	"strconv"
+
+	"github.com/goccy/go-json"
+	"github.com/goccy/go-json/jsontext"
+)
+
+// ChunkType says which of a Chunk's fields are in use.
+type ChunkType string
+
+// The chunk types.
+const (
+	ChunkBlockStart     ChunkType = "block-start"
+	ChunkTextDelta      ChunkType = "text-delta"
+	ChunkReasoningDelta ChunkType = "reasoning-delta"
+	ChunkToolCallDelta  ChunkType = "tool-call-delta"
+	ChunkBlockEnd       ChunkType = "block-end"
+	ChunkUsage          ChunkType = "usage"
+	ChunkFinish         ChunkType = "finish"
+)
+
+// Chunk is one step of a streamed reply.
+type Chunk struct {
+	Type  ChunkType `json:"type"`
+	Index int       `json:"index,omitempty"` // which block; not on usage and finish
+
+	BlockType      BlockType `json:"blockType,omitempty"`      // block-start
+	Text           string    `json:"text,omitempty"`           // text-delta, reasoning-delta
+	ID             string    `json:"id,omitempty"`             // tool-call-delta
+	Name           string    `json:"name,omitempty"`           // tool-call-delta
+	ArgumentsDelta string    `json:"argumentsDelta,omitempty"` // tool-call-delta
+	Block          *Block    `json:"block,omitempty"`          // block-end: the whole block
+	Usage          *Usage    `json:"usage,omitempty"`          // usage
+
+	Reason      *Finish      `json:"reason,omitempty"`      // finish
+	ReplayState *ReplayState `json:"replayState,omitempty"` // finish
+}
+
+// Usage counts an attempt's tokens. InputTokens leaves out both cache counts;
+// OutputTokens includes ReasoningTokens.
+type Usage struct {
+	InputTokens      int `json:"inputTokens"`
+	OutputTokens     int `json:"outputTokens"`
+	CacheReadTokens  int `json:"cacheReadTokens,omitempty"`
+	CacheWriteTokens int `json:"cacheWriteTokens,omitempty"`
+	ReasoningTokens  int `json:"reasoningTokens,omitempty"`
+}
+
+// Add returns the sum of two counts.
+func (u Usage) Add(v Usage) Usage {
+	return Usage{
+		InputTokens:      u.InputTokens + v.InputTokens,
+		OutputTokens:     u.OutputTokens + v.OutputTokens,
+		CacheReadTokens:  u.CacheReadTokens + v.CacheReadTokens,
+		CacheWriteTokens: u.CacheWriteTokens + v.CacheWriteTokens,
+		ReasoningTokens:  u.ReasoningTokens + v.ReasoningTokens,
+	}
+}
+
+// FinishKind says how an attempt ended.
+type FinishKind string
+
+// The finish kinds.
+const (
+	FinishStop      FinishKind = "stop"
+	FinishToolCalls FinishKind = "tool-calls"
+	FinishMaxTokens FinishKind = "max-tokens"
+	FinishError     FinishKind = "error"
+	FinishAborted   FinishKind = "aborted"
+)
+
+// Finish ends an attempt. Failure is set for FinishError and FinishAborted.
+type Finish struct {
+	Kind    FinishKind `json:"kind"`
+	Failure *Failure   `json:"failure,omitempty"`
+}
+
+// Succeeded reports whether the attempt gave an answer.
+func (f Finish) Succeeded() bool {
+	return f.Kind == FinishStop || f.Kind == FinishToolCalls || f.Kind == FinishMaxTokens
+}
+
+// FailedChunk returns the finish chunk of an attempt that ended in f.
+func FailedChunk(f *Failure) Chunk {
+	kind := FinishError
+	if f.Code == CodeAborted || f.Code == CodeDeadline {
+		kind = FinishAborted
+	}
+	return Chunk{Type: ChunkFinish, Reason: &Finish{Kind: kind, Failure: f}}
+}
+
+// MarshalJSON writes the fields that a chunk's type requires even when they are empty.
+func (c Chunk) MarshalJSON() ([]byte, error) { return c.AppendJSON(nil) }
+
+// AppendJSON appends the chunk's JSON to dst. Deltas, which are nearly all chunks, allocate nothing.
+func (c *Chunk) AppendJSON(dst []byte) ([]byte, error) {
+	switch c.Type {
+	case ChunkTextDelta, ChunkReasoningDelta:
+		dst = appendField(c.appendOpening(dst), `,"text":`, c.Text)
+	case ChunkToolCallDelta:
+		dst = appendField(c.appendOpening(dst), `,"id":`, c.ID)
+		if c.Name != "" {
+			dst = appendField(dst, `,"name":`, c.Name)
+		}
+		dst = appendField(dst, `,"argumentsDelta":`, c.ArgumentsDelta)
+	case ChunkBlockStart:
+		dst = appendField(c.appendOpening(dst), `,"blockType":`, string(c.BlockType))
+	case ChunkBlockEnd:
+		block, err := json.Marshal(c.Block)
+		return append(append(append(c.appendOpening(dst), `,"block":`...), block...), '}'), err
+	default:
+		type fields Chunk
+		whole, err := json.MarshalOf(fields(*c))
+		return append(dst, whole...), err
+	}
+	return append(dst, '}'), nil
+}
+
+func (c *Chunk) appendOpening(dst []byte) []byte {
+	dst = append(append(append(dst, `{"type":"`...), c.Type...), `","index":`...)
+	return strconv.AppendInt(dst, int64(c.Index), 10)
+}
+
+func appendField(dst []byte, name, value string) []byte {
+	// The only error is invalid UTF-8, which is written as U+FFFD, as encoding/json does.
+	dst, _ = jsontext.AppendQuote(append(dst, name...), value)
+	return dst
+}

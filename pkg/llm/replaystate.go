@@ -1,0 +1,35 @@
+package llm
+
+import (
+	"encoding/json"
+	"slices"
+)
+
+// ReplayState is what a provider wants back, untouched, with the message it
+// came with: signatures, encrypted reasoning, server-tool blocks. Only the
+// adapter that issued it can read it.
+type ReplayState struct {
+	// Issuer is that adapter's [Adapter.Issuer].
+	Issuer string `json:"issuer,omitempty"`
+	// Response is state for the message as a whole.
+	Response json.RawMessage `json:"response,omitempty"`
+	// Blocks, if present, has one entry for each block of the message, in order.
+	Blocks []json.RawMessage `json:"blocks,omitempty"`
+}
+
+// StripForeignState returns messages without the replay state of any issuer
+// but the given one, and how many messages lost theirs. It leaves its argument alone.
+func StripForeignState(messages []Message, issuer string) ([]Message, int) {
+	stripped := 0
+	for i, m := range messages {
+		if state := m.Source.ReplayState; state == nil || state.Issuer == issuer {
+			continue
+		}
+		if stripped == 0 {
+			messages = slices.Clone(messages)
+		}
+		messages[i].Source.ReplayState = nil
+		stripped++
+	}
+	return messages, stripped
+}
