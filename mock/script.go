@@ -1,0 +1,46 @@
+package mock
+
+import "fmt"
+
+// script hands out its steps in order, one to a request.
+type script struct {
+	steps      []Step
+	spent      int
+	repeatLast bool
+	dice       *dice
+}
+
+func (s *script) peek() (Step, bool) {
+	switch {
+	case s.spent < len(s.steps):
+		return s.steps[s.spent], true
+	case s.repeatLast && len(s.steps) > 0:
+		return s.steps[len(s.steps)-1], true
+	}
+	return Step{}, false
+}
+
+// take spends the next step. If that is Random, it returns the step drawn and says so.
+func (s *script) take() (step Step, drawn bool, err error) {
+	step, ok := s.peek()
+	if !ok {
+		return Step{}, false, fmt.Errorf("the script is spent: this request came after all %d of its steps", len(s.steps))
+	}
+	s.spent = min(s.spent+1, len(s.steps))
+	if err := step.Behaviour.check(); err != nil {
+		return Step{}, false, err
+	}
+	if drawn = step.is(Random); drawn {
+		step.Behaviour = s.dice.roll()
+	}
+	return step, drawn, nil
+}
+
+// takeRefusals spends the ConnectionRefused steps that come next and counts them.
+func (s *script) takeRefusals() (n int) {
+	for s.spent < len(s.steps) && s.steps[s.spent].is(ConnectionRefused) {
+		s.spent++
+		n++
+	}
+	return n
+}

@@ -1,0 +1,209 @@
+// Package mock is a model provider that fails on cue: a real HTTP server that speaks the
+// openai-chat, openai-responses, anthropic and gemini dialects, chosen by request path, and spends
+// one scripted behaviour on each request. It reports wire facts and never judges them.
+//
+// It shares no code with the clients that it tests.
+package mock
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// Config describes a Server. The zero value listens on a free loopback port with an empty script.
+type Config struct {
+	Addr       string // 127.0.0.1:0 if empty
+	Script     []Step // serves every model that has no script of its own
+	RepeatLast bool   // each script repeats its last step and is never spent
+
+	Seed    uint64  // for Random; zero picks one, which Server.Seed reports
+	Weights Weights // for Random; DefaultWeights if nil
+
+	Text       string        // DefaultText if empty
+	RetryAfter time.Duration // what RateLimit asks for; DefaultRetryAfter if zero, no wait if negative
+	Pace       time.Duration // of SlowSuccess and of keep-alives; DefaultPace if zero
+
+	// RefuseFor chooses how ConnectionRefused works. If it is zero, the request is redirected (307)
+	// to a port that the mock keeps closed, so that exactly one attempt is refused, whenever it comes.
+	// For clients that follow no redirects, a positive RefuseFor makes such a step of Script close the
+	// server's own port, from Listen or the step before, until RefuseFor after that or until Reopen.
+	RefuseFor time.Duration
+
+	// Keep bounds memory: only this many of the latest requests are remembered. Zero keeps all.
+	Keep int
+	// OnRequest is called once for each request, when it has ended. Calls never overlap.
+	// It must not call Close.
+	OnRequest func(Request)
+}
+
+// Server is a running mock. Its methods are safe for concurrent use.
+type Server struct {
+	// URL has no path. An OpenAI client's base URL is URL+"/v1".
+	URL string
+
+	config  Config
+	nonce   string // keeps this server's ids and private state apart from any other's
+	port    *port
+	journal journal
+	report  sync.Mutex // serialises OnRequest
+
+	life     context.Context
+	stop     context.CancelFunc
+	running  sync.WaitGroup // exchanges and outages
+	shutdown sync.Once
+
+	mu      sync.Mutex // guards the fields below, and orders arrivals
+	arrived int
+	scripts map[string]*script // by model; "" is the shared one
+}
+
+// Listen starts a server. The caller must Close it.
+func Listen(c Config) (*Server, error) {
+	c, err := c.complete()
+	if err != nil {
+		return nil, fmt.Errorf("mock: %w", err)
+	}
+	s := &Server{
+		config:  c,
+		nonce:   fmt.Sprintf("%08x", rand.Uint32()),
+		journal: journal{keep: c.Keep, changed: make(chan struct{})},
+		scripts: map[string]*script{},
+	}
+	s.Script("", c.Script...)
+	if s.port, err = openPort(c.Addr, http.HandlerFunc(s.handle)); err != nil {
+		return nil, fmt.Errorf("mock: %w", err)
+	}
+	s.URL = s.port.url()
+	s.life, s.stop = context.WithCancel(context.Background())
+	outage := s.beginOutage()
+	s.port.serve()
+	s.endOutageAfter(outage)
+	return s, nil
+}
+
+func (c Config) complete() (Config, error) {
+	for i, step := range c.Script {
+		if err := step.Behaviour.check(); err != nil {
+			return c, fmt.Errorf("step %d: %w", i+1, err)
+		}
+	}
+	if c.Weights = maps.Clone(c.Weights); c.Weights == nil {
+		c.Weights = DefaultWeights()
+	}
+	if c.Keep < 0 || c.Pace < 0 || c.RefuseFor < 0 {
+		return c, fmt.Errorf("none of Keep (%d), Pace (%v) and RefuseFor (%v) may be negative", c.Keep, c.Pace, c.RefuseFor)
+	}
+	c.Addr = cmp.Or(c.Addr, "127.0.0.1:0")
+	c.Seed = cmp.Or(c.Seed, 1+rand.Uint64N(1<<32)) // short enough to type, and exact in any JSON reader
+	c.Text = cmp.Or(c.Text, DefaultText)
+	c.RetryAfter = cmp.Or(c.RetryAfter, DefaultRetryAfter)
+	c.Pace = cmp.Or(c.Pace, DefaultPace)
+	return c, c.Weights.check()
+}
+
+// TB is the part of testing.TB that Start needs.
+type TB interface {
+	Helper()
+	Fatalf(format string, args ...any)
+	Cleanup(func())
+}
+
+// Start starts a server that plays steps, and closes it when the test ends.
+func Start(t TB, steps ...Step) *Server {
+	t.Helper()
+	return StartConfig(t, Config{Script: steps})
+}
+
+// StartConfig is Start with a whole Config.
+func StartConfig(t TB, c Config) *Server {
+	t.Helper()
+	s, err := Listen(c)
+	if err != nil {
+		t.Fatalf("%v", err)
+		return nil
+	}
+	t.Cleanup(s.Close)
+	return s
+}
+
+// Seed returns the seed that Random uses. Pass it as Config.Seed to get the same draws again.
+func (s *Server) Seed() uint64 { return s.config.Seed }
+
+// Script adds steps to the script of one model, which from then on never uses the shared script.
+// The empty model names the shared script.
+func (s *Server) Script(model string, steps ...Step) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.scripts[model] == nil {
+		s.scripts[model] = &script{repeatLast: s.config.RepeatLast, dice: newDice(s.config.Weights, s.config.Seed, model)}
+	}
+	s.scripts[model].steps = append(s.scripts[model].steps, steps...)
+}
+
+// Refuse closes the server's port and its idle connections until Reopen. Running replies carry on.
+func (s *Server) Refuse() { s.port.refuse() }
+
+// Reopen accepts connections again, at the same address. It does nothing if the port is open.
+func (s *Server) Reopen() error { return s.port.reopen() }
+
+// Close cuts every connection, and returns once every request has ended and been reported.
+func (s *Server) Close() {
+	s.shutdown.Do(func() {
+		s.mu.Lock()
+		s.stop()
+		s.mu.Unlock()
+		s.port.close()
+		s.running.Wait()
+		s.journal.close()
+	})
+}
+
+// beginOutage closes the port if the shared script has come to ConnectionRefused steps that
+// Config.RefuseFor applies to, and returns how long they last. The caller has the scripts to itself.
+func (s *Server) beginOutage() time.Duration {
+	if s.config.RefuseFor == 0 {
+		return 0
+	}
+	shared := s.scripts[""]
+	n := shared.takeRefusals()
+	if n == 0 {
+		return 0
+	}
+	s.port.refuse()
+	if shared.repeatLast && shared.spent == len(shared.steps) {
+		return 0 // repeats for ever
+	}
+	return time.Duration(n) * s.config.RefuseFor
+}
+
+func (s *Server) endOutageAfter(d time.Duration) {
+	if d == 0 {
+		return
+	}
+	outage := s.port.outage()
+	s.running.Go(func() {
+		if sleep(s.life, d) && s.port.outage() == outage {
+			if err := s.port.reopen(); err != nil && s.life.Err() == nil {
+				log.Printf("mock: %v", err)
+			}
+		}
+	})
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
