@@ -1,9 +1,14 @@
 package llm
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
 	"slices"
+
+	"github.com/goccy/go-json"
 )
 
 var blocksByRole = map[Role][]BlockType{
@@ -35,10 +40,97 @@ func validateBlocks(blocks []Block, allowed []BlockType, where string) error {
 			return errors.New("a tool call needs an id and a name")
 		case b.Type == BlockToolResult && b.ToolCallID == "":
 			return errors.New("a tool result needs a toolCallId")
+		case !b.Cache.valid():
+			return fmt.Errorf("unknown cache mark %q: want 5m or 1h", b.Cache)
 		}
 		if err := validateBlocks(b.Content, []BlockType{BlockText, BlockImage}, "a tool result"); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// Validate reports what would make the request meaningless to every provider, and names the field.
+func (r Request) Validate() error {
+	if len(r.Messages) == 0 {
+		return errors.New("messages: there are none")
+	}
+	for i, m := range r.Messages {
+		// A reply that was cut off while it reasoned may be nothing but its replay state.
+		if m.Role == RoleAssistant && len(m.Content) == 0 {
+			continue
+		}
+		if err := m.Validate(); err != nil {
+			return fmt.Errorf("messages[%d]: %w", i, err)
+		}
+	}
+	for i, tool := range r.Tools {
+		switch {
+		case tool.Name == "":
+			return fmt.Errorf("tools[%d] has no name", i)
+		case !isObjectOrAbsent(tool.Parameters):
+			return fmt.Errorf("tools[%d].parameters is not a JSON object", i)
+		case !tool.Cache.valid():
+			return fmt.Errorf("tools[%d].cache is %q: want 5m or 1h", i, tool.Cache)
+		}
+	}
+	if err := r.validateToolChoice(); err != nil {
+		return err
+	}
+	return r.Options.validate()
+}
+
+func (r Request) validateToolChoice() error {
+	switch choice := r.Options.ToolChoice; {
+	case choice == nil:
+		return nil
+	case !slices.Contains([]ToolMode{ToolAuto, ToolNone, ToolRequired}, choice.Mode):
+		return fmt.Errorf("options.toolChoice.mode is %q: want auto, none or required", choice.Mode)
+	case choice.Name != "" && choice.Mode != ToolRequired:
+		return errors.New("options.toolChoice.name needs the mode required")
+	case len(r.Options.Extra) > 0: // which may add tools of its own
+		return nil
+	case choice.Mode == ToolRequired && !slices.ContainsFunc(r.Tools, func(t Tool) bool { return choice.Name == "" || t.Name == choice.Name }):
+		return errors.New("options.toolChoice requires a tool that is not in tools")
+	default:
+		return nil
+	}
+}
+
+func (o Options) validate() error {
+	switch {
+	case o.MaxTokens < 0:
+		return errors.New("options.maxTokens is negative")
+	case o.ReasoningBudget < 0:
+		return errors.New("options.reasoningBudget is negative")
+	case !isFiniteOrAbsent(o.Temperature):
+		return errors.New("options.temperature is not a finite number")
+	case !isFiniteOrAbsent(o.TopP):
+		return errors.New("options.topP is not a finite number")
+	case !slices.Contains([]string{"", "none", "minimal", "low", "medium", "high", "xhigh", "max"}, o.ReasoningEffort):
+		return fmt.Errorf("options.reasoningEffort is %q: want none, minimal, low, medium, high, xhigh or max", o.ReasoningEffort)
+	case o.ReasoningEffort == "none" && o.ReasoningBudget > 0:
+		return errors.New("options.reasoningBudget contradicts the reasoningEffort none")
+	case !o.CacheSystem.valid():
+		return fmt.Errorf("options.cacheSystem is %q: want 5m or 1h", o.CacheSystem)
+	case o.Format != nil && !isObjectOrAbsent(o.Format.Schema):
+		return errors.New("options.format.schema is not a JSON object")
+	}
+	for _, dialect := range slices.Sorted(maps.Keys(o.Extra)) {
+		if !slices.Contains([]Dialect{OpenAIChat, OpenAIResponses, Anthropic, Gemini}, dialect) {
+			return fmt.Errorf("options.extra names %q: want openai-chat, openai-responses, anthropic or gemini", dialect)
+		}
+		if !isObjectOrAbsent(o.Extra[dialect]) {
+			return fmt.Errorf("options.extra[%s] is not a JSON object", dialect)
+		}
+	}
+	return nil
+}
+
+func (c CacheMark) valid() bool { return c == "" || c == Cache5m || c == Cache1h }
+
+func isFiniteOrAbsent(f *float64) bool { return f == nil || !(math.IsNaN(*f) || math.IsInf(*f, 0)) }
+
+func isObjectOrAbsent(raw []byte) bool {
+	return len(raw) == 0 || string(raw) == "null" || (bytes.HasPrefix(bytes.TrimSpace(raw), []byte("{")) && json.Valid(raw))
 }

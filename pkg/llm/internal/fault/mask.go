@@ -1,0 +1,57 @@
+package fault
+
+import (
+	"cmp"
+	"net/url"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+const (
+	maxMessageBytes   = 2000
+	maxRequestIDBytes = 200
+
+	// Anything shorter is a placeholder, and masking it would only garble words.
+	shortestSecret = 4
+)
+
+// Mask makes failures fit to store and show.
+type Mask struct{ secrets *strings.Replacer }
+
+// NewMask returns a Mask that hides the secrets, also as a URL or JSON would spell them.
+func NewMask(secrets []string) Mask {
+	var spellings []string
+	inJSON := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+	for _, s := range secrets {
+		if len(s) >= shortestSecret {
+			quoted := inJSON.Replace(s)
+			spellings = append(spellings, s, url.QueryEscape(s), quoted, strings.ReplaceAll(quoted, "/", `\/`))
+		}
+	}
+	// Longest first, or a secret that begins with another would keep its end.
+	slices.SortFunc(spellings, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
+	var pairs []string
+	for _, s := range spellings {
+		pairs = append(pairs, s, "[redacted]")
+	}
+	return Mask{strings.NewReplacer(pairs...)}
+}
+
+// Apply returns the failure with no secret in it, and with its text as one short, printable line.
+func (m Mask) Apply(f llm.Failure) *llm.Failure {
+	f.Message = m.line(f.Message, maxMessageBytes)
+	f.RequestID = m.line(f.RequestID, maxRequestIDBytes)
+	return &f
+}
+
+func (m Mask) line(text string, limit int) string {
+	// Masking comes first, so that the cut cannot leave half a secret.
+	if text = m.secrets.Replace(text); len(text) > limit {
+		text = text[:limit] + "…"
+	}
+	words := strings.FieldsFunc(strings.ToValidUTF8(text, ""), func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) })
+	return strings.Join(words, " ")
+}

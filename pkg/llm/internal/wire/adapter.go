@@ -1,0 +1,135 @@
+// Package wire is the part of an adapter that every dialect shares: the HTTP
+// attempt, its timers and limits, the event stream, and the bookkeeping of
+// blocks and replay state. A dialect only translates.
+package wire
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// Dialect is one provider's wire format.
+type Dialect struct {
+	Name       llm.Dialect
+	DefaultURL string
+	// Root reduces a base URL's path, which has no trailing slash, to what a Call's path follows.
+	Root func(path string) string
+	// Headers sets the dialect's own headers. The key may be empty.
+	Headers func(h http.Header, base *url.URL, key string)
+	// Encode translates a valid request that holds no foreign state. Its error names what it cannot express.
+	Encode func(base *url.URL, req llm.Request) (Call, error)
+	// Reserved lists the body's fields that Options.Extra may not touch.
+	Reserved []string
+	// NewDecoder returns the reader of one response.
+	NewDecoder func(*Reply) Decoder
+	// EndsAtEOF says that more may follow a finish reason, so only a clean end of the body confirms one.
+	EndsAtEOF bool
+}
+
+// Call is a request in a dialect's terms.
+type Call struct {
+	Path  string
+	Query url.Values
+	Body  any // marshalled as JSON
+}
+
+// Decoder translates one response's events into calls on its Reply.
+type Decoder interface {
+	// Event reads one event's data, which it may keep but not change. It returns
+	// ErrReported for an error event, and any other error for one it cannot read.
+	Event(data []byte) error
+	// Flush hands over whatever is still held, once the reply is known to be whole.
+	Flush()
+}
+
+// ErrReported says that an event is the provider's report of an error.
+var ErrReported = errors.New("the provider reported an error")
+
+// Adapter is an llm.Adapter for one dialect at one endpoint.
+type Adapter struct {
+	dialect Dialect
+	target
+	idleTimeout, attemptTimeout time.Duration
+	Transport                   *http.Transport
+	draining                    sync.RWMutex // read-locked by each response whose end is still being read
+}
+
+// New returns an adapter, or an error that names what is wrong with the endpoint.
+func New(d Dialect, e llm.Endpoint) (llm.Adapter, error) {
+	if e.IdleTimeout < 0 || e.AttemptTimeout < 0 {
+		return nil, errors.New("idleTimeout and attemptTimeout cannot be negative")
+	}
+	t, err := newTarget(d, e)
+	if err != nil {
+		return nil, err
+	}
+	return &Adapter{
+		dialect:        d,
+		target:         t,
+		idleTimeout:    cmp.Or(e.IdleTimeout, llm.DefaultIdleTimeout),
+		attemptTimeout: cmp.Or(e.AttemptTimeout, llm.DefaultAttemptTimeout),
+		Transport: &http.Transport{
+			Proxy:               http.ProxyFromEnvironment,
+			DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,
+			TLSHandshakeTimeout: 30 * time.Second,
+			ForceAttemptHTTP2:   true,
+			// Without pings, every later attempt would be sent down a dead HTTP/2 connection.
+			HTTP2:               &http.HTTP2Config{SendPingTimeout: time.Minute, PingTimeout: 30 * time.Second},
+			MaxIdleConnsPerHost: 1 << 14,
+			IdleConnTimeout:     50 * time.Second, // under the minute after which load balancers hang up
+			DisableCompression:  true,             // a compressor holds tokens back
+		},
+	}, nil
+}
+
+// Issuer implements llm.Adapter.
+func (a *Adapter) Issuer() string { return a.issuer }
+
+// CloseIdleConnections closes the connections kept for reuse, and so ends their goroutines.
+func (a *Adapter) CloseIdleConnections() {
+	a.draining.Lock()
+	defer a.draining.Unlock()
+	a.Transport.CloseIdleConnections()
+}
+
+// Stream implements llm.Adapter.
+func (a *Adapter) Stream(ctx context.Context, req llm.Request) iter.Seq[llm.Chunk] {
+	return func(yield func(llm.Chunk) bool) {
+		reply := &Reply{yield: yield, issuer: a.issuer}
+		if failure := a.attempt(ctx, req, reply); failure != nil {
+			reply.finishWith(llm.FailedChunk(failure))
+		}
+	}
+}
+
+// encode returns a request's URL and body. The same request always gives the same bytes.
+func (a *Adapter) encode(req llm.Request) (*url.URL, []byte, error) {
+	if err := req.Validate(); err != nil {
+		return nil, nil, err
+	}
+	req.Messages, _ = llm.StripForeignState(req.Messages, a.issuer)
+	call, err := a.dialect.Encode(a.base, req)
+	if err != nil {
+		return nil, nil, err
+	}
+	body, err := json.MarshalWithOption(call.Body, json.DisableHTMLEscape())
+	if extra := req.Options.Extra[a.dialect.Name]; err == nil && Present(extra) {
+		body, err = withExtra(body, extra, a.dialect)
+	}
+	if len(body) > llm.MaxRequestBytes {
+		err = fmt.Errorf("the request is %d bytes, over the limit of %d MiB", len(body), llm.MaxRequestBytes>>20)
+	}
+	return a.url(call), body, err
+}

@@ -1,0 +1,233 @@
+package wire
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+	"unsafe"
+
+	"github.com/tmaxmax/go-sse"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/internal/fault"
+)
+
+const (
+	maxErrorBytes = 256 << 10
+	// drainTime is how long a finished response may take to end before its connection is given up.
+	drainTime = 250 * time.Millisecond
+	// framingBytes allows for the field names and line ends around an event's data.
+	framingBytes = 1 << 10
+)
+
+// attempt finishes the reply, or returns why it could not.
+func (a *Adapter) attempt(ctx context.Context, req llm.Request, reply *Reply) *llm.Failure {
+	if ctx.Err() != nil {
+		return interrupted(ctx)
+	}
+	if a.missingKey != "" {
+		return llm.Failf(llm.CodeMissingCredential, "the key variable %s is not set", a.missingKey)
+	}
+	address, payload, err := a.encode(req)
+	if err != nil {
+		return a.mask.Apply(llm.Failure{Code: llm.CodeInvalidRequest, Message: err.Error()})
+	}
+
+	x := a.newExchange(ctx)
+	defer x.release()
+	failure := x.run(address, payload, reply)
+	switch {
+	case failure == nil:
+		return nil
+	case ctx.Err() != nil:
+		return interrupted(ctx)
+	}
+	failure.RequestID = cmp.Or(failure.RequestID, fault.RequestID(x.header))
+	return a.mask.Apply(*failure)
+}
+
+func interrupted(ctx context.Context) *llm.Failure {
+	if failure, ok := errors.AsType[*llm.Failure](context.Cause(ctx)); ok {
+		return failure
+	}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return llm.Failf(llm.CodeDeadline, "the call's deadline passed")
+	}
+	return llm.Failf(llm.CodeAborted, "the call was cancelled")
+}
+
+// exchange is one HTTP request and its response.
+type exchange struct {
+	*Adapter
+	caller   context.Context
+	line     context.Context // the request's own, which outlives the caller's while the response is drained
+	hangUp   context.CancelCauseFunc
+	detach   func() bool
+	idle     *time.Timer
+	deadline *time.Timer
+	header   http.Header
+	body     *body // nil until the response has come
+	reusable bool  // the provider has said all it has to say
+}
+
+var (
+	errIdle    = errors.New("idle")
+	errTooSlow = errors.New("too slow")
+)
+
+func (a *Adapter) newExchange(ctx context.Context) *exchange {
+	x := &exchange{Adapter: a, caller: ctx}
+	x.line, x.hangUp = context.WithCancelCause(context.WithoutCancel(ctx))
+	x.detach = context.AfterFunc(ctx, func() { x.hangUp(nil) })
+	x.idle = time.AfterFunc(a.idleTimeout, func() { x.hangUp(errIdle) })
+	x.deadline = time.AfterFunc(a.attemptTimeout, func() { x.hangUp(errTooSlow) })
+	return x
+}
+
+func (x *exchange) run(address *url.URL, payload []byte, reply *Reply) *llm.Failure {
+	// RoundTrip follows no redirect. Without GetBody, neither HTTP/1 nor HTTP/2
+	// can send the request again once its body has been touched.
+	request := http.Request{
+		Method: http.MethodPost, URL: address, Header: x.target.header, Host: x.target.header.Get("Host"),
+		Body: io.NopCloser(bytes.NewReader(payload)), ContentLength: int64(len(payload)),
+	}
+	response, err := x.Transport.RoundTrip(request.WithContext(x.line)) //nolint:bodyclose // release closes it
+	if err != nil {
+		return x.broken(err)
+	}
+	x.header = response.Header
+	x.body = &body{source: response.Body, idle: x.idle, idleTimeout: x.idleTimeout}
+	if response.StatusCode >= http.StatusMultipleChoices {
+		return x.refused(response.StatusCode)
+	}
+	decoder := x.dialect.NewDecoder(reply)
+	if failure := x.readEvents(decoder, reply); failure != nil {
+		return failure
+	}
+	decoder.Flush()
+	return reply.conclude()
+}
+
+func (x *exchange) refused(status int) *llm.Failure {
+	if status < http.StatusBadRequest {
+		location, _, _ := strings.Cut(x.header.Get("Location"), "?")
+		failure := llm.Failf(llm.CodeInvalidRequest, "the provider redirects to %q, and redirects are not followed: correct baseURL", location)
+		failure.Status = status
+		return failure
+	}
+	// If the body breaks off, the status still says enough.
+	text, _ := io.ReadAll(io.LimitReader(x.body, maxErrorBytes))
+	return fault.FromResponse(status, x.header, text, time.Now())
+}
+
+// readEvents returns nil once the provider has ended its reply.
+func (x *exchange) readEvents(decoder Decoder, reply *Reply) *llm.Failure {
+	events := &eventReader{body: x.body}
+	defer events.release()
+	for event, err := range sse.Read(events, &sse.ReadConfig{MaxEventSize: llm.MaxEventBytes + framingBytes}) {
+		if errors.Is(err, bufio.ErrTooLong) || len(event.Data) > llm.MaxEventBytes {
+			return llm.Failf(llm.CodeMalformed, "an event from the provider is over the limit of %d MiB", llm.MaxEventBytes>>20)
+		}
+		if reply.abandoned || x.caller.Err() != nil {
+			return llm.Failf(llm.CodeAborted, "the caller left")
+		}
+		events.sawEvent()
+		data := unsafe.Slice(unsafe.StringData(event.Data), len(event.Data))
+		switch err := dispatch(decoder, reply, event.Type, data); {
+		case errors.Is(err, ErrReported):
+			x.reusable = true
+			return fault.FromResponse(0, x.header, data, time.Now())
+		case err != nil && events.exhausted:
+			// The body ended in the middle of this event.
+		case err != nil:
+			return llm.Failf(llm.CodeMalformed, "cannot read an event from the provider (%v): %s", err, event.Data)
+		case reply.size > llm.MaxReplyBytes:
+			return reply.tooLarge()
+		case reply.abandoned:
+			return llm.Failf(llm.CodeAborted, "the caller left")
+		case reply.ended:
+			x.reusable = true
+			return nil
+		}
+	}
+	return x.bodyEnded(reply, events.opening)
+}
+
+func dispatch(decoder Decoder, reply *Reply, name string, data []byte) error {
+	switch data = bytes.TrimSpace(data); {
+	case name == "error":
+		return ErrReported
+	case len(data) == 0, name == "ping", name == "keepalive", name == "heartbeat":
+		return nil
+	case string(data) == "[DONE]":
+		reply.End()
+		return nil
+	default:
+		return decoder.Event(data)
+	}
+}
+
+// bodyEnded judges a body that stopped short of its dialect's last event.
+// opening is how the body began, if it held no event at all.
+func (x *exchange) bodyEnded(reply *Reply, opening []byte) *llm.Failure {
+	clean := errors.Is(x.body.err, io.EOF)
+	opening = bytes.TrimSpace(opening)
+	isJSON := bytes.HasPrefix(opening, []byte("{")) || bytes.HasPrefix(opening, []byte("["))
+	contentType := x.header.Get("Content-Type")
+	switch {
+	case reply.stopped && x.caller.Err() == nil && (clean || !x.dialect.EndsAtEOF):
+		return nil
+	case !clean:
+		return x.broken(x.body.err)
+	case isJSON && fault.IsReport(opening):
+		return fault.FromResponse(0, x.header, opening, time.Now())
+	case isJSON, len(opening) > 0 && !strings.HasPrefix(strings.ToLower(contentType), "text/event-stream"):
+		return llm.Failf(llm.CodeMalformed, "the provider sent no event stream (Content-Type %q): %s", contentType, opening)
+	default:
+		return llm.Failf(llm.CodeTransport, "the stream ended before its finish")
+	}
+}
+
+func (x *exchange) broken(err error) *llm.Failure {
+	switch cause := context.Cause(x.line); {
+	case errors.Is(cause, errIdle):
+		return llm.Failf(llm.CodeTimeout, "the provider sent nothing for %v (idleTimeout)", x.idleTimeout)
+	case errors.Is(cause, errTooSlow):
+		return llm.Failf(llm.CodeTimeout, "the attempt took longer than %v (attemptTimeout)", x.attemptTimeout)
+	default:
+		return llm.Failf(llm.CodeTransport, "the connection to the provider failed: %v", err)
+	}
+}
+
+// release ends the exchange. HTTP/1 reuses a connection only once its response
+// has been read to the end, which may come a moment after the last event.
+func (x *exchange) release() {
+	x.detach()
+	if !x.reusable || x.body.err != nil {
+		x.close()
+		return
+	}
+	x.deadline.Reset(drainTime)
+	x.draining.RLock()
+	go func() {
+		defer x.draining.RUnlock()
+		_, _ = io.CopyN(io.Discard, x.body, maxErrorBytes)
+		x.close()
+	}()
+}
+
+func (x *exchange) close() {
+	x.idle.Stop()
+	x.deadline.Stop()
+	x.hangUp(nil)
+	if x.body != nil {
+		x.body.source.Close()
+	}
+}

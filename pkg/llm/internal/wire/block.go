@@ -1,0 +1,132 @@
+package wire
+
+import (
+	"crypto/rand"
+	"strings"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// Block is a block of a Reply that is being written. Nothing changes it once it is closed.
+type Block struct {
+	reply           *Reply
+	kind            llm.BlockType
+	index           int
+	started, closed bool
+	body            strings.Builder
+	joiner          Joiner
+	state           State
+
+	id, name string
+	madeUpID bool
+}
+
+// Start makes the block part of the reply even if it never gets any text.
+func (b *Block) Start() {
+	if b.started {
+		return
+	}
+	r := b.reply
+	b.started, b.index = true, len(r.blocks)
+	b.state.Before, r.hidden = r.hidden, nil
+	r.blocks = append(r.blocks, b)
+	r.emit(llm.Chunk{Type: llm.ChunkBlockStart, Index: b.index, BlockType: b.kind})
+}
+
+// Append adds text, reasoning or a call's arguments.
+func (b *Block) Append(piece Text) {
+	if !b.closed {
+		b.write(b.joiner.Next(piece))
+	}
+}
+
+func (b *Block) write(text string) {
+	if text == "" {
+		return
+	}
+	r := b.reply
+	if r.Spend(len(text)); r.size > llm.MaxReplyBytes {
+		return
+	}
+	b.body.WriteString(text)
+	switch b.kind {
+	case llm.BlockText:
+		b.Start()
+		r.emit(llm.Chunk{Type: llm.ChunkTextDelta, Index: b.index, Text: text})
+	case llm.BlockReasoning:
+		b.Start()
+		r.emit(llm.Chunk{Type: llm.ChunkReasoningDelta, Index: b.index, Text: text})
+	default:
+		if b.started {
+			r.emit(llm.Chunk{Type: llm.ChunkToolCallDelta, Index: b.index, ID: b.id, ArgumentsDelta: text})
+		}
+	}
+}
+
+// Identify gives a call its id and name; either may be empty. The first id
+// stays. A call that starts with none, or with another call's, gets a random one.
+func (b *Block) Identify(id, name string) {
+	if b.closed {
+		return
+	}
+	r := b.reply
+	if id != "" && (b.id == "" || b.madeUpID) && !r.callIDs[id] {
+		if r.callIDs == nil {
+			r.callIDs = map[string]bool{}
+		}
+		b.id, b.madeUpID = Text(strings.Clone(id)).Whole(), false
+		r.callIDs[b.id] = true
+		r.Spend(len(id))
+	}
+	if name == "" || name == b.name {
+		return
+	}
+	b.name = Text(strings.Clone(name)).Whole()
+	r.Spend(len(name))
+	if b.id == "" {
+		b.id, b.madeUpID = MadeUpPrefix+rand.Text(), true
+	}
+	early := ""
+	if !b.started {
+		early = b.body.String()
+	}
+	b.Start()
+	r.emit(llm.Chunk{Type: llm.ChunkToolCallDelta, Index: b.index, ID: b.id, Name: b.name, ArgumentsDelta: early})
+}
+
+// MadeUpPrefix begins the id of a call that its provider gave none.
+const MadeUpPrefix = "call_lb_"
+
+// Name returns a call's name.
+func (b *Block) Name() string { return b.name }
+
+// Text returns the text or arguments so far.
+func (b *Block) Text() string { return b.body.String() }
+
+// SetState gives the block the dialect's own replay state.
+func (b *Block) SetState(own json.RawMessage) {
+	b.reply.Spend(len(own))
+	b.state.Own = own
+}
+
+// Close ends the block. One that never started leaves no trace.
+func (b *Block) Close() {
+	if b.closed {
+		return
+	}
+	b.write(b.joiner.Rest())
+	if b.kind == llm.BlockToolCall && b.started && !b.reply.cutOff && strings.TrimSpace(b.Text()) == "" {
+		b.write("{}")
+	}
+	b.closed = true
+	if !b.started {
+		return
+	}
+	whole := llm.Block{Type: b.kind, Text: b.Text()}
+	if b.kind == llm.BlockToolCall {
+		whole = llm.Block{Type: b.kind, ID: b.id, Name: b.name, Arguments: b.Text()}
+	}
+	b.reply.emit(llm.Chunk{Type: llm.ChunkBlockEnd, Index: b.index, Block: &whole})
+}

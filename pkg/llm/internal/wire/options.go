@@ -1,0 +1,88 @@
+package wire
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+var effortBudgets = map[string]int{"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 32768}
+
+// Budget returns the tokens to think for: those asked for, or else the effort's. It is 0 for neither.
+func Budget(o llm.Options) int {
+	if o.ReasoningBudget > 0 {
+		return o.ReasoningBudget
+	}
+	return effortBudgets[o.ReasoningEffort]
+}
+
+// Effort returns the effort asked for, or else the budget's, from the three levels that all models know.
+func Effort(o llm.Options) string {
+	switch {
+	case o.ReasoningEffort != "" || o.ReasoningBudget == 0:
+		return o.ReasoningEffort
+	case o.ReasoningBudget <= effortBudgets["low"]:
+		return "low"
+	case o.ReasoningBudget <= effortBudgets["medium"]:
+		return "medium"
+	default:
+		return "high"
+	}
+}
+
+// Parameters returns a tool's schema, which providers require even of a tool that takes nothing.
+func Parameters(tool llm.Tool) json.RawMessage {
+	if Present(tool.Parameters) {
+		return tool.Parameters
+	}
+	return json.RawMessage(`{"type":"object","properties":{}}`)
+}
+
+// CacheControl is Anthropic's form of a cache mark, which OpenRouter also takes.
+type CacheControl struct {
+	Type string `json:"type"`
+	TTL  string `json:"ttl,omitempty"`
+}
+
+// Cache translates a mark. It returns nil for none.
+func Cache(mark llm.CacheMark) *CacheControl {
+	switch mark {
+	case llm.Cache5m:
+		return &CacheControl{Type: "ephemeral"}
+	case llm.Cache1h:
+		return &CacheControl{Type: "ephemeral", TTL: "1h"}
+	default:
+		return nil
+	}
+}
+
+// OpenAIRoot is the Root of both OpenAI dialects.
+func OpenAIRoot(path string) string {
+	return strings.TrimSuffix(strings.TrimSuffix(path, "/chat/completions"), "/responses")
+}
+
+// OpenAIHeaders is the Headers of both OpenAI dialects. Azure reads a key from
+// a header of its own, and an Entra token, which is a JWT, from the usual one.
+func OpenAIHeaders(h http.Header, base *url.URL, key string) {
+	if key == "" {
+		return
+	}
+	h.Set("Authorization", "Bearer "+key)
+	azure := HostedBy(base, "azure.com", "azure.us", "azure.cn", "azure-api.net") ||
+		base.Query().Has("api-version") || strings.HasPrefix(base.Path, "/openai/deployments/")
+	if azure && !strings.HasPrefix(key, "eyJ") {
+		h.Set("Api-Key", key)
+	}
+}
+
+// HasTools reports whether the request offers any tool. Providers refuse a tool choice without one.
+func HasTools(req llm.Request, dialect llm.Dialect) bool {
+	return len(req.Tools) > 0 || Present(Read[Object](req.Options.Extra[dialect])["tools"])
+}
+
+// UnsignedCall is the thought signature that Google prescribes for a call that Gemini did not make.
+const UnsignedCall = "skip_thought_signature_validator"

@@ -1,0 +1,58 @@
+package wire
+
+import (
+	"slices"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// State is the replay state of one block, or of the end of a message.
+type State struct {
+	// Before holds the provider's items that came just before this place and are no block.
+	Before []json.RawMessage `json:"before,omitempty"`
+	// Own is whatever else the dialect keeps here.
+	Own json.RawMessage `json:"own,omitempty"`
+}
+
+func (s State) empty() bool { return len(s.Before) == 0 && len(s.Own) == 0 }
+
+func (r *Reply) replayState() *llm.ReplayState {
+	state := llm.ReplayState{Issuer: r.issuer}
+	if end := (State{Before: r.hidden, Own: r.State}); !end.empty() {
+		state.Response = Marshal(end)
+	}
+	if slices.ContainsFunc(r.blocks, func(b *Block) bool { return !b.state.empty() }) {
+		for _, b := range r.blocks {
+			state.Blocks = append(state.Blocks, Marshal(b.state))
+		}
+	}
+	if state.Response == nil && state.Blocks == nil {
+		return nil
+	}
+	return &state
+}
+
+// Recall returns a message's state: one for each block, and one for its end.
+// State that is unreadable, or no longer lines up with an edited message, is left out.
+func Recall(m llm.Message) (blocks []State, end State) {
+	blocks = make([]State, len(m.Content))
+	state := m.Source.ReplayState
+	if state == nil || (len(state.Blocks) > 0 && len(state.Blocks) != len(blocks)) {
+		return blocks, State{}
+	}
+	for i, raw := range state.Blocks {
+		blocks[i] = Read[State](raw)
+	}
+	return blocks, Read[State](state.Response)
+}
+
+// Read decodes state that an adapter wrote. It returns the zero value for anything else.
+func Read[T any](raw json.RawMessage) T {
+	var value, zero T
+	if len(raw) == 0 || json.Unmarshal(raw, &value) != nil {
+		return zero
+	}
+	return value
+}

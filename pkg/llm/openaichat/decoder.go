@@ -1,0 +1,160 @@
+package openaichat
+
+import (
+	"cmp"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
+)
+
+type event struct {
+	Object  string          `json:"object"`
+	Choices []choice        `json:"choices"`
+	Usage   *usage          `json:"usage"`
+	Error   json.RawMessage `json:"error"`
+	Groq    *struct {
+		Usage *usage          `json:"usage"`
+		Error json.RawMessage `json:"error"`
+	} `json:"x_groq"`
+}
+
+type choice struct {
+	Index        int             `json:"index"`
+	Delta        delta           `json:"delta"`
+	FinishReason string          `json:"finish_reason"`
+	NativeReason string          `json:"native_finish_reason"`
+	Usage        *usage          `json:"usage"`
+	Error        json.RawMessage `json:"error"`
+}
+
+type delta struct {
+	Content          content           `json:"content"`
+	Refusal          wire.Text         `json:"refusal"`
+	ToolCalls        []callDelta       `json:"tool_calls"`
+	FunctionCall     *functionDelta    `json:"function_call"`
+	ReasoningContent *wire.Text        `json:"reasoning_content"`
+	Reasoning        wire.Text         `json:"reasoning"`
+	ReasoningText    wire.Text         `json:"reasoning_text"`
+	ReasoningOpaque  string            `json:"reasoning_opaque"`
+	ReasoningDetails []json.RawMessage `json:"reasoning_details"`
+	ExtraContent     json.RawMessage   `json:"extra_content"`
+}
+
+// content is a string, or from Mistral a list of parts.
+type content struct {
+	text  wire.Text
+	parts []contentPart
+}
+
+type contentPart struct {
+	Text     wire.Text `json:"text"`
+	Thinking content   `json:"thinking"`
+}
+
+func (c *content) UnmarshalJSON(data []byte) error {
+	if data[0] == '"' || data[0] == 'n' {
+		return c.text.UnmarshalJSON(data)
+	}
+	return json.Unmarshal(data, &c.parts)
+}
+
+type decoder struct {
+	reply     *wire.Reply
+	choices   [1]choice // spares an allocation for each event
+	calls     calls
+	reasoning reasoning
+}
+
+func newDecoder(reply *wire.Reply) wire.Decoder {
+	return &decoder{reply: reply, calls: calls{reply: reply}, reasoning: reasoning{reply: reply}}
+}
+
+func (d *decoder) Event(data []byte) error {
+	d.choices[0] = choice{}
+	e := event{Choices: d.choices[:0]}
+	if err := wire.Decode(data, &e); err != nil {
+		return err
+	}
+	failed := wire.Present(e.Error) || e.Object == "error"
+	if e.Groq != nil {
+		e.Usage = cmp.Or(e.Usage, e.Groq.Usage)
+		failed = failed || wire.Present(e.Groq.Error)
+	}
+	for i := range e.Choices {
+		// Further choices come only if Options.Extra asks for them, and a reply is one message.
+		if c := &e.Choices[i]; c.Index == 0 {
+			e.Usage = cmp.Or(e.Usage, c.Usage)
+			failed = failed || wire.Present(c.Error)
+			if err := d.readChoice(c); err != nil {
+				return err
+			}
+		}
+	}
+	if e.Usage != nil {
+		d.reply.SetUsage(e.Usage.counts())
+	}
+	if failed {
+		return wire.ErrReported
+	}
+	return nil
+}
+
+func (d *decoder) readChoice(c *choice) error {
+	if err := d.reasoning.read(&c.Delta); err != nil {
+		return err
+	}
+	for _, p := range c.Delta.Content.parts {
+		d.reasoning.write(fieldThinkingPart, p.Thinking.text)
+		for _, thought := range p.Thinking.parts {
+			d.reasoning.write(fieldThinkingPart, thought.Text)
+		}
+		d.reply.Write(llm.BlockText, p.Text)
+	}
+	d.reply.Write(llm.BlockText, c.Delta.Content.text)
+	d.reply.Write(llm.BlockText, c.Delta.Refusal)
+	for i := range c.Delta.ToolCalls {
+		d.calls.read(&c.Delta.ToolCalls[i])
+	}
+	if legacy := c.Delta.FunctionCall; legacy != nil && len(c.Delta.ToolCalls) == 0 {
+		d.calls.read(&callDelta{Function: *legacy})
+	}
+	if c.FinishReason != "" && c.FinishReason != "null" {
+		// OpenRouter says tool_calls of a call that its provider says was cut off.
+		d.reply.Stop(c.FinishReason, "")
+		d.reply.Stop(c.NativeReason, "")
+	}
+	return nil
+}
+
+func (d *decoder) Flush() { d.reasoning.flush() }
+
+type usage struct {
+	Prompt        wire.Count `json:"prompt_tokens"`
+	Completion    wire.Count `json:"completion_tokens"`
+	Total         wire.Count `json:"total_tokens"`
+	PromptDetails struct {
+		Cached        wire.Count `json:"cached_tokens"`
+		CacheWrite    wire.Count `json:"cache_write_tokens"`
+		CacheCreation wire.Count `json:"cache_creation_input_tokens"`
+	} `json:"prompt_tokens_details"`
+	CompletionDetails struct {
+		Reasoning wire.Count `json:"reasoning_tokens"`
+	} `json:"completion_tokens_details"`
+	Reasoning     wire.Count `json:"reasoning_tokens"`
+	Cached        wire.Count `json:"cached_tokens"`
+	NumCached     wire.Count `json:"num_cached_tokens"`
+	CacheHit      wire.Count `json:"prompt_cache_hit_tokens"`
+	CacheRead     wire.Count `json:"cache_read_input_tokens"`
+	CacheCreation wire.Count `json:"cache_creation_input_tokens"`
+}
+
+func (u *usage) counts() llm.Usage {
+	return wire.OpenAIUsage{
+		Input: u.Prompt, Output: u.Completion, Total: u.Total,
+		CacheRead:  cmp.Or(u.PromptDetails.Cached, u.CacheHit, u.CacheRead, u.Cached, u.NumCached),
+		CacheWrite: cmp.Or(u.PromptDetails.CacheWrite, u.PromptDetails.CacheCreation, u.CacheCreation),
+		Reasoning:  cmp.Or(u.CompletionDetails.Reasoning, u.Reasoning),
+	}.Disjoint()
+}

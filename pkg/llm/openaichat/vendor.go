@@ -1,0 +1,60 @@
+package openaichat
+
+import (
+	"net/url"
+	"regexp"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
+)
+
+// vendor lists where a server refuses what the rest of the family accepts.
+type vendor struct {
+	model string
+
+	completionTokens bool // wants max_completion_tokens for max_tokens
+	noStreamOptions  bool // refuses the field, and sends usage unasked
+	mistralTemplate  bool // takes ids of nine characters only, and no user message straight after a tool's
+	needsReasoning   bool // refuses a tool call without reasoning_content, though it may be empty
+	needsSignature   bool // refuses a tool call without a thought signature
+	openRouter       bool // takes cache marks and a reasoning budget
+}
+
+var (
+	reasoningModel = regexp.MustCompile(`^(o\d|gpt-([5-9]|\d\d(\.|-[^t]|$)))`)
+	mistralModel   = regexp.MustCompile(`(?i)(mi[sx]|magis|minis|codes|devs|pix)tral`)
+	mistralID      = regexp.MustCompile(`^[a-zA-Z0-9]{9}$`)
+)
+
+const longestID = 40 // OpenAI's limit
+
+func recognise(base *url.URL, model string) vendor {
+	mistral := wire.HostedBy(base, "mistral.ai")
+	return vendor{
+		model:            model,
+		completionTokens: wire.HostedBy(base, "openai.com", "openai.azure.com") || reasoningModel.MatchString(model),
+		noStreamOptions:  mistral,
+		mistralTemplate:  mistral || mistralModel.MatchString(model),
+		needsReasoning:   wire.HostedBy(base, "deepseek.com", "moonshot.ai", "moonshot.cn"),
+		needsSignature:   wire.HostedBy(base, "googleapis.com"),
+		openRouter:       wire.HostedBy(base, "openrouter.ai"),
+	}
+}
+
+func (v vendor) acceptsID(m *llm.Message, id string) bool {
+	switch {
+	case m.Source.Model != "" && m.Source.Model == v.model:
+		return true
+	case v.mistralTemplate:
+		return mistralID.MatchString(id)
+	default:
+		return len(id) <= longestID
+	}
+}
+
+func (v vendor) cache(mark llm.CacheMark) *wire.CacheControl {
+	if !v.openRouter {
+		return nil
+	}
+	return wire.Cache(mark)
+}
