@@ -35,7 +35,7 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	}
 	x := &exchange{wire: wire{ctx: r.Context(), response: w}, server: s, request: r}
 	x.facts = Request{Path: r.URL.Path, Header: r.Header, Received: time.Now()}
-	rejected, outage, ok := s.admit(x, x.read())
+	rejected, next, ok := s.admit(x, x.read())
 	if !ok {
 		panic(http.ErrAbortHandler) // closing
 	}
@@ -50,7 +50,11 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 		x.play()
 	}
 	s.conclude(x)
-	s.endOutageAfter(outage)
+	if next != nil {
+		s.mu.Lock()
+		s.startClock(next)
+		s.mu.Unlock()
+	}
 	if x.facts.Ending != Completed {
 		panic(http.ErrAbortHandler) // net/http must not add a clean end
 	}
@@ -96,12 +100,12 @@ func (x *exchange) read() *rejection {
 }
 
 // admit numbers the request and, unless it is already rejected, spends a step on it.
-// It reports false if the server is closing.
-func (s *Server) admit(x *exchange, rejected *rejection) (_ *rejection, outage time.Duration, ok bool) {
+// It returns the outage that follows the step, if any, and reports false if the server is closing.
+func (s *Server) admit(x *exchange, rejected *rejection) (_ *rejection, next *outage, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.life.Err() != nil {
-		return nil, 0, false
+		return nil, nil, false
 	}
 	s.running.Add(1)
 	s.arrived++
@@ -116,14 +120,14 @@ func (s *Server) admit(x *exchange, rejected *rejection) (_ *rejection, outage t
 			rejected = &rejection{http.StatusBadRequest, err.Error()}
 		} else {
 			x.plan(token)
-			outage = s.beginOutage()
 		}
+		next = s.beginOutage(from)
 	}
 	if rejected != nil {
 		x.facts.Error = rejected.reason
 	}
 	s.journal.put(x.facts)
-	return rejected, outage, true
+	return rejected, next, true
 }
 
 func (s *Server) conclude(x *exchange) {

@@ -34,11 +34,7 @@ func (x *exchange) play() {
 		return
 	}
 	switch {
-	case step.is(ConnectionRefused):
-		x.response.Header().Set("Location", x.server.port.deadURL(x.request))
-		x.sendWhole(http.StatusTemporaryRedirect, "text/plain",
-			"mock: connection_refused: follow this redirect to be refused\n")
-	case step.is(ConnectionReset):
+	case step.is(ConnectionReset, ConnectionRefused): // a refusal is met here only if it repeats past a Reopen
 		x.drop(true)
 	case step.is(NoHeaders):
 		x.await(nil)

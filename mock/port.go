@@ -12,16 +12,15 @@ import (
 // port is the server's listening socket, which can close and open again at one address.
 type port struct {
 	addr    *net.TCPAddr
-	dead    int // a port on the same host that refuses every connection
 	server  *http.Server
 	pins    []net.Conn
 	serving sync.WaitGroup
 
-	mu       sync.Mutex
-	listener net.Listener // nil while refusing
-	outages  int
-	idle     map[net.Conn]bool
-	closed   bool
+	mu        sync.Mutex
+	listener  net.Listener // nil while refusing
+	idle      map[net.Conn]bool
+	accepting bool // false until start or the first reopen
+	closed    bool
 }
 
 func openPort(addr string, h http.Handler) (*port, error) {
@@ -33,14 +32,10 @@ func openPort(addr string, h http.Handler) (*port, error) {
 	p.server = &http.Server{Handler: h, ConnState: p.track, ReadHeaderTimeout: time.Minute}
 	// A port that the user chose may already have clients, and is not one that the system hands out.
 	if _, asked, _ := net.SplitHostPort(addr); asked != strconv.Itoa(p.addr.Port) {
-		err = p.pin(l)
-	}
-	if err == nil {
-		err = p.reserveDeadPort()
-	}
-	if err != nil {
-		p.close()
-		return nil, fmt.Errorf("reserve a port: %w", err)
+		if err := p.pin(l); err != nil {
+			p.close()
+			return nil, fmt.Errorf("reserve the port: %w", err)
+		}
 	}
 	return p, nil
 }
@@ -60,16 +55,6 @@ func (p *port) pin(l net.Listener) error {
 	return nil
 }
 
-func (p *port) reserveDeadPort() error {
-	l, err := net.ListenTCP("tcp", &net.TCPAddr{IP: p.addr.IP, Zone: p.addr.Zone})
-	if err != nil {
-		return err
-	}
-	defer l.Close()
-	p.dead = l.Addr().(*net.TCPAddr).Port
-	return p.pin(l)
-}
-
 func (p *port) url() string {
 	if p.addr.IP.IsUnspecified() {
 		return "http://127.0.0.1:" + strconv.Itoa(p.addr.Port)
@@ -77,17 +62,19 @@ func (p *port) url() string {
 	return "http://" + p.addr.String()
 }
 
-// deadURL is the closed port, at the address by which r reached this host.
-func (p *port) deadURL(r *http.Request) string {
-	local := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
-	return "http://" + net.JoinHostPort(local.IP.String(), strconv.Itoa(p.dead)) + "/"
+func (p *port) start() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.listener != nil && !p.accepting {
+		p.accept()
+	}
 }
 
-// serve accepts connections on the current listener, if there is one. The caller has p to itself.
-func (p *port) serve() {
-	if l := p.listener; l != nil {
-		p.serving.Go(func() { _ = p.server.Serve(l) }) // returns when l is closed
-	}
+// accept serves the current listener until it is closed. The caller holds p.mu.
+func (p *port) accept() {
+	l := p.listener
+	p.accepting = true
+	p.serving.Go(func() { _ = p.server.Serve(l) })
 }
 
 func (p *port) track(c net.Conn, state http.ConnState) {
@@ -111,7 +98,6 @@ func (p *port) refuse() {
 	}
 	p.listener.Close()
 	p.listener = nil
-	p.outages++
 	for c := range p.idle {
 		c.Close()
 	}
@@ -121,13 +107,6 @@ func (p *port) refusing() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.listener == nil
-}
-
-// outage numbers the latest outage, so that the timer of an earlier one cannot end it.
-func (p *port) outage() int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.outages
 }
 
 func (p *port) reopen() error {
@@ -144,7 +123,7 @@ func (p *port) reopen() error {
 		return fmt.Errorf("reopen: %w", err)
 	}
 	p.listener = l
-	p.serve()
+	p.accept()
 	return nil
 }
 

@@ -36,11 +36,12 @@ func (s *script) take() (step Step, drawn bool, err error) {
 	return step, drawn, nil
 }
 
-// takeRefusals spends the ConnectionRefused steps that come next and counts them.
-func (s *script) takeRefusals() (n int) {
+// takeRefusals spends the ConnectionRefused steps that come next. It counts them, and says if they never end.
+func (s *script) takeRefusals() (n int, forEver bool) {
 	for s.spent < len(s.steps) && s.steps[s.spent].is(ConnectionRefused) {
 		s.spent++
 		n++
 	}
-	return n
+	next, _ := s.peek()
+	return n, next.is(ConnectionRefused)
 }

@@ -9,7 +9,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log"
 	"maps"
 	"math/rand/v2"
 	"net/http"
@@ -30,10 +29,8 @@ type Config struct {
 	RetryAfter time.Duration // what RateLimit asks for; DefaultRetryAfter if zero, no wait if negative
 	Pace       time.Duration // of SlowSuccess and of keep-alives; DefaultPace if zero
 
-	// RefuseFor chooses how ConnectionRefused works. If it is zero, the request is redirected (307)
-	// to a port that the mock keeps closed, so that exactly one attempt is refused, whenever it comes.
-	// For clients that follow no redirects, a positive RefuseFor makes such a step of Script close the
-	// server's own port, from Listen or the step before, until RefuseFor after that or until Reopen.
+	// RefuseFor is how long a ConnectionRefused step keeps the port closed, from when it is scripted or
+	// from the end of the request before it. See DefaultRefuseFor, Server.Watch and Server.Reopen.
 	RefuseFor time.Duration
 
 	// Keep bounds memory: only this many of the latest requests are remembered. Zero keeps all.
@@ -62,6 +59,8 @@ type Server struct {
 	mu      sync.Mutex // guards the fields below, and orders arrivals
 	arrived int
 	scripts map[string]*script // by model; "" is the shared one
+	outage  *outage            // nil while the port is open
+	watched bool
 }
 
 // Listen starts a server. The caller must Close it.
@@ -76,15 +75,13 @@ func Listen(c Config) (*Server, error) {
 		journal: journal{keep: c.Keep, changed: make(chan struct{})},
 		scripts: map[string]*script{},
 	}
-	s.Script("", c.Script...)
 	if s.port, err = openPort(c.Addr, http.HandlerFunc(s.handle)); err != nil {
 		return nil, fmt.Errorf("mock: %w", err)
 	}
 	s.URL = s.port.url()
 	s.life, s.stop = context.WithCancel(context.Background())
-	outage := s.beginOutage()
-	s.port.serve()
-	s.endOutageAfter(outage)
+	s.Script("", c.Script...)
+	s.port.start()
 	return s, nil
 }
 
@@ -105,6 +102,7 @@ func (c Config) complete() (Config, error) {
 	c.Text = cmp.Or(c.Text, DefaultText)
 	c.RetryAfter = cmp.Or(c.RetryAfter, DefaultRetryAfter)
 	c.Pace = cmp.Or(c.Pace, DefaultPace)
+	c.RefuseFor = cmp.Or(c.RefuseFor, DefaultRefuseFor)
 	return c, c.Weights.check()
 }
 
@@ -124,6 +122,7 @@ func Start(t TB, steps ...Step) *Server {
 // StartConfig is Start with a whole Config.
 func StartConfig(t TB, c Config) *Server {
 	t.Helper()
+	c.RefuseFor = cmp.Or(c.RefuseFor, DefaultTestRefuseFor)
 	s, err := Listen(c)
 	if err != nil {
 		t.Fatalf("%v", err)
@@ -137,7 +136,7 @@ func StartConfig(t TB, c Config) *Server {
 func (s *Server) Seed() uint64 { return s.config.Seed }
 
 // Script adds steps to the script of one model, which from then on never uses the shared script.
-// The empty model names the shared script.
+// The empty model names the shared script. A ConnectionRefused step closes the port to all models.
 func (s *Server) Script(model string, steps ...Step) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -145,13 +144,8 @@ func (s *Server) Script(model string, steps ...Step) {
 		s.scripts[model] = &script{repeatLast: s.config.RepeatLast, dice: newDice(s.config.Weights, s.config.Seed, model)}
 	}
 	s.scripts[model].steps = append(s.scripts[model].steps, steps...)
+	s.startClock(s.beginOutage(s.scripts[model]))
 }
-
-// Refuse closes the server's port and its idle connections until Reopen. Running replies carry on.
-func (s *Server) Refuse() { s.port.refuse() }
-
-// Reopen accepts connections again, at the same address. It does nothing if the port is open.
-func (s *Server) Reopen() error { return s.port.reopen() }
 
 // Close cuts every connection, and returns once every request has ended and been reported.
 func (s *Server) Close() {
@@ -162,38 +156,6 @@ func (s *Server) Close() {
 		s.port.close()
 		s.running.Wait()
 		s.journal.close()
-	})
-}
-
-// beginOutage closes the port if the shared script has come to ConnectionRefused steps that
-// Config.RefuseFor applies to, and returns how long they last. The caller has the scripts to itself.
-func (s *Server) beginOutage() time.Duration {
-	if s.config.RefuseFor == 0 {
-		return 0
-	}
-	shared := s.scripts[""]
-	n := shared.takeRefusals()
-	if n == 0 {
-		return 0
-	}
-	s.port.refuse()
-	if shared.repeatLast && shared.spent == len(shared.steps) {
-		return 0 // repeats for ever
-	}
-	return time.Duration(n) * s.config.RefuseFor
-}
-
-func (s *Server) endOutageAfter(d time.Duration) {
-	if d == 0 {
-		return
-	}
-	outage := s.port.outage()
-	s.running.Go(func() {
-		if sleep(s.life, d) && s.port.outage() == outage {
-			if err := s.port.reopen(); err != nil && s.life.Err() == nil {
-				log.Printf("mock: %v", err)
-			}
-		}
 	})
 }
 

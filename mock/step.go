@@ -58,7 +58,7 @@ var (
 	MaxTokens          = Step{Behaviour: "max_tokens"}          // text that ends at the token limit
 	Empty              = Step{Behaviour: "empty"}               // a normal stop with no content
 	EmptyBody          = Step{Behaviour: "empty_body"}          // 200 and a body of no bytes
-	ConnectionRefused  = Step{Behaviour: "connection_refused"}  // ECONNREFUSED: see Config.RefuseFor
+	ConnectionRefused  = Step{Behaviour: "connection_refused"}  // the port closes: see Config.RefuseFor
 	ConnectionReset    = Step{Behaviour: "connection_reset"}    // a TCP RST in place of headers
 	NoHeaders          = Step{Behaviour: "no_headers"}          // silence in place of headers
 	StreamDisconnect   = Step{Behaviour: "stream_disconnect"}   // headers, then the connection drops

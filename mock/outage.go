@@ -1,0 +1,98 @@
+package mock
+
+import (
+	"context"
+	"log"
+	"net/http/httptrace"
+	"time"
+)
+
+// How long a ConnectionRefused step keeps the port closed, unless Config.RefuseFor says otherwise.
+const (
+	DefaultRefuseFor     = 5 * time.Second        // with Listen: time enough to start a client by hand
+	DefaultTestRefuseFor = 400 * time.Millisecond // with Start: over before a retry at 500 ms
+)
+
+// outage is a spell with the port closed. A server cannot see the connections that it refuses,
+// so one ends by the clock, by Reopen, or on the word of a watched client.
+type outage struct {
+	refusals int // how many the scripts ask for; zero if only Reopen ends it
+}
+
+// Refuse closes the server's port and its idle connections until Reopen. Running replies carry on.
+func (s *Server) Refuse() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.outage = &outage{}
+	s.port.refuse()
+}
+
+// Reopen accepts connections again, at the same address. It does nothing if the port is open.
+func (s *Server) Reopen() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.outage = nil
+	return s.port.reopen()
+}
+
+// Watch returns a context that makes ConnectionRefused exact for a net/http client in this process:
+// each such step refuses one dial made under the context, and the port is open again before that
+// dial returns. From then on the server no longer reopens by the clock.
+func (s *Server) Watch(ctx context.Context) context.Context {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.watched = true
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{ConnectDone: func(_, addr string, err error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if err == nil || "http://"+addr != s.URL || s.outage == nil {
+			return
+		}
+		if s.outage.refusals--; s.outage.refusals == 0 {
+			s.endOutage()
+		}
+	}})
+}
+
+// beginOutage closes the port if from has come to ConnectionRefused steps. It returns the outage
+// if the clock should end it. The caller holds s.mu.
+func (s *Server) beginOutage(from *script) *outage {
+	n, forEver := from.takeRefusals()
+	if n == 0 && !forEver {
+		return nil
+	}
+	s.port.refuse()
+	if forEver || s.outage != nil && s.outage.refusals <= 0 {
+		s.outage = &outage{}
+		return nil
+	}
+	if s.outage != nil {
+		n += s.outage.refusals
+	}
+	s.outage = &outage{refusals: n}
+	return s.outage
+}
+
+// startClock ends o after its time, unless something else has ended or replaced it. The caller holds s.mu.
+func (s *Server) startClock(o *outage) {
+	if o == nil || s.life.Err() != nil {
+		return
+	}
+	lasts := time.Duration(o.refusals) * s.config.RefuseFor
+	s.running.Go(func() {
+		passed := sleep(s.life, lasts)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if passed && s.outage == o && !s.watched {
+			s.endOutage()
+		}
+	})
+}
+
+// endOutage reopens the port where there is no caller to hand an error to. The caller holds s.mu.
+func (s *Server) endOutage() {
+	s.outage = nil
+	if err := s.port.reopen(); err != nil && s.life.Err() == nil {
+		log.Printf("mock: %v", err)
+	}
+}
