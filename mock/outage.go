@@ -3,20 +3,28 @@ package mock
 import (
 	"context"
 	"log"
+	"net"
 	"net/http/httptrace"
 	"time"
 )
 
 // How long a ConnectionRefused step keeps the port closed, unless Config.RefuseFor says otherwise.
 const (
-	DefaultRefuseFor     = 5 * time.Second        // with Listen: time enough to start a client by hand
+	DefaultRefuseFor     = time.Second            // with Listen, where the mock cannot wait for a client
 	DefaultTestRefuseFor = 400 * time.Millisecond // with Start: over before a retry at 500 ms
+)
+
+const (
+	knockPoll = 5 * time.Millisecond
+	// A client repeats an unanswered SYN after a second. The port stays closed until that one has been refused.
+	closedAfterKnock = 1300 * time.Millisecond
 )
 
 // outage is a spell with the port closed. A server cannot see the connections that it refuses,
 // so one ends by the clock, by Reopen, or on the word of a watched client.
 type outage struct {
-	refusals int // how many the scripts ask for; zero if only Reopen ends it
+	refusals int              // how many the scripts ask for; zero if only Reopen ends it
+	deaf     *net.TCPListener // if set, the clock starts when a client knocks here
 }
 
 // Refuse closes the server's port and its idle connections until Reopen. Running replies carry on.
@@ -42,6 +50,9 @@ func (s *Server) Watch(ctx context.Context) context.Context {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.watched = true
+	if s.outage != nil {
+		s.port.refuse() // stops waiting for a knock
+	}
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{ConnectDone: func(_, addr string, err error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -70,6 +81,9 @@ func (s *Server) beginOutage(from *script) *outage {
 		n += s.outage.refusals
 	}
 	s.outage = &outage{refusals: n}
+	if s.awaitsKnock && !s.watched {
+		s.outage.deaf = s.port.awaitKnock()
+	}
 	return s.outage
 }
 
@@ -80,10 +94,22 @@ func (s *Server) startClock(o *outage) {
 	}
 	lasts := time.Duration(o.refusals) * s.config.RefuseFor
 	s.running.Go(func() {
+		if o.deaf != nil {
+			for unvisited(o.deaf) && s.life.Err() == nil {
+				sleep(s.life, knockPoll)
+			}
+			o.deaf.Close()
+			lasts = closedAfterKnock
+		}
 		passed := sleep(s.life, lasts)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if passed && s.outage == o && !s.watched {
+		switch {
+		case !passed || s.outage != o || s.watched:
+		case o.deaf != nil && o.refusals > 1:
+			s.outage = &outage{refusals: o.refusals - 1, deaf: s.port.awaitKnock()}
+			s.startClock(s.outage)
+		default:
 			s.endOutage()
 		}
 	})

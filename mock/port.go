@@ -17,7 +17,8 @@ type port struct {
 	serving sync.WaitGroup
 
 	mu        sync.Mutex
-	listener  net.Listener // nil while refusing
+	listener  net.Listener     // nil while refusing
+	deaf      *net.TCPListener // holds the address while a knock is awaited
 	idle      map[net.Conn]bool
 	accepting bool // false until start or the first reopen
 	closed    bool
@@ -93,6 +94,7 @@ func (p *port) track(c net.Conn, state http.ConnState) {
 func (p *port) refuse() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.closeDeaf()
 	if p.listener == nil {
 		return
 	}
@@ -100,6 +102,23 @@ func (p *port) refuse() {
 	p.listener = nil
 	for c := range p.idle {
 		c.Close()
+	}
+}
+
+// awaitKnock puts a deaf listener on the closed port. It returns nil where the system has none.
+func (p *port) awaitKnock() *net.TCPListener {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.closed {
+		p.deaf, _ = listenDeaf(p.addr)
+	}
+	return p.deaf
+}
+
+func (p *port) closeDeaf() {
+	if p.deaf != nil {
+		p.deaf.Close()
+		p.deaf = nil
 	}
 }
 
@@ -118,6 +137,7 @@ func (p *port) reopen() error {
 	if p.listener != nil {
 		return nil
 	}
+	p.closeDeaf()
 	l, err := net.ListenTCP("tcp", p.addr)
 	if err != nil {
 		return fmt.Errorf("reopen: %w", err)

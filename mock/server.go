@@ -30,7 +30,8 @@ type Config struct {
 	Pace       time.Duration // of SlowSuccess and of keep-alives; DefaultPace if zero
 
 	// RefuseFor is how long a ConnectionRefused step keeps the port closed, from when it is scripted or
-	// from the end of the request before it. See DefaultRefuseFor, Server.Watch and Server.Reopen.
+	// from the end of the request before it. If it is zero, Listen on Linux waits for a client instead,
+	// and refuses it after a second. See also DefaultRefuseFor, Server.Watch and Server.Reopen.
 	RefuseFor time.Duration
 
 	// Keep bounds memory: only this many of the latest requests are remembered. Zero keeps all.
@@ -45,11 +46,12 @@ type Server struct {
 	// URL has no path. An OpenAI client's base URL is URL+"/v1".
 	URL string
 
-	config  Config
-	nonce   string // keeps this server's ids and private state apart from any other's
-	port    *port
-	journal journal
-	report  sync.Mutex // serialises OnRequest
+	config      Config
+	awaitsKnock bool   // an outage waits for a client, where the system allows
+	nonce       string // keeps this server's ids and private state apart from any other's
+	port        *port
+	journal     journal
+	report      sync.Mutex // serialises OnRequest
 
 	life     context.Context
 	stop     context.CancelFunc
@@ -65,15 +67,17 @@ type Server struct {
 
 // Listen starts a server. The caller must Close it.
 func Listen(c Config) (*Server, error) {
+	awaitsKnock := c.RefuseFor == 0
 	c, err := c.complete()
 	if err != nil {
 		return nil, fmt.Errorf("mock: %w", err)
 	}
 	s := &Server{
-		config:  c,
-		nonce:   fmt.Sprintf("%08x", rand.Uint32()),
-		journal: journal{keep: c.Keep, changed: make(chan struct{})},
-		scripts: map[string]*script{},
+		config:      c,
+		awaitsKnock: awaitsKnock,
+		nonce:       fmt.Sprintf("%08x", rand.Uint32()),
+		journal:     journal{keep: c.Keep, changed: make(chan struct{})},
+		scripts:     map[string]*script{},
 	}
 	if s.port, err = openPort(c.Addr, http.HandlerFunc(s.handle)); err != nil {
 		return nil, fmt.Errorf("mock: %w", err)
