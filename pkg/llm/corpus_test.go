@@ -2,9 +2,12 @@ package llm_test
 
 import (
 	"encoding/json"
+	"io"
+	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -175,4 +178,76 @@ func TestCorpusErrors(t *testing.T) {
 			t.Errorf("the message is the raw body: %s", failure.Message)
 		}
 	})
+}
+
+// TestCorpusFollowUps has the adapter hear each recorded assistant turn from a
+// provider, and then send the history that a real provider once accepted.
+func TestCorpusFollowUps(t *testing.T) {
+	eachCapture(t, "streams", "*.request.json", func(t *testing.T, d dialect, path string) {
+		recorded := string(readFile(t, path))
+		request := parse[loose](t, []byte(recorded))
+		turns := slices.Concat(request.list("messages"), request.list("input"), request.list("contents"))
+
+		var stream string
+		endpoint := llm.Endpoint{BaseURL: nowhere}
+		if request["anthropic_version"] != nil {
+			endpoint.BaseURL += "/v1/projects/p/locations/l/publishers/anthropic"
+		}
+		p := d.inMemory(t, endpoint, func() io.Reader { return strings.NewReader(stream) })
+		req := llm.Request{Model: "gemini-2.5-flash", Tools: []llm.Tool{{Name: "f", Description: "d"}}}
+		var calls []llm.Block
+		for entries := d.outline(t, recorded); len(entries) > 0; {
+			e, spoken := entries[0], 1
+			switch {
+			case e.role == "system":
+				req.System = e.text
+			case e.kind == "result":
+				req.Messages, calls = append(req.Messages, llm.ToolResult(calls[0].ID, llm.Text(e.text))), calls[1:]
+			case e.role == "user":
+				req.Messages = append(req.Messages, llm.User(llm.Text(e.text)))
+			default:
+				spoken = slices.IndexFunc(entries, func(e entry) bool { return e.role != "assistant" })
+				stream = d.replyTo(turns[e.turn : entries[spoken-1].turn+1])
+				reply := p.ask(t, hello).message()
+				req.Messages, calls = append(req.Messages, reply), reply.ToolCalls()
+			}
+			entries = entries[spoken:]
+		}
+		p.ask(t, req)
+
+		sent := p.last().body
+		if diff := cmp.Diff(d.outline(t, recorded), d.outline(t, sent), cmp.AllowUnexported(entry{})); diff != "" {
+			t.Errorf("history (-recorded +sent):\n%s", diff)
+		}
+		accepted := fieldPaths("", map[string]any(request))
+		for _, field := range fieldPaths("", parse[any](t, []byte(sent))) {
+			if !slices.Contains(accepted, field) && !slices.Contains(otherValidFields, field) {
+				t.Errorf("we send %s, which the recorded request lacks", field)
+			}
+		}
+	})
+}
+
+// otherValidFields are where the vendors' SDKs allow what a recording client did otherwise.
+var otherValidFields = []string{
+	".stream_options", ".stream_options.include_usage", ".store", ".include",
+	".contents.parts.functionResponse.response.output", ".tools.functionDeclarations.parametersJsonSchema",
+}
+
+// fieldPaths lists the fields of a request, short of the insides of schemas.
+func fieldPaths(prefix string, value any) (paths []string) {
+	switch v := value.(type) {
+	case []any:
+		for _, item := range v {
+			paths = append(paths, fieldPaths(prefix, item)...)
+		}
+	case map[string]any:
+		for _, key := range slices.Sorted(maps.Keys(v)) {
+			paths = append(paths, prefix+"."+key)
+			if !strings.HasPrefix(key, "parameters") && key != "input_schema" {
+				paths = append(paths, fieldPaths(prefix+"."+key, v[key])...)
+			}
+		}
+	}
+	return paths
 }

@@ -66,17 +66,11 @@ func (v vendor) messages(req llm.Request) []message {
 		case m.Content[0].Type != llm.BlockToolResult:
 			add(m.Role, m.Content...)
 		default:
-			// A tool message holds text only, so the images follow the last one.
-			var images []llm.Block
 			for _, result := range m.Content {
 				text := llm.Block{Type: llm.BlockText, Text: wire.MarkedResultText(result), Cache: result.Cache}
-				if attached := wire.ResultImages(result); attached != nil {
-					text.Text = cmp.Or(text.Text, "The result is the image that follows.")
-					images = append(append(images, llm.Text("From tool call "+result.ToolCallID+":")), attached...)
-				}
 				out = append(out, message{Role: "tool", ToolCallID: result.ToolCallID, Content: v.content(text)})
 			}
-			if images != nil {
+			if images := wire.ImagesAfterResults(m.Content); images != nil {
 				add(llm.RoleUser, images...)
 			}
 		}

@@ -81,20 +81,10 @@ func encode(base *url.URL, req llm.Request) (wire.Call, error) {
 		body.Tools = append(body.Tools, tool{"function", function{t.Name, t.Description, wire.Parameters(t), t.Strict}, v.cache(t.Cache)})
 	}
 	if wire.HasTools(req, llm.OpenAIChat) {
-		body.ToolChoice, body.ParallelToolCalls = encodeToolChoice(o.ToolChoice), o.ParallelToolCalls
+		body.ToolChoice = wire.ToolChoice(o, func(name string) any { return tool{Type: "function", Function: function{Name: name}} })
+		body.ParallelToolCalls = o.ParallelToolCalls
 	}
 	return wire.Call{Path: "/chat/completions", Body: body}, nil
-}
-
-func encodeToolChoice(choice *llm.ToolChoice) any {
-	switch {
-	case choice == nil:
-		return nil
-	case choice.Name != "":
-		return tool{Type: "function", Function: function{Name: choice.Name}}
-	default:
-		return choice.Mode
-	}
 }
 
 func encodeFormat(f *llm.Format) *responseFormat {

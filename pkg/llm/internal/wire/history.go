@@ -169,3 +169,26 @@ func ArgumentsObject(arguments string) json.RawMessage {
 
 // Reminder marks mid-conversation instructions, for a dialect that must put them in a user turn.
 func Reminder(text string) string { return "<system>\n" + text + "\n</system>" }
+
+// Blank stands in for no text where a provider refuses that.
+const Blank = "(empty)"
+
+// AppendItems appends items of replay state to a list that also holds a dialect's own types.
+func AppendItems(list []any, items []json.RawMessage) []any {
+	for _, item := range items {
+		list = append(list, item)
+	}
+	return list
+}
+
+// ImagesAfterResults returns the images of tool results, each result's under a
+// caption, for a dialect whose results hold only text. They go in a user message.
+func ImagesAfterResults(results []llm.Block) []llm.Block {
+	var blocks []llm.Block
+	for _, result := range results {
+		if images := ResultImages(result); images != nil {
+			blocks = append(append(blocks, llm.Text("From the tool call "+result.Name+" ("+result.ToolCallID+"):")), images...)
+		}
+	}
+	return blocks
+}

@@ -1,8 +1,10 @@
 package wire
 
 import (
+	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 
 	"github.com/goccy/go-json"
@@ -86,3 +88,31 @@ func HasTools(req llm.Request, dialect llm.Dialect) bool {
 
 // UnsignedCall is the thought signature that Google prescribes for a call that Gemini did not make.
 const UnsignedCall = "skip_thought_signature_validator"
+
+var modelName = regexp.MustCompile(`^\w[\w.@-]*$`)
+
+// ModelPath returns the path of a method on a model, in Google's style. A
+// request names the model, so it must not be able to reach any other path.
+func ModelPath(model, method string) (string, error) {
+	collection := "/models/"
+	name, tuned := strings.CutPrefix(strings.TrimPrefix(model, "models/"), "tunedModels/")
+	if tuned {
+		collection = "/tunedModels/"
+	}
+	if !modelName.MatchString(name) {
+		return "", fmt.Errorf("model %q is not a name that can go in a URL: want letters, digits and . _ - @", model)
+	}
+	return collection + name + ":" + method, nil
+}
+
+// ToolChoice returns tool_choice for either OpenAI dialect: nothing, a mode, or one tool in the dialect's own form.
+func ToolChoice(o llm.Options, named func(name string) any) any {
+	switch choice := o.ToolChoice; {
+	case choice == nil:
+		return nil
+	case choice.Name != "":
+		return named(choice.Name)
+	default:
+		return choice.Mode
+	}
+}

@@ -85,17 +85,25 @@ func (r *Reply) SetUsage(u llm.Usage) {
 	}
 }
 
-// Stop records a finish reason in any provider's words; proxies pass on each other's.
+// Stop records a finish reason in any provider's words, since proxies pass on
+// each other's. One that it does not know is a normal stop. Reading goes on, as usage may follow.
 func (r *Reply) Stop(reason, detail string) {
-	if reason == "" {
-		return
+	if reason != "" {
+		r.stop(reason, detail, "")
 	}
+}
+
+// StopShort is Stop for a reason that is known not to be a normal stop.
+func (r *Reply) StopShort(reason, detail string) { r.stop(reason, detail, llm.CodeServer) }
+
+// Refuse is Stop for a reason that is known to be a filter's.
+func (r *Reply) Refuse(reason, detail string) { r.stop(reason, detail, llm.CodeContentFilter) }
+
+func (r *Reply) stop(reason, detail string, code llm.Code) {
 	r.stopped = true
-	var code llm.Code
 	switch strings.ToLower(reason) {
 	case "length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded":
-		r.cutOff = true
-		return
+		r.cutOff, code = true, ""
 	case "content_filter", "content_filtered", "refusal", "sensitive", "guardrail_intervened", "safety", "recitation", "language",
 		"blocklist", "prohibited_content", "spii", "model_armor", "image_safety", "image_prohibited_content", "image_recitation":
 		code = llm.CodeContentFilter
@@ -103,18 +111,12 @@ func (r *Reply) Stop(reason, detail string) {
 		code = llm.CodeMalformed
 	case "missing_thought_signature":
 		code = llm.CodeInvalidRequest
-	case "error", "network_error", "insufficient_system_resource", "abort", "cancelled", "incomplete":
+	case "error", "network_error", "insufficient_system_resource", "abort", "cancelled":
 		code = llm.CodeServer
-	default:
-		return
 	}
-	r.Fail(code, reason, detail)
-}
-
-// Fail records a finish reason that is no answer. Reading goes on, since usage may follow.
-func (r *Reply) Fail(code llm.Code, reason, detail string) {
-	r.stopped = true
-	r.failure = llm.Failf(code, "the provider ended the reply with %q. %s", reason, detail)
+	if code != "" {
+		r.failure = llm.Failf(code, "the provider ended the reply with %q. %s", reason, detail)
+	}
 }
 
 // Resume takes back a normal stop, because more content has followed it.

@@ -1,0 +1,181 @@
+package gemini
+
+import (
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
+)
+
+type event struct {
+	Candidates []struct {
+		Index   int `json:"index"`
+		Content struct {
+			Parts []json.RawMessage `json:"parts"`
+		} `json:"content"`
+		FinishReason  string `json:"finishReason"`
+		FinishMessage string `json:"finishMessage"`
+	} `json:"candidates"`
+	PromptFeedback struct {
+		BlockReason        string `json:"blockReason"`
+		BlockReasonMessage string `json:"blockReasonMessage"`
+	} `json:"promptFeedback"`
+	Usage usage           `json:"usageMetadata"`
+	Error json.RawMessage `json:"error"`
+}
+
+type usage struct {
+	Prompt     wire.Count `json:"promptTokenCount"`
+	ToolPrompt wire.Count `json:"toolUsePromptTokenCount"`
+	Cached     wire.Count `json:"cachedContentTokenCount"`
+	Candidates wire.Count `json:"candidatesTokenCount"`
+	Thoughts   wire.Count `json:"thoughtsTokenCount"`
+}
+
+type incomingPart struct {
+	Text         *wire.Text `json:"text"`
+	Thought      bool       `json:"thought"`
+	Signature    string     `json:"thoughtSignature"`
+	FunctionCall *callPart  `json:"functionCall"`
+}
+
+type callPart struct {
+	ID           string          `json:"id"`
+	Name         string          `json:"name"`
+	Args         json.RawMessage `json:"args"`
+	PartialArgs  []partialArg    `json:"partialArgs"`
+	WillContinue bool            `json:"willContinue"`
+}
+
+type decoder struct {
+	reply  *wire.Reply
+	signed *wire.Block // the last text or thought to have a signature
+
+	call      *wire.Block // a call whose arguments are still coming, as Vertex may stream them
+	arguments *node
+}
+
+func newDecoder(reply *wire.Reply) wire.Decoder { return &decoder{reply: reply} }
+
+func (d *decoder) Event(data []byte) error {
+	var e event
+	if err := wire.Decode(data, &e); err != nil {
+		return err
+	}
+	if u := e.Usage; u != (usage{}) {
+		d.reply.SetUsage(llm.Usage{
+			InputTokens: (u.Prompt + u.ToolPrompt - u.Cached).Int(), CacheReadTokens: u.Cached.Int(),
+			OutputTokens: (u.Candidates + u.Thoughts).Int(), ReasoningTokens: u.Thoughts.Int(),
+		})
+	}
+	if wire.Present(e.Error) {
+		return wire.ErrReported
+	}
+	if blocked := e.PromptFeedback; blocked.BlockReason != "" {
+		d.reply.Refuse(blocked.BlockReason, blocked.BlockReasonMessage)
+	}
+	for _, c := range e.Candidates {
+		if c.Index != 0 {
+			continue
+		}
+		for _, raw := range c.Content.Parts {
+			if err := d.readPart(raw); err != nil {
+				return err
+			}
+		}
+		switch c.FinishReason {
+		case "", "FINISH_REASON_UNSPECIFIED":
+		case "STOP":
+			d.reply.Stop(c.FinishReason, "")
+		default:
+			d.reply.StopShort(c.FinishReason, c.FinishMessage)
+		}
+	}
+	return nil
+}
+
+func (d *decoder) readPart(raw json.RawMessage) error {
+	var p incomingPart
+	if err := wire.Decode(raw, &p); err != nil {
+		return err
+	}
+	switch {
+	case p.FunctionCall != nil:
+		d.reply.Resume()
+		return d.readCall(p.FunctionCall, p.Signature)
+	case p.Text != nil && *p.Text != "":
+		d.reply.Resume()
+		d.readText(&p)
+	case p.Text == nil && holdsData(raw):
+		d.reply.Resume()
+		d.reply.Hide(raw)
+	case p.Signature != "":
+		// A part must hold something, if only empty text.
+		d.reply.Hide(wire.Marshal(struct {
+			Text string `json:"text"`
+			part
+		}{part: part{Thought: p.Thought, ThoughtSignature: p.Signature}}))
+	}
+	return nil
+}
+
+func holdsData(raw json.RawMessage) bool {
+	for name, value := range wire.Read[wire.Object](raw) {
+		if name != "thought" && name != "thoughtSignature" && wire.Present(value) {
+			return true
+		}
+	}
+	return false
+}
+
+func (d *decoder) readText(p *incomingPart) {
+	kind := llm.BlockText
+	if p.Thought {
+		kind = llm.BlockReasoning
+	}
+	if p.Signature == "" {
+		d.reply.Write(kind, *p.Text)
+		return
+	}
+	if d.signed != nil {
+		d.signed.Close() // a part takes one signature
+	}
+	d.signed = d.reply.Write(kind, *p.Text)
+	d.signed.SetState(wire.Marshal(p.Signature))
+}
+
+func (d *decoder) readCall(c *callPart, signature string) error {
+	if c.Name != "" || d.call == nil {
+		d.Flush()
+		d.call, d.arguments = d.reply.Open(llm.BlockToolCall), &node{}
+	}
+	d.call.Identify(c.ID, c.Name)
+	if signature != "" {
+		d.call.SetState(wire.Marshal(signature))
+	}
+	if wire.Present(c.Args) {
+		d.call.Append(wire.Text(c.Args))
+	}
+	for _, arg := range c.PartialArgs {
+		d.reply.Spend(len(arg.JSONPath) + len(arg.Bool) + len(arg.Number) + len(arg.String))
+		if err := d.arguments.set(arg); err != nil {
+			return err
+		}
+	}
+	if !c.WillContinue {
+		d.Flush()
+	}
+	return nil
+}
+
+// Flush ends the call that is under way.
+func (d *decoder) Flush() {
+	if d.call == nil {
+		return
+	}
+	if d.call.Text() == "" && d.arguments.children != nil {
+		d.call.Append(wire.Text(d.arguments.appendJSON(nil)))
+	}
+	d.call.Close()
+	d.call = nil
+}

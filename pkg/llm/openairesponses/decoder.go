@@ -1,0 +1,191 @@
+package openairesponses
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
+)
+
+type event struct {
+	Type      string          `json:"type"`
+	Index     int             `json:"output_index"`
+	ItemID    string          `json:"item_id"`
+	Text      piece           `json:"delta"`
+	Arguments wire.Text       `json:"arguments"`
+	Item      json.RawMessage `json:"item"`
+	Response  *response       `json:"response"`
+	Error     json.RawMessage `json:"error"`
+}
+
+type response struct {
+	Status     string            `json:"status"`
+	Output     []json.RawMessage `json:"output"`
+	Incomplete struct {
+		Reason string `json:"reason"`
+	} `json:"incomplete_details"`
+	Usage *struct {
+		Input        wire.Count `json:"input_tokens"`
+		Output       wire.Count `json:"output_tokens"`
+		Total        wire.Count `json:"total_tokens"`
+		InputDetails struct {
+			Cached     wire.Count `json:"cached_tokens"`
+			CacheWrite wire.Count `json:"cache_write_tokens"`
+		} `json:"input_tokens_details"`
+		OutputDetails struct {
+			Reasoning wire.Count `json:"reasoning_tokens"`
+		} `json:"output_tokens_details"`
+	} `json:"usage"`
+}
+
+const noIndex = -1
+
+type decoder struct {
+	reply   *wire.Reply
+	items   []*item
+	byIndex map[int]*item
+	byID    map[string]*item
+	latest  map[string]*item // by type
+}
+
+func newDecoder(reply *wire.Reply) wire.Decoder {
+	return &decoder{reply: reply, byIndex: map[int]*item{}, byID: map[string]*item{}, latest: map[string]*item{}}
+}
+
+func (d *decoder) Event(data []byte) error {
+	e := event{Index: noIndex}
+	if err := wire.Decode(data, &e); err != nil {
+		return err
+	}
+	if e.Type == "error" || e.Type == "response.error" || wire.Present(e.Error) {
+		return wire.ErrReported
+	}
+	switch e.Type {
+	case "response.output_text.delta", "response.refusal.delta":
+		return d.extend(messageItem, &e)
+	case "response.reasoning_summary_text.delta", "response.reasoning_text.delta", "response.reasoning.delta":
+		return d.extend(reasoningItem, &e)
+	case "response.function_call_arguments.delta":
+		return d.extend(functionCall, &e)
+	case "response.custom_tool_call_input.delta":
+		return d.extend(customCall, &e)
+	case "response.function_call_arguments.done":
+		d.find(functionCall, e.Index, e.ItemID).complete(e.Arguments)
+	case "response.output_item.added", "response.output_item.done":
+		fields, err := parseItem(e.Item)
+		if err != nil {
+			return err
+		}
+		if e.Type == "response.output_item.added" {
+			d.add(fields.Type, e.Index, fields.ID).identify(fields)
+		} else {
+			d.findDone(fields, e.Index).finish(fields)
+		}
+	case "response.completed", "response.incomplete", "response.failed", "response.done":
+		return d.end(e.Type, cmp.Or(e.Response, &response{}))
+	}
+	return nil
+}
+
+func (d *decoder) extend(kind string, e *event) error {
+	if e.Text.malformed {
+		return errors.New("a delta is not a string")
+	}
+	d.find(kind, e.Index, e.ItemID).block.Append(e.Text.text)
+	return nil
+}
+
+// piece is a delta. Those of events that we pass over need not be strings.
+type piece struct {
+	text      wire.Text
+	malformed bool
+}
+
+func (p *piece) UnmarshalJSON(data []byte) error {
+	p.malformed = data[0] != '"' && data[0] != 'n'
+	return p.text.UnmarshalJSON(data)
+}
+
+func (d *decoder) add(kind string, index int, id string) *item {
+	it := newItem(d.reply, kind)
+	d.items, d.latest[kind] = append(d.items, it), it
+	if index != noIndex {
+		d.byIndex[index] = it
+	}
+	if id != "" {
+		d.byID[id] = it
+	}
+	return it
+}
+
+// find trusts the index first, since Copilot changes an item's id with each
+// event. llama.cpp sends no index, and some proxies never announce an item.
+func (d *decoder) find(kind string, index int, id string) *item {
+	if it := d.byIndex[index]; it != nil && it.kind == kind {
+		return it
+	}
+	if it := d.byID[id]; it != nil && it.kind == kind && !it.done {
+		return it
+	}
+	if it := d.latest[kind]; it != nil && index == noIndex && !it.done {
+		return it
+	}
+	return d.add(kind, index, id)
+}
+
+// findDone also allows for a server that gives every call the same index.
+func (d *decoder) findDone(fields *itemFields, index int) *item {
+	it := d.find(fields.Type, index, fields.ID)
+	if it.done && it.callID != fields.CallID {
+		return d.add(fields.Type, index, fields.ID)
+	}
+	return it
+}
+
+func (d *decoder) end(eventType string, r *response) error {
+	if u := r.Usage; u != nil {
+		d.reply.SetUsage(wire.OpenAIUsage{
+			Input: u.Input, Output: u.Output, Total: u.Total, Reasoning: u.OutputDetails.Reasoning,
+			CacheRead: u.InputDetails.Cached, CacheWrite: u.InputDetails.CacheWrite,
+		}.Disjoint())
+	}
+	switch {
+	case eventType == "response.failed", r.Status == "failed":
+		return wire.ErrReported
+	case eventType == "response.incomplete", r.Status == "incomplete":
+		// Servers that give no reason have only the one.
+		d.reply.StopShort(cmp.Or(r.Incomplete.Reason, "max_output_tokens"), "")
+	default:
+		d.reply.Stop(r.Status, "")
+	}
+	d.reply.End()
+	return d.readOutput(r.Output)
+}
+
+// readOutput takes from the final response what the events left out. Its items
+// are paired with theirs by type and order, since neither id nor index need agree.
+func (d *decoder) readOutput(output []json.RawMessage) error {
+	streamed := map[string][]*item{}
+	for _, it := range d.items {
+		streamed[it.kind] = append(streamed[it.kind], it)
+	}
+	for _, raw := range output {
+		fields, err := parseItem(raw)
+		if err != nil {
+			return err
+		}
+		switch same := streamed[fields.Type]; {
+		case len(same) > 0:
+			same[0].finish(fields)
+			streamed[fields.Type] = same[1:]
+		// Text that was streamed as one item may be listed as several.
+		case same == nil || fields.CallID != "":
+			d.add(fields.Type, noIndex, "").finish(fields)
+		}
+	}
+	return nil
+}
+
+func (d *decoder) Flush() {}

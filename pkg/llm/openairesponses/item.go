@@ -1,0 +1,122 @@
+package openairesponses
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
+)
+
+// The types of item that are blocks. Any other is the server's own, and becomes replay state.
+const (
+	messageItem   = "message"
+	reasoningItem = "reasoning"
+	functionCall  = "function_call"
+	customCall    = "custom_tool_call"
+)
+
+var blockKinds = map[string]llm.BlockType{
+	messageItem: llm.BlockText, reasoningItem: llm.BlockReasoning, functionCall: llm.BlockToolCall, customCall: llm.BlockToolCall,
+}
+
+type itemFields struct {
+	itemState
+	CallID    string     `json:"call_id"`
+	Name      string     `json:"name"`
+	Arguments wire.Text  `json:"arguments"`
+	Input     wire.Text  `json:"input"`
+	Encrypted string     `json:"encrypted_content"`
+	Summary   []textPart `json:"summary"`
+	Content   []textPart `json:"content"`
+
+	raw json.RawMessage
+}
+
+type textPart struct {
+	Text    wire.Text `json:"text"`
+	Refusal wire.Text `json:"refusal"`
+}
+
+func parseItem(raw json.RawMessage) (*itemFields, error) {
+	fields := &itemFields{itemState: wire.Read[itemState](raw), raw: raw}
+	if fields.Type == "" {
+		return nil, errors.New("an output item has no type")
+	}
+	if _, visible := blockKinds[fields.Type]; !visible {
+		return fields, nil
+	}
+	return fields, json.Unmarshal(raw, fields)
+}
+
+func (f *itemFields) text() wire.Text {
+	var text strings.Builder
+	for _, p := range append(f.Summary, f.Content...) {
+		text.WriteString(string(p.Text + p.Refusal))
+	}
+	return wire.Text(text.String()) + f.Arguments + f.Input
+}
+
+// item is an output item on its way in.
+type item struct {
+	reply     *wire.Reply
+	kind      string
+	block     *wire.Block // nil for the server's own
+	callID    string
+	done      bool
+	encrypted bool
+}
+
+func newItem(reply *wire.Reply, kind string) *item {
+	it := &item{reply: reply, kind: kind}
+	if blockKind, visible := blockKinds[kind]; visible {
+		it.block = reply.Open(blockKind)
+	}
+	return it
+}
+
+func (it *item) identify(f *itemFields) {
+	it.reply.Spend(len(f.raw))
+	it.callID = f.CallID
+	if blockKinds[it.kind] == llm.BlockToolCall {
+		it.block.Identify(f.CallID, f.Name)
+	}
+}
+
+// complete adds whatever of the whole text the deltas have not brought.
+func (it *item) complete(whole wire.Text) {
+	if rest, ok := strings.CutPrefix(string(whole), it.block.Text()); ok {
+		it.block.Append(wire.Text(rest))
+	}
+}
+
+// finish takes the item as it finally stands. It may be told twice.
+func (it *item) finish(f *itemFields) {
+	// A summary alone is for people: the provider could not resume from it.
+	if it.kind == reasoningItem && !it.encrypted && (f.Encrypted != "" || (len(f.Content) > 0 && !it.done)) {
+		it.encrypted = f.Encrypted != ""
+		it.block.SetState(f.raw)
+	}
+	if it.done {
+		return
+	}
+	it.done = true
+	if it.block == nil {
+		it.reply.Hide(f.raw)
+		return
+	}
+	it.callID = f.CallID
+	switch it.kind {
+	case reasoningItem:
+		it.block.Start()
+	case messageItem:
+		it.block.SetState(wire.Marshal(f.itemState))
+	default:
+		it.block.Identify(f.CallID, f.Name)
+		it.block.SetState(wire.Marshal(f.itemState))
+	}
+	it.complete(f.text())
+	it.block.Close()
+}

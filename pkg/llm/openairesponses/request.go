@@ -1,0 +1,93 @@
+package openairesponses
+
+import (
+	"cmp"
+	"errors"
+	"net/url"
+	"regexp"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
+)
+
+type request struct {
+	Model             string      `json:"model,omitempty"`
+	Input             []any       `json:"input"`
+	Stream            bool        `json:"stream"`
+	Store             bool        `json:"store"`
+	Include           []string    `json:"include,omitempty"`
+	Tools             []tool      `json:"tools,omitempty"`
+	ToolChoice        any         `json:"tool_choice,omitempty"` // a mode or a namedTool
+	ParallelToolCalls *bool       `json:"parallel_tool_calls,omitempty"`
+	MaxOutputTokens   int         `json:"max_output_tokens,omitempty"`
+	Temperature       *float64    `json:"temperature,omitempty"`
+	TopP              *float64    `json:"top_p,omitempty"`
+	Text              *textConfig `json:"text,omitempty"`
+	Reasoning         *reasoning  `json:"reasoning,omitempty"`
+}
+
+type namedTool struct {
+	Type string `json:"type"`
+	Name string `json:"name"`
+}
+
+type tool struct {
+	namedTool
+	Description string          `json:"description,omitempty"`
+	Parameters  json.RawMessage `json:"parameters"`
+	Strict      bool            `json:"strict"` // always sent, since this API's default is true
+}
+
+type textConfig struct {
+	Format format `json:"format"`
+}
+
+type format struct {
+	Type string `json:"type"`
+	llm.Format
+}
+
+type reasoning struct {
+	Effort  string `json:"effort"`
+	Summary string `json:"summary,omitempty"`
+}
+
+// plainModel matches the models that do not reason, and refuse to be asked for encrypted reasoning.
+var plainModel = regexp.MustCompile(`^(ft:)?(gpt-[34]|chatgpt-)`)
+
+func encode(_ *url.URL, req llm.Request) (wire.Call, error) {
+	o := req.Options
+	if len(o.Stop) > 0 {
+		return wire.Call{}, errors.New("options.stop: the openai-responses dialect has no stop sequences")
+	}
+	body := &request{
+		Model: req.Model, Input: encodeInput(req), Stream: true,
+		MaxOutputTokens: o.MaxTokens, Temperature: o.Temperature, TopP: o.TopP,
+	}
+	if !plainModel.MatchString(req.Model) {
+		body.Include = []string{"reasoning.encrypted_content"}
+	}
+	for _, t := range req.Tools {
+		body.Tools = append(body.Tools, tool{namedTool{"function", t.Name}, t.Description, wire.Parameters(t), t.Strict})
+	}
+	if wire.HasTools(req, llm.OpenAIResponses) {
+		body.ToolChoice = wire.ToolChoice(o, func(name string) any { return namedTool{"function", name} })
+		body.ParallelToolCalls = o.ParallelToolCalls
+	}
+	if f := o.Format; f != nil {
+		body.Text = &textConfig{format{Type: "json_object"}}
+		if wire.Present(f.Schema) {
+			body.Text.Format = format{"json_schema", llm.Format{Name: cmp.Or(f.Name, "response"), Schema: f.Schema, Strict: f.Strict}}
+		}
+	}
+	switch effort := wire.Effort(o); effort {
+	case "":
+	case "none":
+		body.Reasoning = &reasoning{Effort: effort}
+	default:
+		body.Reasoning = &reasoning{Effort: effort, Summary: "auto"}
+	}
+	return wire.Call{Path: "/responses", Body: body}, nil
+}
