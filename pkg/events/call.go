@@ -1,0 +1,156 @@
+package events
+
+import (
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/retry"
+)
+
+// Phase says what a session's log waits for.
+type Phase string
+
+// The phases, in the order in which a call passes through them.
+const (
+	Idle      Phase = "idle"      // no call is under way
+	Queued    Phase = "queued"    // for a caller to begin an attempt
+	Streaming Phase = "streaming" // for the attempt's finish
+	Finished  Phase = "finished"  // for the assembler
+	Errored   Phase = "errored"   // for the retrier's decision
+	Waiting   Phase = "waiting"   // for a retry's delay to pass
+)
+
+// Call is the state of the call under way.
+type Call struct {
+	Request  *Request
+	Position uint64 // of the request
+	Trace    string
+	Labels   Labels // the session's and the call's own
+	Phase    Phase
+
+	// QueuedAt is the position of the event that made the latest attempt due.
+	QueuedAt uint64
+	// Route is where the next attempt goes. It differs from the request's after a fallback.
+	Route      string
+	DropImages bool
+
+	Attempt  *Attempt // the latest; nil before the first
+	Failures []AttemptFailure
+	Retry    *Retry    // the latest; nil before the first
+	RetryAt  time.Time // when its wait ends
+	// RouteRetries counts the retries charged to the current route's budget.
+	RouteRetries int
+
+	system    string
+	tools     []llm.Tool
+	assembler llm.Assembler
+	firstSeq  int64 // of the latest attempt's chunks
+	chunks    int64
+}
+
+// Reply returns what the latest attempt's chunks amount to.
+func (c *Call) Reply() llm.Reply { return c.assembler.Reply() }
+
+// ChunkSeqs returns the seqs of the latest attempt's chunks.
+func (c *Call) ChunkSeqs() []int64 {
+	seqs := make([]int64, c.chunks)
+	for i := range seqs {
+		seqs[i] = c.firstSeq + int64(i)
+	}
+	return seqs
+}
+
+// LastAttempt names the latest attempt, or attempt 0 on the requested route if there is none.
+func (c *Call) LastAttempt() AttemptRef {
+	if c.Attempt == nil {
+		return AttemptRef{CallRef: c.Request.CallRef, Route: c.Route, Model: c.Request.Model}
+	}
+	return c.Attempt.AttemptRef
+}
+
+// NewRun returns a run of the latest attempt.
+func (c *Call) NewRun(chunks ...llm.Chunk) *Run {
+	return &Run{Turn: c.Request.Turn, Step: c.Request.Step, Attempt: c.Attempt.Attempt, Chunks: chunks}
+}
+
+// advance moves the call on by one of its own events, or says which rule the event breaks.
+func (c *Call) advance(e Event) error {
+	switch d := e.Data.(type) {
+	case *Attempt:
+		want := c.LastAttempt()
+		if c.Phase != Queued || d.CallRef != want.CallRef || d.Attempt != want.Attempt+1 {
+			return c.outOfPlace(e)
+		}
+		c.Phase, c.Attempt, c.Route = Streaming, d, d.Route
+		c.assembler, c.firstSeq, c.chunks = llm.Assembler{}, e.Seq+1, 0
+	case *Run:
+		if c.Phase != Streaming || d.Attempt != c.Attempt.Attempt || d.Turn != c.Request.Turn || d.Step != c.Request.Step {
+			return c.outOfPlace(e)
+		}
+		for i := range d.Chunks {
+			if c.Phase == Finished {
+				return breach("a chunk follows its attempt's finish")
+			}
+			c.assembler.Push(d.Chunks[i])
+			c.chunks++
+			if d.Chunks[i].Reason != nil {
+				c.Phase = Finished
+			}
+		}
+	case *RequestError:
+		if c.Phase != Finished || d.AttemptRef != c.Attempt.AttemptRef {
+			return c.outOfPlace(e)
+		}
+		c.Phase, c.assembler = Errored, llm.Assembler{}
+		c.Failures = append(c.Failures, AttemptFailure{d.Attempt, d.Route, d.Model, d.Failure})
+	case *Retry:
+		skipsRoute := c.Phase == Queued && d.Reason == retry.Cooldown && d.Fallback != ""
+		if c.Phase != Errored && !skipsRoute || d.CallRef != c.Request.CallRef || d.Retry != c.Retries()+1 {
+			return c.outOfPlace(e)
+		}
+		c.schedule(d, e.Time)
+	case *RetryStarted:
+		if c.Phase != Waiting || d.RetryID != c.Retry.RetryID {
+			return c.outOfPlace(e)
+		}
+		c.Phase, c.QueuedAt = Queued, e.Position
+	default:
+		return c.outOfPlace(e)
+	}
+	return nil
+}
+
+// Retries counts the call's retries so far, on all routes.
+func (c *Call) Retries() int {
+	if c.Retry == nil {
+		return 0
+	}
+	return c.Retry.Retry
+}
+
+// maxWaitMs keeps an absurd Retry-After from overflowing a time.Duration.
+const maxWaitMs = 100 * 365 * 24 * 3600 * 1000
+
+func (c *Call) schedule(r *Retry, at time.Time) {
+	c.Phase, c.Retry, c.RetryAt = Waiting, r, at.Add(time.Duration(min(r.DelayMs, maxWaitMs))*time.Millisecond)
+	switch {
+	case r.Fallback != "":
+		c.Route, c.RouteRetries, c.DropImages = r.Fallback, 0, false
+	case r.Reason == retry.WithoutImages:
+		c.DropImages = true
+	default:
+		c.RouteRetries++
+	}
+}
+
+// mayEndWith says whether an outcome may stand here.
+func (c *Call) mayEndWith(e Event) bool {
+	if m, ok := e.Data.(*Message); ok {
+		return c.Phase == Finished && m.AttemptRef == c.Attempt.AttemptRef
+	}
+	return c.Phase != Streaming && c.Phase != Finished
+}
+
+func (c *Call) outOfPlace(e Event) error {
+	return breach("this %s does not fit call %s, which is %s at attempt %d", e.Type(), c.Request.CallID, c.Phase, c.LastAttempt().Attempt)
+}

@@ -1,0 +1,95 @@
+package events
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// ErrNewerFormat marks data that a later llmbus stored.
+var ErrNewerFormat = errors.New("stored by a newer llmbus: upgrade to read it")
+
+// EncodeData returns the JSON of an event's data.
+func EncodeData(d Data) ([]byte, error) {
+	switch d := d.(type) {
+	case *Run:
+		return d.encode()
+	case *Custom:
+		return json.MarshalWithOption(d.Data, json.DisableHTMLEscape())
+	default:
+		return json.MarshalWithOption(d, json.DisableHTMLEscape())
+	}
+}
+
+// DecodeData is the inverse of EncodeData.
+func DecodeData(t Type, raw []byte) (Data, error) {
+	definition, ok := definitions[t]
+	if !ok {
+		return &Custom{Type: t, Data: bytes.Clone(raw)}, nil
+	}
+	d := definition.newData()
+	if err := json.Unmarshal(raw, d); err != nil {
+		return nil, fmt.Errorf("%s: %w", t, err)
+	}
+	return d, checkShape(d)
+}
+
+// checkShape refuses data that no reader could act on, wherever in a log it stood.
+func checkShape(d Data) error {
+	switch d := d.(type) {
+	case *Header:
+		if d.Version > FormatVersion {
+			return fmt.Errorf("session format %d (this is format %d) was %w", d.Version, FormatVersion, ErrNewerFormat)
+		}
+	case *Run:
+		if len(d.Chunks) == 0 {
+			return errors.New("a run has no chunks")
+		}
+		for i := range d.Chunks {
+			if c := &d.Chunks[i]; (c.Type == llm.ChunkFinish) != (c.Reason != nil) {
+				return errors.New("a finish chunk, and no other, has a reason")
+			}
+		}
+	}
+	return nil
+}
+
+// encode writes what the struct's tags describe, without an allocation for each chunk.
+func (r *Run) encode() ([]byte, error) {
+	b := r.appendOpening(make([]byte, 0, 96+80*len(r.Chunks)))
+	b = append(b, `,"chunks":[`...)
+	for i := range r.Chunks {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		var err error
+		if b, err = r.Chunks[i].AppendJSON(b); err != nil {
+			return nil, err
+		}
+	}
+	if len(r.OffsetsMs) > 0 {
+		b = appendNumbers(append(b, `],"offsetsMs":[`...), r.OffsetsMs)
+	}
+	return append(b, "]}"...), nil
+}
+
+func (r *Run) appendOpening(b []byte) []byte {
+	b = strconv.AppendInt(append(b, `{"turn":`...), int64(r.Turn), 10)
+	b = strconv.AppendInt(append(b, `,"step":`...), int64(r.Step), 10)
+	return strconv.AppendInt(append(b, `,"attempt":`...), int64(r.Attempt), 10)
+}
+
+func appendNumbers(b []byte, numbers []int64) []byte {
+	for i, n := range numbers {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = strconv.AppendInt(b, n, 10)
+	}
+	return b
+}

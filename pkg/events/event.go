@@ -1,0 +1,103 @@
+// Package events defines the session log: its events, their subjects, their
+// form as CloudEvents and as lines of a session file, and the rules that fold
+// them into a history. It knows nothing of NATS.
+package events
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// FormatVersion is the version of everything that llmbus stores.
+const FormatVersion = 1
+
+// NoSeq is the Seq of a session's header and of its tombstone.
+const NoSeq = -1
+
+// Event is one entry of a session's log.
+type Event struct {
+	Session string
+	// Seq counts from 0 with no gaps. A Run takes one for each chunk, and this is its first.
+	Seq int64
+	// Time has millisecond precision. It is zero in a log that gives none.
+	Time time.Time
+	// Trace is the W3C traceparent of the call that the event belongs to.
+	Trace string
+	// Position is where the store holds the event; zero if it came from elsewhere.
+	Position uint64
+	Data     Data
+}
+
+// Data is what an event says: a pointer to one of this package's event structs.
+type Data interface{ EventType() Type }
+
+// Type names a kind of event.
+type Type string
+
+// The event types. Any other type is an agent's own, a Custom.
+const (
+	TypeHeader         Type = "session"
+	TypePruned         Type = "session/pruned"
+	TypeUserMessage    Type = "user/message"
+	TypeToolResult     Type = "tool/result"
+	TypeHistoryReplace Type = "history/replace"
+	TypeRequest        Type = "llm/request"
+	TypeAttempt        Type = "llm/attempt"
+	TypeChunk          Type = "assistant/chunk"
+	TypeRequestError   Type = "agent/request-error"
+	TypeRetry          Type = "llm/retry"
+	TypeRetryStarted   Type = "llm/retry-started"
+	TypeMessage        Type = "assistant/message"
+	TypeFailed         Type = "llm/failed"
+)
+
+var definitions = map[Type]struct {
+	kind    Kind
+	newData func() Data
+}{
+	TypeHeader:         {KindInput, func() Data { return new(Header) }},
+	TypePruned:         {KindInput, func() Data { return new(Pruned) }},
+	TypeUserMessage:    {KindInput, func() Data { return new(UserMessage) }},
+	TypeToolResult:     {KindInput, func() Data { return new(ToolResult) }},
+	TypeHistoryReplace: {KindInput, func() Data { return new(HistoryReplace) }},
+	TypeRequest:        {KindInput, func() Data { return new(Request) }},
+	TypeAttempt:        {KindChunk, func() Data { return new(Attempt) }},
+	TypeChunk:          {KindChunk, func() Data { return new(Run) }},
+	TypeRequestError:   {KindRetry, func() Data { return new(RequestError) }},
+	TypeRetry:          {KindRetry, func() Data { return new(Retry) }},
+	TypeRetryStarted:   {KindRetry, func() Data { return new(RetryStarted) }},
+	TypeMessage:        {KindOutcome, func() Data { return new(Message) }},
+	TypeFailed:         {KindOutcome, func() Data { return new(Failed) }},
+}
+
+// Kind returns the last token of the subject that events of this type go to.
+func (t Type) Kind() Kind {
+	if d, ok := definitions[t]; ok {
+		return d.kind
+	}
+	return KindInput
+}
+
+// Type returns the event's type.
+func (e Event) Type() Type { return e.Data.EventType() }
+
+// NextSeq returns the seq of the event that follows e.
+func (e Event) NextSeq() int64 {
+	switch d := e.Data.(type) {
+	case *Header:
+		return d.SeedLength
+	case *Run:
+		return e.Seq + int64(len(d.Chunks))
+	default:
+		return e.Seq + 1
+	}
+}
+
+// Custom is an agent's own event. It may stand between calls, and is never history.
+type Custom struct {
+	Type Type
+	Data json.RawMessage
+}
+
+// EventType implements Data.
+func (c *Custom) EventType() Type { return c.Type }

@@ -1,0 +1,74 @@
+package events
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/goccy/go-json/jsontext"
+)
+
+// AppendLines appends an event to dst as lines of a session file: one line, or
+// one for each chunk of a run. A fork's header is followed by its seed, and a
+// tombstone has no line.
+func AppendLines(dst []byte, e Event) ([]byte, error) {
+	var sources []int64
+	switch d := e.Data.(type) {
+	case *Header:
+		return appendHeaderLines(dst, *d)
+	case *Pruned:
+		return dst, nil
+	case *Run:
+		return appendChunkLines(dst, e, d)
+	case *Message:
+		// A file has these beside the data, where DeepSeek Harness looks for them.
+		bare := *d
+		sources, bare.SourceEventSeqs = d.SourceEventSeqs, nil
+		e.Data = &bare
+	}
+	data, err := EncodeData(e.Data)
+	if err != nil {
+		return dst, err
+	}
+	dst, _ = jsontext.AppendQuote(append(dst, `{"type":`...), e.Type())
+	dst = append(appendSeqAndTime(dst, e.Seq, e.Time), data...)
+	if sources != nil {
+		dst = append(appendNumbers(append(dst, `,"sourceEventSeqs":[`...), sources), ']')
+	}
+	if t := e.Type(); t == TypeUserMessage || t == TypeToolResult || t == TypeMessage {
+		dst = append(dst, `,"surfaceOp":"append"`...)
+	}
+	if e.Trace != "" {
+		dst, _ = jsontext.AppendQuote(append(dst, `,"traceparent":`...), e.Trace)
+	}
+	return append(dst, "}\n"...), nil
+}
+
+func appendHeaderLines(dst []byte, h Header) ([]byte, error) {
+	seed := h.Seed
+	h.Seed = nil
+	fields, _ := EncodeData(&h) // strings and numbers only
+	dst = append(append(append(dst, `{"type":"session",`...), fields[1:]...), '\n')
+	return appendSeedLines(dst, seed)
+}
+
+func appendChunkLines(dst []byte, e Event, run *Run) ([]byte, error) {
+	opening := append(run.appendOpening(make([]byte, 0, 64)), `,"chunk":`...)
+	for i := range run.Chunks {
+		dst = append(dst, `{"type":"assistant/chunk"`...)
+		dst = append(appendSeqAndTime(dst, e.Seq+int64(i), run.ChunkTime(e.Time, i)), opening...)
+		var err error
+		if dst, err = run.Chunks[i].AppendJSON(dst); err != nil {
+			return dst, err
+		}
+		dst = append(dst, "}}\n"...)
+	}
+	return dst, nil
+}
+
+func appendSeqAndTime(dst []byte, seq int64, at time.Time) []byte {
+	dst = strconv.AppendInt(append(dst, `,"seq":`...), seq, 10)
+	if !at.IsZero() {
+		dst = strconv.AppendInt(append(dst, `,"time":`...), at.UnixMilli(), 10)
+	}
+	return append(dst, `,"data":`...)
+}

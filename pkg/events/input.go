@@ -1,0 +1,89 @@
+package events
+
+import (
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// Header opens a session.
+type Header struct {
+	Version   int    `json:"version"`
+	ID        string `json:"id"`
+	CreatedAt int64  `json:"createdAt"` // Unix milliseconds
+	Labels    Labels `json:"labels,omitempty"`
+
+	// A fork begins with the first SeedLength events of its parent.
+	ParentSession string `json:"parentSession,omitempty"`
+	SeedLength    int64  `json:"seedLength,omitempty"`
+	// Seed is the fork's own copy of them; see [Seed]. In a file they follow the header as lines instead.
+	Seed []byte `json:"seed,omitempty"`
+}
+
+// Pruned is all that the stream keeps of a session that lives on only in its file.
+type Pruned struct {
+	Length int64 `json:"length"` // how many seqs the file holds
+}
+
+// UserMessage is new input. It becomes history only when its call succeeds.
+type UserMessage llm.Message
+
+// ToolResult answers one tool call. It is history at once, whatever becomes of the next call.
+type ToolResult struct {
+	Turn    int         `json:"turn"`
+	Step    int         `json:"step"`
+	Message llm.Message `json:"message"`
+}
+
+// HistoryReplace puts Messages in the place of history[Start:End] from now on.
+type HistoryReplace struct {
+	Start    int           `json:"start"`
+	End      int           `json:"end"`
+	Messages []llm.Message `json:"messages"`
+}
+
+// CallRef names a call. A user message begins a turn; each further call in it is a step.
+type CallRef struct {
+	CallID string `json:"callId"`
+	Turn   int    `json:"turn"`
+	Step   int    `json:"step"`
+}
+
+// Request starts a call. It stores only what is new: the messages are the
+// session's history, and an unchanged system prompt or tool list is a reference.
+type Request struct {
+	CallRef
+	InputSeqs []int64     `json:"inputSeqs,omitempty"`
+	Route     string      `json:"route,omitempty"` // empty: the default route
+	Model     string      `json:"model,omitempty"` // empty: the route's model
+	Options   llm.Options `json:"options,omitzero"`
+
+	System string     `json:"system,omitempty"`
+	Tools  []llm.Tool `json:"tools,omitempty"`
+	// SystemSeq and ToolsSeq name the latest request that spelled the same value out.
+	SystemSeq *int64 `json:"systemSeq,omitempty"`
+	ToolsSeq  *int64 `json:"toolsSeq,omitempty"`
+
+	Labels   Labels    `json:"labels,omitempty"`
+	Deadline time.Time `json:"deadline,omitzero"`
+	// Digest tells a repeat of this call from another use of its id.
+	Digest string `json:"digest,omitempty"`
+}
+
+// EventType implements Data.
+func (*Header) EventType() Type { return TypeHeader }
+
+// EventType implements Data.
+func (*Pruned) EventType() Type { return TypePruned }
+
+// EventType implements Data.
+func (*UserMessage) EventType() Type { return TypeUserMessage }
+
+// EventType implements Data.
+func (*ToolResult) EventType() Type { return TypeToolResult }
+
+// EventType implements Data.
+func (*HistoryReplace) EventType() Type { return TypeHistoryReplace }
+
+// EventType implements Data.
+func (*Request) EventType() Type { return TypeRequest }

@@ -1,0 +1,129 @@
+package events
+
+import (
+	"crypto/rand"
+	"encoding/base32"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// Limits on names.
+const (
+	MaxIDLength    = 128
+	MaxLabels      = 32
+	MaxLabelLength = 256 // bytes of key and value together
+)
+
+// Kind is the last token of an event's subject.
+type Kind string
+
+// The kinds.
+const (
+	KindInput   Kind = "input"
+	KindChunk   Kind = "chunk"
+	KindRetry   Kind = "retry"
+	KindOutcome Kind = "outcome"
+	KindAny     Kind = "*"
+)
+
+// Namespace is the first token of every subject. It also names every stream,
+// bucket and consumer, so that several can share a NATS account.
+type Namespace string
+
+// DefaultNamespace is used when none is given.
+const DefaultNamespace Namespace = "llmbus"
+
+// Subject returns <namespace>.<session>.<kind>. The session may be "*".
+func (n Namespace) Subject(session string, kind Kind) string {
+	return string(n) + "." + session + "." + string(kind)
+}
+
+// SplitSubject is the inverse of Subject, for any namespace.
+func SplitSubject(subject string) (session string, kind Kind) {
+	_, rest, _ := strings.Cut(subject, ".")
+	session, last, _ := strings.Cut(rest, ".")
+	return session, Kind(last)
+}
+
+// Validate refuses a name that is no single subject token, or that another
+// namespace's side subjects could take. Upper case is out because streams are
+// folders, and some file systems ignore case.
+func (n Namespace) Validate() error {
+	if len(n) > 32 || !isToken(string(n), "") || strings.ToLower(string(n)) != string(n) {
+		return fmt.Errorf("bad namespace %.40q: want 1 to 32 of a-z 0-9 _ -", n)
+	}
+	for _, suffix := range []string{"-api", "-ctl", "-live", "-replay", "-stop"} {
+		if strings.HasSuffix(string(n), suffix) {
+			return fmt.Errorf("bad namespace %q: names that end in %s are reserved", n, suffix)
+		}
+	}
+	return nil
+}
+
+// ValidateID checks a session or call id. what names it in the error.
+func ValidateID(what, id string) error {
+	if !isToken(id, "") {
+		return fmt.Errorf("bad %s id %.140q: want 1 to %d of A-Z a-z 0-9 _ -", what, id, MaxIDLength)
+	}
+	return nil
+}
+
+func isToken(s, alsoAllowed string) bool {
+	return s != "" && len(s) <= MaxIDLength && !strings.ContainsFunc(s, func(r rune) bool {
+		plain := r >= 'a' && r <= 'z' || r >= '0' && r <= '9' || r >= 'A' && r <= 'Z' || r == '_' || r == '-'
+		return !plain && !strings.ContainsRune(alsoAllowed, r)
+	})
+}
+
+var sortable = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)
+
+// NewID returns a unique id. Later ones sort after earlier ones, to the millisecond.
+func NewID() string {
+	var b [15]byte
+	binary.BigEndian.PutUint64(b[:], uint64(time.Now().UnixMilli())<<16)
+	rand.Read(b[6:])
+	return sortable.EncodeToString(b[:])
+}
+
+// Labels tag a session or a call, for filtering and billing.
+type Labels map[string]string
+
+// Validate checks the limits on labels.
+func (l Labels) Validate() error {
+	if len(l) > MaxLabels {
+		return fmt.Errorf("%d labels: the limit is %d", len(l), MaxLabels)
+	}
+	for key, value := range l {
+		switch {
+		case key == "" || !utf8.ValidString(key) || !utf8.ValidString(value):
+			return fmt.Errorf("label %.40q: want a key, and UTF-8 text", key)
+		case len(key)+len(value) > MaxLabelLength:
+			return fmt.Errorf("label %.40q has %d bytes: the limit is %d", key, len(key)+len(value), MaxLabelLength)
+		}
+	}
+	return nil
+}
+
+// Has reports whether l holds every label of want.
+func (l Labels) Has(want Labels) bool {
+	for key, value := range want {
+		if got, ok := l[key]; !ok || got != value {
+			return false
+		}
+	}
+	return true
+}
+
+// With returns l overlaid by more.
+func (l Labels) With(more Labels) Labels {
+	if len(l) == 0 {
+		return more
+	}
+	merged := maps.Clone(l)
+	maps.Copy(merged, more)
+	return merged
+}

@@ -1,0 +1,144 @@
+package events
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// maxInputEvents keeps one submission within one atomic write.
+const maxInputEvents = 500
+
+// unansweredNote is the result given to a tool call that the agent moved on from.
+const unansweredNote = "The tool call was not run: new input arrived before its result."
+
+// Submission is what a client wants to ask.
+type Submission struct {
+	// Request has the call's id, route, model, options, system, tools, labels, deadline and digest.
+	Request Request
+	// Messages is the new input. Whatever precedes and includes its last
+	// assistant message is taken as history that the session had not seen.
+	Messages []llm.Message
+	// Keep, if set, first cuts the history to that many messages.
+	Keep *int
+}
+
+// Submit returns the events that start a call on an idle session. It changes nothing.
+func (s *State) Submit(sub Submission) ([]Data, error) {
+	if err := validateMessages(sub.Messages); err != nil {
+		return nil, err
+	}
+	draft := State{Header: &Header{}, Next: s.Next, history: s.History(), pending: slices.Clip(s.pending), inputSeqs: slices.Clip(s.inputSeqs), last: s.last}
+	var out []Data
+	add := func(d Data) error {
+		out = append(out, d)
+		return draft.Apply(Event{Seq: draft.Next, Data: d})
+	}
+	earlier, input := splitInput(SplitResults(sub.Messages))
+	keep := len(s.history)
+	if sub.Keep != nil {
+		keep = *sub.Keep
+	}
+	if keep != len(s.history) || len(earlier) > 0 {
+		if err := add(&HistoryReplace{Start: keep, End: len(s.history), Messages: earlier}); err != nil {
+			return nil, err
+		}
+	}
+	for _, m := range input {
+		for _, d := range draft.inputEvents(m) {
+			if err := add(d); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if len(draft.history)+len(draft.pending) == 0 {
+		return nil, errors.New("a call needs at least one message")
+	}
+	if err := draft.history.checkAnswered(); err != nil {
+		return nil, err
+	}
+	if len(out) > maxInputEvents {
+		return nil, fmt.Errorf("%d new user messages and tool results in one call: the limit is %d", len(out), maxInputEvents)
+	}
+	return append(out, s.request(sub.Request, &draft)), nil
+}
+
+// Replace returns the event that puts messages in the place of history[start:end]. It changes nothing.
+func (s *State) Replace(start, end int, messages []llm.Message) (*HistoryReplace, error) {
+	if err := validateMessages(messages); err != nil {
+		return nil, err
+	}
+	r := &HistoryReplace{Start: start, End: end, Messages: SplitResults(messages)}
+	_, err := s.history.replaced(r)
+	return r, err
+}
+
+// NewCustom returns an agent's own event, with data as its JSON.
+func NewCustom(t Type, data any) (*Custom, error) {
+	_, ours := definitions[t]
+	if ours || !isToken(string(t), "/.:") || slices.Contains([]Type{"text-chunks", "reasoning-chunks", "tool-call-chunks"}, t) {
+		return nil, fmt.Errorf("bad event type %.140q: want 1 to %d of A-Z a-z 0-9 _ - / . : and none that llmbus defines", t, MaxIDLength)
+	}
+	raw, err := json.Marshal(data)
+	return &Custom{Type: t, Data: raw}, err
+}
+
+func validateMessages(messages []llm.Message) error {
+	for i, m := range messages {
+		if err := m.Validate(); err != nil {
+			return fmt.Errorf("message %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+func splitInput(messages []llm.Message) (earlier, input []llm.Message) {
+	n := len(messages)
+	for n > 0 && messages[n-1].Role != llm.RoleAssistant {
+		n--
+	}
+	return messages[:n], messages[n:]
+}
+
+// inputEvents records one new message. A user message first closes the tool calls that it leaves unanswered.
+func (s *State) inputEvents(m llm.Message) []Data {
+	result := func(m llm.Message) Data {
+		m.Source, m.ID = llm.Source{Kind: "tool", CallID: m.Content[0].ToolCallID}, NewID()
+		return &ToolResult{Turn: s.last.Turn, Step: s.last.Step, Message: m}
+	}
+	if isResult(m) {
+		return []Data{result(m)}
+	}
+	var out []Data
+	for _, id := range s.history.unanswered() {
+		out = append(out, result(llm.ToolError(id, unansweredNote)))
+	}
+	m.Source, m.ID = llm.Source{Kind: "user"}, NewID()
+	return append(out, (*UserMessage)(&m))
+}
+
+func (s *State) request(r Request, draft *State) *Request {
+	r.Turn, r.Step, r.InputSeqs = s.last.Turn, s.last.Step+1, draft.inputSeqs
+	if len(draft.pending) > 0 || r.Turn == 0 {
+		r.Turn, r.Step = r.Turn+1, 1
+	}
+	if r.System != "" && r.System == s.system.value {
+		r.System, r.SystemSeq = "", s.system.seq
+	}
+	if len(r.Tools) > 0 && len(r.Tools) == len(s.tools.value) && sameJSON(r.Tools, s.tools.value) {
+		r.Tools, r.ToolsSeq = nil, s.tools.seq
+	}
+	return &r
+}
+
+// sameJSON compares tools as stored, where a schema's white space is gone.
+func sameJSON(a, b []llm.Tool) bool {
+	left, errLeft := json.Marshal(a)
+	right, errRight := json.Marshal(b)
+	return errLeft == nil && errRight == nil && bytes.Equal(left, right)
+}
