@@ -1,6 +1,7 @@
 package events
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -36,8 +37,7 @@ type Call struct {
 
 	Attempt  *Attempt // the latest; nil before the first
 	Failures []AttemptFailure
-	Retry    *Retry    // the latest; nil before the first
-	RetryAt  time.Time // when its wait ends
+	Retry    *Retry // the latest; nil before the first
 	// RouteRetries counts the retries charged to the current route's budget.
 	RouteRetries int
 
@@ -108,7 +108,7 @@ func (c *Call) advance(e Event) error {
 		if c.Phase != Errored && !skipsRoute || d.CallRef != c.Request.CallRef || d.Retry != c.Retries()+1 {
 			return c.outOfPlace(e)
 		}
-		c.schedule(d, e.Time)
+		c.schedule(d)
 	case *RetryStarted:
 		if c.Phase != Waiting || d.RetryID != c.Retry.RetryID {
 			return c.outOfPlace(e)
@@ -131,8 +131,14 @@ func (c *Call) Retries() int {
 // maxWaitMs keeps an absurd Retry-After from overflowing a time.Duration.
 const maxWaitMs = 100 * 365 * 24 * 3600 * 1000
 
-func (c *Call) schedule(r *Retry, at time.Time) {
-	c.Phase, c.Retry, c.RetryAt = Waiting, r, at.Add(time.Duration(min(r.DelayMs, maxWaitMs))*time.Millisecond)
+// Due returns when the wait ends, given the event's time.
+func (r *Retry) Due(announced time.Time) time.Time {
+	// The event's time is rounded down, and a provider's Retry-After must not be cut short.
+	return announced.Add(time.Duration(min(r.DelayMs, maxWaitMs)+min(r.DelayMs, 1)) * time.Millisecond)
+}
+
+func (c *Call) schedule(r *Retry) {
+	c.Phase, c.Retry = Waiting, r
 	switch {
 	case r.Fallback != "":
 		c.Route, c.RouteRetries, c.DropImages = r.Fallback, 0, false
@@ -153,4 +159,21 @@ func (c *Call) mayEndWith(e Event) bool {
 
 func (c *Call) outOfPlace(e Event) error {
 	return breach("this %s does not fit call %s, which is %s at attempt %d", e.Type(), c.Request.CallID, c.Phase, c.LastAttempt().Attempt)
+}
+
+// NewRetry returns the call's next retry, with no delay and on the same route.
+func (s *State) NewRetry(route string, policy retry.Policy, reason retry.Reason, failure llm.Failure) *Retry {
+	r := &Retry{
+		CallRef: s.Call.Request.CallRef, RetryID: s.Header.ID + ":" + strconv.FormatInt(s.Next, 10),
+		Provider: route, Mode: policy.Mode, Retry: s.Call.Retries() + 1, Failure: failure, Reason: reason,
+	}
+	if policy.MaxRetries != retry.Unlimited {
+		r.MaxRetries = &policy.MaxRetries
+	}
+	return r
+}
+
+// Started returns the event that ends the retry's wait.
+func (r *Retry) Started() *RetryStarted {
+	return &RetryStarted{CallRef: r.CallRef, RetryID: r.RetryID, Retry: r.Retry}
 }

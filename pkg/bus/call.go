@@ -1,0 +1,200 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// absenceGrace is how long a service may be away, for a restart, before a follower is told.
+const absenceGrace = 10 * time.Second
+
+// Call is a call that has been accepted. It is safe for concurrent use.
+type Call struct {
+	session *Session
+	record  events.CallRecord
+	patient bool // waits for services that are not running
+
+	follower atomic.Pointer[journal.Follower] // listening since before the call, for its first reader
+	cleanup  runtime.Cleanup
+	ended    atomic.Pointer[Outcome]
+}
+
+// Outcome is how a call ended: with a Message or with a Failure, never both.
+type Outcome struct {
+	Session string `json:"session"`
+	events.CallRef
+	Attempts int `json:"attempts"`
+	// Route and Model are those of the last attempt, which after a fallback are not the request's.
+	Route string `json:"route,omitempty"`
+	Model string `json:"model,omitempty"`
+
+	Message *llm.Message `json:"message,omitempty"`
+	Finish  *llm.Finish  `json:"finish,omitempty"`
+	Usage   *llm.Usage   `json:"usage,omitempty"` // of the winning attempt; nil if unknown
+
+	Failure  *llm.Failure            `json:"failure,omitempty"`
+	Failures []events.AttemptFailure `json:"failures,omitempty"`
+}
+
+// Text returns the text of the answer.
+func (o Outcome) Text() string {
+	if o.Message == nil {
+		return ""
+	}
+	return o.Message.Text()
+}
+
+// Err returns the failure as an error, or nil.
+func (o Outcome) Err() error {
+	if o.Failure == nil {
+		return nil
+	}
+	return o.Failure
+}
+
+// Ref returns the call's id, turn and step.
+func (c *Call) Ref() events.CallRef { return c.record.CallRef }
+
+// Session returns the call's session.
+func (c *Call) Session() *Session { return c.session }
+
+// Cancel asks for the call to end as ABORTED, and returns once that request is
+// stored. An answer that is already complete stands.
+func (c *Call) Cancel(ctx context.Context) error {
+	return c.session.client.j.Cancel(ctx, c.session.id, c.record.CallID)
+}
+
+// Wait returns the call's outcome. If the call failed, the error is its
+// *llm.Failure. If ctx ends first, the call carries on.
+func (c *Call) Wait(ctx context.Context) (Outcome, error) {
+	outcome, err := c.outcome(ctx)
+	if err != nil {
+		return outcome, err
+	}
+	return outcome, outcome.Err()
+}
+
+func (c *Call) outcome(ctx context.Context) (Outcome, error) {
+	if known := c.ended.Load(); known != nil {
+		return *known, nil
+	}
+	var (
+		last journal.Record
+		err  error
+	)
+	if c.record.Outcome != 0 {
+		last, err = c.session.client.j.Record(ctx, c.record.Outcome)
+	} else {
+		for last, err = range c.records(ctx) {
+			continue
+		}
+	}
+	if err != nil {
+		return Outcome{}, err
+	}
+	return c.conclude(ctx, last)
+}
+
+func (c *Call) conclude(ctx context.Context, r journal.Record) (Outcome, error) {
+	j := c.session.client.j
+	e, err := j.Decode(ctx, r)
+	if err != nil {
+		return Outcome{}, err
+	}
+	j.Observe(r)
+	outcome := Outcome{Session: c.session.id}
+	var last events.AttemptRef
+	switch d := e.Data.(type) {
+	case *events.Message:
+		last, outcome.Message, outcome.Finish, outcome.Usage = d.AttemptRef, &d.Message, &d.Finish, d.Usage
+	case *events.Failed:
+		last, outcome.Failure, outcome.Failures = d.AttemptRef, &d.Failure, d.Failures
+	}
+	outcome.CallRef, outcome.Attempts, outcome.Route, outcome.Model = last.CallRef, last.Attempt, last.Route, last.Model
+	c.ended.Store(&outcome)
+	return outcome, nil
+}
+
+// records yields what follows the call's request, and ends with its outcome or an error.
+func (c *Call) records(ctx context.Context) iter.Seq2[journal.Record, error] {
+	return func(yield func(journal.Record, error) bool) {
+		follower, err := c.follow()
+		if err != nil {
+			yield(journal.Record{}, err)
+			return
+		}
+		defer follower.Close()
+		due := watchdog{call: c, service: journal.Caller}
+		for {
+			r, err := follower.Next(ctx)
+			switch {
+			case errors.Is(err, journal.ErrQuiet):
+				if err = due.check(ctx); err == nil {
+					continue
+				}
+			case r.Type() == events.TypePruned:
+				err = fmt.Errorf("session %s: %w", c.session.id, ErrPruned)
+			}
+			if !yield(r, err) || err != nil || r.Type().Kind() == events.KindOutcome {
+				return
+			}
+			due = watchdog{call: c, service: serviceAfter(r)}
+		}
+	}
+}
+
+func (c *Call) follow() (*journal.Follower, error) {
+	if follower := c.follower.Swap(nil); follower != nil {
+		c.cleanup.Stop()
+		return follower, nil
+	}
+	follower, err := c.session.client.j.Follow(c.session.id)
+	if err == nil {
+		follower.Seek(c.record.Request, false)
+	}
+	return follower, err
+}
+
+func serviceAfter(r journal.Record) journal.Service {
+	switch t := r.Type(); {
+	case r.EndsAttempt():
+		return journal.Assembler
+	case t == events.TypeRequestError, t == events.TypeRetry:
+		return journal.Retrier
+	default:
+		return journal.Caller
+	}
+}
+
+// watchdog notices that the service whose turn it is has gone.
+type watchdog struct {
+	call    *Call
+	service journal.Service
+	missed  time.Time
+}
+
+func (w *watchdog) check(ctx context.Context) error {
+	if w.call.patient {
+		return nil
+	}
+	s := w.call.session
+	_, err := s.client.j.Ping(ctx, w.service, s.id)
+	switch {
+	case !errors.Is(err, ErrNotRunning):
+		w.missed = time.Time{}
+	case w.missed.IsZero():
+		w.missed = time.Now()
+	case time.Since(w.missed) > absenceGrace:
+		return fmt.Errorf("%w; call %s is stored, and carries on then", err, w.call.record.CallID)
+	}
+	return nil
+}

@@ -1,0 +1,174 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// Session is one conversation: a linear log with one call under way at a time.
+// It is safe for concurrent use, and any number of processes may hold the same one.
+type Session struct {
+	client *Client
+	id     string
+	labels events.Labels
+}
+
+// NewSession returns a session with a fresh id. Nothing is stored until it is first used.
+func (c *Client) NewSession(labels map[string]string) *Session {
+	return &Session{c, c.j.NewSession(), labels}
+}
+
+// Session opens the session with that id, or resumes it. The labels apply only if it is new.
+func (c *Client) Session(id string, labels map[string]string) (*Session, error) {
+	if err := events.ValidateID("session", id); err != nil {
+		return nil, invalid(err)
+	}
+	return &Session{c, id, labels}, nil
+}
+
+// ID returns the session's id.
+func (s *Session) ID() string { return s.id }
+
+// History returns the messages that the next call builds on.
+func (s *Session) History(ctx context.Context) (history []llm.Message, err error) {
+	err = s.view(ctx, func(state *events.State) error {
+		history = slices.Clone(state.History())
+		for i := range history {
+			history[i].Content = slices.Clone(history[i].Content)
+		}
+		return nil
+	})
+	return history, err
+}
+
+// Events yields the session's whole log as it stands, header first.
+func (s *Session) Events(ctx context.Context) iter.Seq2[events.Event, error] {
+	return s.client.j.Events(ctx, s.id)
+}
+
+// Replace puts messages, a summary for instance, in the place of History()[start:end]
+// from now on. The range may not part a tool call from its result. The log keeps everything.
+func (s *Session) Replace(ctx context.Context, start, end int, messages ...llm.Message) error {
+	_, err := s.write(ctx, true, func(state *events.State) ([]events.Event, error) {
+		replace, err := state.Replace(start, end, messages)
+		return journal.Data(replace), invalid(err)
+	})
+	return err
+}
+
+// Record adds an event of the agent's own to the log, between calls. data becomes its JSON.
+func (s *Session) Record(ctx context.Context, eventType string, data any) error {
+	custom, err := events.NewCustom(events.Type(eventType), data)
+	if err != nil {
+		return invalid(err)
+	}
+	_, err = s.write(ctx, true, func(*events.State) ([]events.Event, error) { return journal.Data(custom), nil })
+	return err
+}
+
+// Current returns the call under way, or ErrNoCall.
+func (s *Session) Current(ctx context.Context) (*Call, error) {
+	return s.find(ctx, func(state *events.State) string {
+		if state.Call == nil {
+			return ""
+		}
+		return state.Call.Request.CallID
+	})
+}
+
+// Join returns the call with that id, running or ended, or ErrNoCall.
+func (s *Session) Join(ctx context.Context, callID string) (*Call, error) {
+	return s.find(ctx, func(*events.State) string { return callID })
+}
+
+func (s *Session) find(ctx context.Context, pick func(*events.State) string) (call *Call, err error) {
+	err = s.view(ctx, func(state *events.State) error {
+		record, ok := state.FindCall(pick(state))
+		switch {
+		case state.Header == nil:
+			return fmt.Errorf("session %s: %w (%w)", s.id, ErrNoSession, ErrNoCall)
+		case !ok:
+			return fmt.Errorf("session %s: %w", s.id, ErrNoCall)
+		}
+		call = &Call{session: s, record: record}
+		return nil
+	})
+	return call, err
+}
+
+func (s *Session) view(ctx context.Context, look func(*events.State) error) error {
+	var looked error
+	err := s.client.j.View(ctx, s.id, func(state *events.State) {
+		if looked = s.usable(state); looked == nil {
+			looked = look(state)
+		}
+	})
+	return errors.Join(err, looked)
+}
+
+func (s *Session) usable(state *events.State) error {
+	if state.Pruned {
+		return fmt.Errorf("session %s: %w: fork it to carry on", s.id, ErrPruned)
+	}
+	return nil
+}
+
+// busyError carries the call that a writer has to wait for.
+type busyError struct{ call events.CallRecord }
+
+func (busyError) Error() string { return ErrBusy.Error() }
+func (busyError) Unwrap() error { return ErrBusy }
+
+// write appends input between calls, after the header if the session is new.
+// decide also sees a busy session, where only an empty answer or ErrIDReused counts.
+func (s *Session) write(ctx context.Context, wait bool, decide journal.Decide) ([]events.Event, error) {
+	if err := s.labels.Validate(); err != nil {
+		return nil, invalid(err)
+	}
+	for {
+		stored, err := s.client.j.Update(ctx, s.id, func(state *events.State) ([]events.Event, error) {
+			if err := s.usable(state); err != nil {
+				return nil, err
+			}
+			input, err := decide(state)
+			switch {
+			case err == nil && len(input) == 0, errors.Is(err, ErrIDReused):
+				return nil, err
+			case state.Call != nil:
+				record, _ := state.FindCall(state.Call.Request.CallID)
+				return nil, busyError{record}
+			case err != nil || state.Header != nil:
+				return input, err
+			}
+			now := time.Now()
+			header := &events.Header{Version: events.FormatVersion, ID: s.id, CreatedAt: now.UnixMilli(), Labels: s.labels}
+			return append([]events.Event{{Time: now, Data: header}}, input...), nil
+		})
+		busy, isBusy := errors.AsType[busyError](err)
+		if !isBusy || !wait {
+			return stored, refusal(err)
+		}
+		if _, err := (&Call{session: s, record: busy.call}).outcome(ctx); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func refusal(err error) error {
+	switch {
+	case errors.Is(err, journal.ErrTooLarge):
+		return invalid(err)
+	case errors.Is(err, journal.ErrFull):
+		return llm.Failf(llm.CodeStorageFull, "%v", err)
+	default:
+		return err
+	}
+}

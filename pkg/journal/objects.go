@@ -1,0 +1,111 @@
+package journal
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/llmbus/llmbus/pkg/events"
+)
+
+const (
+	// stockMaxPayload is what a NATS server takes by default. Staying under it
+	// even where more is allowed lets a log move to any server.
+	stockMaxPayload = 1 << 20
+	// envelopeRoom covers a CloudEvent's attributes and a message's headers.
+	envelopeRoom = 4 << 10
+	// objectTimeout bounds moving one object.
+	objectTimeout = 45 * time.Second
+)
+
+// InlineLimit is the most data that an event carries itself.
+func (j *Journal) InlineLimit() int {
+	if limit := j.nc.MaxPayload(); limit > 0 && limit < stockMaxPayload {
+		return int(limit) - envelopeRoom
+	}
+	return stockMaxPayload - envelopeRoom
+}
+
+// Objects returns the namespace's object store. An object's name begins with its session and a slash.
+func (j *Journal) Objects(ctx context.Context) (jetstream.ObjectStore, error) {
+	j.objectsMu.Lock()
+	defer j.objectsMu.Unlock()
+	if j.objects != nil {
+		return j.objects, nil
+	}
+	store, err := j.js.ObjectStore(ctx, j.names.Objects())
+	if err != nil {
+		return nil, fmt.Errorf("open object store %s: %w", j.names.Objects(), err)
+	}
+	j.objects = store
+	return store, nil
+}
+
+func (j *Journal) withObjects(ctx context.Context, use func(context.Context, jetstream.ObjectStore) error) error {
+	return j.persist(ctx, func() error {
+		ctx, cancel := context.WithTimeout(ctx, objectTimeout)
+		defer cancel()
+		store, err := j.Objects(ctx)
+		if err != nil {
+			return err
+		}
+		return use(ctx, store)
+	})
+}
+
+// refPrefix makes a dataref a URI reference that names its bucket.
+func (j *Journal) refPrefix() string { return "nats-object:" + j.names.Objects() + "/" }
+
+// spill stores data that is too large for a message, and returns its dataref.
+func (j *Journal) spill(ctx context.Context, session string, data []byte) (string, error) {
+	name := session + "/" + events.NewID()
+	meta := jetstream.ObjectMeta{Name: name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(j.InlineLimit())}}
+	err := j.withObjects(ctx, func(ctx context.Context, store jetstream.ObjectStore) error {
+		_, err := store.Put(ctx, meta, bytes.NewReader(data))
+		return err
+	})
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok && isFull(api) {
+		err = fmt.Errorf("%w: %w", ErrFull, err)
+	}
+	return j.refPrefix() + name, err
+}
+
+func (j *Journal) fetch(ctx context.Context, session, ref string) (data []byte, err error) {
+	name, ok := strings.CutPrefix(ref, j.refPrefix())
+	if !ok || !strings.HasPrefix(name, session+"/") {
+		return nil, fmt.Errorf("%w: dataref %.200q is not an object of session %s", ErrUnreadable, ref, session)
+	}
+	// Objects are read from any replica, and one may be a moment behind.
+	for delay := 10 * time.Millisecond; ; delay *= 2 {
+		err = j.withObjects(ctx, func(ctx context.Context, store jetstream.ObjectStore) (err error) {
+			data, err = store.GetBytes(ctx, name)
+			return err
+		})
+		if !errors.Is(err, jetstream.ErrObjectNotFound) {
+			return data, err
+		}
+		if j.stream.CachedInfo().Config.Replicas == 1 || delay > replyTimeout {
+			return nil, fmt.Errorf("%w: %s: %w", ErrUnreadable, ref, err)
+		}
+		if err := Sleep(ctx, delay); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// discard deletes the objects of an append that was refused.
+func (j *Journal) discard(ctx context.Context, refs []string) {
+	for _, ref := range refs {
+		err := j.withObjects(ctx, func(ctx context.Context, store jetstream.ObjectStore) error {
+			return store.Delete(ctx, strings.TrimPrefix(ref, j.refPrefix()))
+		})
+		if err != nil {
+			j.logger.Warn("an unused object stays until its session is deleted", "object", ref, "error", err)
+		}
+	}
+}

@@ -1,0 +1,82 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/goccy/go-json"
+	"github.com/nats-io/nats.go"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// Service names a service that a call waits for.
+type Service string
+
+// The services that a call needs.
+const (
+	Caller    Service = "caller"
+	Assembler Service = "assembler"
+	Retrier   Service = "retrier"
+)
+
+// ErrNotRunning says that no instance of a service is listening.
+var ErrNotRunning = errors.New("not running")
+
+// Presence is what a running service says of itself. Only callers have anything to say.
+type Presence struct {
+	DefaultRoute string      `json:"defaultRoute,omitempty"`
+	Routes       []RouteInfo `json:"routes,omitempty"`
+	// Refusal says why new calls are not being accepted.
+	Refusal *llm.Failure `json:"refusal,omitempty"`
+}
+
+// RouteInfo is what a client may know of a route.
+type RouteInfo struct {
+	Name    string      `json:"name"`
+	Dialect llm.Dialect `json:"dialect"`
+	Model   string      `json:"model,omitempty"`
+}
+
+func (j *Journal) pingSubject(service Service, session string) string {
+	if session == "" {
+		return j.names.Control("ping." + string(service))
+	}
+	return j.names.Control("ping." + string(service) + "." + session)
+}
+
+// Announce answers pings for a service until stop is called. A service that works for one session only names it.
+func (j *Journal) Announce(service Service, session string, describe func() Presence) (stop func(), err error) {
+	sub, err := j.nc.Subscribe(j.pingSubject(service, session), func(msg *nats.Msg) {
+		var p Presence
+		if describe != nil {
+			p = describe()
+		}
+		body, _ := json.Marshal(p) // strings and numbers only
+		_ = msg.Respond(body)      // the asker tries again
+	})
+	return func() { _ = sub.Unsubscribe() }, err
+}
+
+// Ping asks whether a service is running for a session, or for all if that is empty.
+// Its error is ErrNotRunning only if the server knows of no instance.
+func (j *Journal) Ping(ctx context.Context, service Service, session string) (p Presence, err error) {
+	err = j.persist(ctx, func() error {
+		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		defer cancel()
+		reply, err := j.nc.RequestWithContext(ctx, j.pingSubject(service, ""), nil)
+		if errors.Is(err, nats.ErrNoResponders) && session != "" {
+			reply, err = j.nc.RequestWithContext(ctx, j.pingSubject(service, session), nil)
+		}
+		if errors.Is(err, nats.ErrNoResponders) {
+			return fmt.Errorf("the %s of namespace %s is %w: start `llmbus serve`", service, j.names.Namespace, ErrNotRunning)
+		}
+		if err != nil {
+			return fmt.Errorf("no %s answers: %w", service, err)
+		}
+		return json.Unmarshal(reply.Data, &p)
+	})
+	return p, err
+}

@@ -1,0 +1,225 @@
+package journal
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// Decide says what to append to a session in the given state, which it must
+// not change or keep. Each event needs only its Data, and may set Time and
+// Trace. Decide runs again whenever the state turns out to be behind.
+type Decide func(*events.State) ([]events.Event, error)
+
+// Data wraps data as the events that a Decide returns.
+func Data(data ...events.Data) []events.Event {
+	out := make([]events.Event, len(data))
+	for i, d := range data {
+		out[i].Data = d
+	}
+	return out
+}
+
+// Update appends what decide returns, all or nothing, on the condition that the
+// session is still as decide saw it. It returns the events once they are
+// stored. An error from decide is returned only if the state was up to date.
+func (j *Journal) Update(ctx context.Context, id string, decide Decide) ([]events.Event, error) {
+	return j.update(ctx, id, Record{}, decide)
+}
+
+// update is Update on a state that includes at least the record known.
+func (j *Journal) update(ctx context.Context, id string, known Record, decide Decide) ([]events.Event, error) {
+	s, err := j.cache.acquire(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	defer j.cache.release(s)
+	// The record's predecessors may have been pruned or deleted since: the leader then has the truth.
+	stale := j.foldUpTo(ctx, s, known) != nil || !s.loaded
+	for conflicts := 0; ; conflicts++ {
+		if stale {
+			if err := j.refresh(ctx, s); err != nil {
+				return nil, err
+			}
+		}
+		decided, err := decide(&s.state)
+		if err != nil && !stale {
+			stale = true
+			continue
+		}
+		if err != nil || len(decided) == 0 {
+			return nil, err
+		}
+		if err := j.append(ctx, s, decided); err == nil {
+			return decided, nil
+		} else if !errors.Is(err, errConflict) {
+			return nil, err
+		}
+		// In a cluster, the write that won may still be on its way to the leader's store.
+		if err := Sleep(ctx, time.Duration(min(conflicts, 50))*time.Millisecond); err != nil {
+			return nil, err
+		}
+		stale = true
+	}
+}
+
+func (j *Journal) append(ctx context.Context, s *session, decided []events.Event) error {
+	s.appending.Store(true)
+	defer s.appending.Store(false)
+	sealed, err := s.seal(decided)
+	if err != nil {
+		return err
+	}
+	msgs, refs, err := j.messages(ctx, s, decided, sealed)
+	if err != nil {
+		j.discard(ctx, refs)
+		return err
+	}
+	first, err := j.store(ctx, s, msgs, len(decided))
+	if errors.Is(err, errConflict) || errors.Is(err, ErrFull) {
+		j.discard(ctx, refs)
+	}
+	if err != nil {
+		return err
+	}
+	for i := range decided {
+		decided[i].Position = first + uint64(i)
+		e := decided[i]
+		if sealed[i].Type.Kind() == events.KindInput {
+			// The client keeps its own slices, and every process must fold the same bytes.
+			if e.Data, err = events.DecodeData(sealed[i].Type, sealed[i].Raw); err != nil {
+				return err
+			}
+		}
+		if err := s.apply(e, len(sealed[i].Raw), false); err != nil {
+			return fmt.Errorf("session %s: %w", s.id, err)
+		}
+	}
+	return nil
+}
+
+// seal gives the events their place in the log, and encodes their data.
+func (s *session) seal(decided []events.Event) ([]events.Envelope, error) {
+	sealed := make([]events.Envelope, len(decided))
+	now, seq, input := time.Now(), s.state.Next, 0
+	for i := range decided {
+		e := &decided[i]
+		if e.Time.IsZero() {
+			e.Time = now
+		}
+		e.Session, e.Seq, e.Time = s.id, seq, e.Time.Truncate(time.Millisecond)
+		t := e.Type()
+		if t == events.TypeHeader || t == events.TypePruned {
+			e.Seq = events.NoSeq
+		} else if s.state.Call != nil && t != events.TypeChunk {
+			e.Trace = s.state.Call.Trace
+		}
+		seq = e.NextSeq()
+		var err error
+		if sealed[i], err = events.Seal(*e); err != nil {
+			return nil, fmt.Errorf("encode %s: %w", t, err)
+		}
+		if e.Seq != events.NoSeq && t.Kind() == events.KindInput {
+			input += len(sealed[i].Raw)
+		}
+	}
+	if input > llm.MaxRequestBytes {
+		return nil, fmt.Errorf("%w: it has %d bytes, and the limit is %d MiB", ErrTooLarge, input, llm.MaxRequestBytes>>20)
+	}
+	return sealed, nil
+}
+
+var contentType = []string{events.ContentType}
+
+// messages returns a message for each event, then one for a request's deadline. It also returns the objects that it stored.
+func (j *Journal) messages(ctx context.Context, s *session, decided []events.Event, sealed []events.Envelope) (msgs []*nats.Msg, refs []string, err error) {
+	for i, envelope := range sealed {
+		if len(envelope.Raw) > j.InlineLimit() {
+			if envelope.DataRef, err = j.spill(ctx, s.id, envelope.Raw); err != nil {
+				return nil, refs, err
+			}
+			refs = append(refs, envelope.DataRef)
+		}
+		msg := &nats.Msg{Subject: j.names.Subject(s.id, envelope.Type.Kind()), Header: j.headers(s, decided[i], i == 0)}
+		if msg.Data, err = envelope.Marshal(j.names.Namespace); err != nil {
+			return nil, refs, err
+		}
+		msgs = append(msgs, msg)
+	}
+	if r, ok := decided[len(decided)-1].Data.(*events.Request); ok && !r.Deadline.IsZero() {
+		msgs = append(msgs, j.stopMessage(Stop{Session: s.id, CallID: r.CallID, Deadline: r.Deadline}))
+	}
+	return msgs, refs, nil
+}
+
+func (j *Journal) headers(s *session, e events.Event, first bool) nats.Header {
+	position := func(p uint64) []string { return []string{strconv.FormatUint(p, 10)} }
+	h := nats.Header{"Content-Type": contentType, HeaderType: {string(e.Type())}}
+	if first {
+		h[headerPrevious] = position(s.position)
+		h[jetstream.ExpectedLastSubjSeqHeader] = position(s.last)
+		// The server's check is sound only if every writer names the session's subjects in just this way.
+		h[jetstream.ExpectedLastSubjSeqSubjHeader] = []string{j.names.Subject(s.id, events.KindAny)}
+	} else {
+		h[headerPrevious] = []string{adjacent}
+	}
+	switch d := e.Data.(type) {
+	case *events.Pruned:
+		h[headerPrevious] = position(0) // what came before is about to go
+	case *events.Message, *events.Failed:
+		h[headerRequest] = position(s.state.Call.Position)
+	case *events.Run:
+		if finish := d.Finish(); finish != nil {
+			h[HeaderFinish] = []string{string(finish.Kind)}
+		}
+	}
+	return h
+}
+
+// store sends the same messages until there is a verdict, and returns the position of the first.
+func (j *Journal) store(ctx context.Context, s *session, msgs []*nats.Msg, eventCount int) (first uint64, err error) {
+	sends := 0
+	err = j.persist(ctx, func() (err error) {
+		sends++
+		first, err = j.appender.append(ctx, msgs)
+		if errors.Is(err, errConflict) && sends > 1 {
+			// An earlier send got no answer, and may be the very write that this one lost to.
+			first, err = j.findOwn(ctx, s, msgs[:eventCount])
+		}
+		return err
+	})
+	return first, err
+}
+
+func (j *Journal) findOwn(ctx context.Context, s *session, msgs []*nats.Msg) (uint64, error) {
+	subjects := j.names.Subject(s.id, events.KindAny)
+	first, err := j.nextOn(ctx, subjects, s.last)
+	if err != nil {
+		return 0, err
+	}
+	if first.Position == 0 {
+		// Either the winner has yet to reach the leader's store, or the session is gone.
+		if last, err := j.lastOn(ctx, subjects); err != nil || last.Position >= s.last {
+			return 0, errors.Join(err, errUnavailable)
+		}
+	}
+	last := first
+	if len(msgs) > 1 && first.Position != 0 {
+		if last, err = j.nextOn(ctx, subjects, first.Position+uint64(len(msgs))-2); err != nil {
+			return 0, err
+		}
+	}
+	if !bytes.Equal(first.Body, msgs[0].Data) || !bytes.Equal(last.Body, msgs[len(msgs)-1].Data) {
+		return 0, errConflict
+	}
+	return first.Position, nil
+}

@@ -1,0 +1,53 @@
+package caller
+
+import (
+	"cmp"
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/journal"
+)
+
+const (
+	// routeCapacity applies to a route with no limit of its own, so that a stalled one cannot fill the process.
+	routeCapacity = 10_000
+	// maxWaiting is how many calls queue here for one route. The rest wait on the server.
+	maxWaiting = 1_000
+)
+
+// gate bounds one route's attempts. A nil gate admits all.
+type gate struct {
+	slots   chan struct{}
+	waiting atomic.Int32
+}
+
+func newGates(routes Routes) map[string]*gate {
+	gates := map[string]*gate{}
+	for name, route := range routes.ByName {
+		gates[name] = &gate{slots: make(chan struct{}, cmp.Or(route.MaxConcurrent, routeCapacity))}
+	}
+	return gates
+}
+
+// enter waits for a slot, unless the service or the call is stopped first.
+func (g *gate) enter(service, call context.Context) (leave func(), err error) {
+	if call.Err() != nil {
+		return nil, errStopped
+	}
+	if g == nil {
+		return func() {}, nil
+	}
+	defer g.waiting.Add(-1)
+	if g.waiting.Add(1) > maxWaiting && len(g.slots) == cap(g.slots) {
+		return nil, journal.Later(time.Second)
+	}
+	select {
+	case g.slots <- struct{}{}:
+		return func() { <-g.slots }, nil
+	case <-service.Done():
+		return nil, context.Cause(service)
+	case <-call.Done():
+		return nil, errStopped
+	}
+}

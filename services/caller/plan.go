@@ -1,0 +1,97 @@
+package caller
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/retry"
+)
+
+// Route is a place that calls can be sent to.
+type Route struct {
+	Dialect llm.Dialect
+	Model   string // used when a request names none, and always as a fallback
+	Adapter llm.Adapter
+	// Unusable, if set, is how every attempt fails, with no provider request: a key is missing, say.
+	Unusable *llm.Failure
+
+	Policy        retry.Policy
+	Fallback      []string
+	Cooldown      time.Duration
+	MaxConcurrent int
+}
+
+// Routes is a caller's routing table.
+type Routes struct {
+	Default string
+	ByName  map[string]Route
+}
+
+// Plan is the next attempt of a call.
+type Plan struct {
+	Attempt events.Attempt // without its owner
+	Request llm.Request
+	Route   Route
+}
+
+// Plan says where the queued call goes next and what it sends, rebuilt from the log.
+func (rs Routes) Plan(s *events.State) Plan {
+	call := s.Call
+	first := cmp.Or(call.Request.Route, rs.Default)
+	name := cmp.Or(call.Route, first)
+	route, ok := rs.ByName[name]
+	if !ok {
+		route = Route{Policy: retry.Normal(), Unusable: rs.Unknown(name)}
+	}
+	p := Plan{Route: route, Request: s.ProviderRequest()}
+	if name != first || p.Request.Model == "" {
+		p.Request.Model = cmp.Or(route.Model, p.Request.Model)
+	}
+	chain := rs.ByName[first].Fallback
+	p.Attempt = events.Attempt{
+		AttemptRef: events.AttemptRef{CallRef: call.Request.CallRef, Attempt: call.LastAttempt().Attempt + 1, Route: name, Model: p.Request.Model},
+		Policy:     route.Policy, Fallback: chain[slices.Index(chain, name)+1:],
+	}
+	if route.Adapter != nil {
+		p.Request.Messages, p.Attempt.Changes.StrippedReplayState = llm.StripForeignState(p.Request.Messages, route.Adapter.Issuer())
+	}
+	if call.DropImages {
+		p.Request.Messages, p.Attempt.Changes.DroppedImages = events.WithoutImages(p.Request.Messages)
+	}
+	return p
+}
+
+// Unknown returns the failure of a call to a route that is not in the table. An empty name is the default.
+func (rs Routes) Unknown(name string) *llm.Failure {
+	known := strings.Join(slices.Sorted(maps.Keys(rs.ByName)), ", ")
+	switch {
+	case known == "":
+		return llm.Failf(llm.CodeNoRoute, "no route is configured: give a configuration file, or set a key variable such as OPENAI_API_KEY")
+	case name == "":
+		return llm.Failf(llm.CodeNoRoute, "the call names no route, and there is no defaultRoute (routes: %s)", known)
+	default:
+		return llm.Failf(llm.CodeNoRoute, "unknown route %.140q (routes: %s)", name, known)
+	}
+}
+
+// skipCooling returns the events that send a new call past a route that is cooling down.
+func (p Plan) skipCooling(s *events.State, left time.Duration) []events.Data {
+	a := p.Attempt
+	why := llm.Failf(llm.CodeRateLimit, "route %s was throttled or overloaded, and cools down for another %s", a.Route, left.Round(time.Millisecond))
+	skip := s.NewRetry(a.Route, a.Policy, retry.Cooldown, *why)
+	skip.Fallback = a.Fallback[0]
+	return []events.Data{skip, skip.Started()}
+}
+
+// Abandon returns the finish of an attempt whose caller is gone. What follows is for the retrier to say.
+func Abandon(s *events.State) []events.Data {
+	if s.Phase() != events.Streaming {
+		return nil
+	}
+	return []events.Data{s.Call.NewRun(llm.FailedChunk(llm.Failf(llm.CodeTransport, "the caller that made this attempt was lost")))}
+}

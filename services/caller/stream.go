@@ -1,0 +1,166 @@
+package caller
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+const (
+	// maxRunBytes is how far reading may get ahead of storing.
+	maxRunBytes = 256 << 10
+	// chunkOverhead is roughly the JSON around a chunk's content.
+	chunkOverhead = 64
+	// A caller with nothing to append checks this often that the attempt is still its own.
+	fenceCheck = 3 * time.Second
+)
+
+var errFenced = errors.New("the attempt has been closed by another")
+
+// stream makes the provider request and stores the reply. A run is whatever
+// arrived while the previous one was being stored, so a lone chunk never waits.
+func (c *caller) stream(ctx context.Context, hangUp func(), session string, plan Plan) error {
+	buffer := newRunBuffer()
+	var reader sync.WaitGroup
+	reader.Go(func() { buffer.fill(plan.chunks(ctx)) })
+	defer reader.Wait()
+	defer buffer.abandon()
+	defer hangUp()
+
+	owns := func(s *events.State) bool {
+		return s.Phase() == events.Streaming && s.Call.Attempt.Owner == plan.Attempt.Owner
+	}
+	store := func(r run) error {
+		_, err := c.j.Update(c.storing, session, func(s *events.State) ([]events.Event, error) {
+			if !owns(s) {
+				return nil, errFenced
+			}
+			data := s.Call.NewRun(r.chunks...)
+			data.OffsetsMs = r.offsetsMs
+			return []events.Event{{Time: r.first, Data: data}}, nil
+		})
+		return err
+	}
+	ticker := time.NewTicker(fenceCheck)
+	defer ticker.Stop()
+	for quiet := true; ; {
+		select {
+		case <-ticker.C:
+			mine := true
+			if quiet {
+				_ = c.j.View(ctx, session, func(s *events.State) { mine = owns(s) }) // the next append asks again
+			}
+			if quiet = true; !mine {
+				return errFenced
+			}
+		case <-buffer.filled:
+			r := buffer.take()
+			finish := r.chunks[len(r.chunks)-1].Reason
+			if finish != nil {
+				c.cooldowns.note(c.storing, plan, finish.Failure)
+			}
+			err := store(r)
+			if errors.Is(err, journal.ErrFull) {
+				hangUp()
+				return store(run{chunks: []llm.Chunk{llm.FailedChunk(llm.Failf(llm.CodeStorageFull, "%v", err))}})
+			}
+			if quiet = false; err != nil || finish != nil {
+				return err
+			}
+		}
+	}
+}
+
+// chunks is the attempt itself.
+func (p Plan) chunks(ctx context.Context) iter.Seq[llm.Chunk] {
+	if p.Route.Unusable != nil {
+		return func(yield func(llm.Chunk) bool) { yield(llm.FailedChunk(p.Route.Unusable)) }
+	}
+	return p.Route.Adapter.Stream(ctx, p.Request)
+}
+
+type run struct {
+	first     time.Time
+	chunks    []llm.Chunk
+	offsetsMs []int64
+	bytes     int
+}
+
+// runBuffer hands chunks from the goroutine that reads them to the one that stores them.
+type runBuffer struct {
+	filled chan struct{} // has a token exactly when next has chunks that take has not been told of
+
+	mu        sync.Mutex
+	room      sync.Cond
+	next      run
+	lastCount int
+	abandoned bool
+}
+
+func newRunBuffer() *runBuffer {
+	b := &runBuffer{filled: make(chan struct{}, 1)}
+	b.room.L = &b.mu
+	return b
+}
+
+// fill ends with a finish, even if the adapter gives none.
+func (b *runBuffer) fill(chunks iter.Seq[llm.Chunk]) {
+	finished := false
+	for chunk := range chunks {
+		if finished || !b.add(chunk) {
+			return
+		}
+		finished = chunk.Reason != nil
+	}
+	if !finished {
+		b.add(llm.FailedChunk(llm.Failf(llm.CodeTransport, "the reply ended before its finish")))
+	}
+}
+
+func (b *runBuffer) add(chunk llm.Chunk) bool {
+	now := time.Now()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for b.next.bytes >= maxRunBytes && !b.abandoned {
+		b.room.Wait()
+	}
+	if b.abandoned {
+		return false
+	}
+	r := &b.next
+	if len(r.chunks) == 0 {
+		r.first, r.chunks = now, make([]llm.Chunk, 0, b.lastCount)
+		b.filled <- struct{}{}
+	}
+	if offset := now.UnixMilli() - r.first.UnixMilli(); offset != 0 || r.offsetsMs != nil {
+		r.offsetsMs = append(append(r.offsetsMs, make([]int64, len(r.chunks)-len(r.offsetsMs))...), offset)
+	}
+	r.chunks = append(r.chunks, chunk)
+	r.bytes += chunkOverhead + len(chunk.Text) + len(chunk.ArgumentsDelta)
+	if chunk.Block != nil {
+		r.bytes += len(chunk.Block.Text) + len(chunk.Block.Arguments)
+	}
+	return true
+}
+
+func (b *runBuffer) take() run {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	r := b.next
+	b.next, b.lastCount = run{}, len(r.chunks)
+	b.room.Signal()
+	return r
+}
+
+func (b *runBuffer) abandon() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.abandoned = true
+	b.room.Signal()
+}

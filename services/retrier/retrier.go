@@ -1,0 +1,128 @@
+// Package retrier decides what follows a failed attempt, keeps the wait before
+// a retry, and enforces cancels and deadlines. Everything it knows is in the
+// log, so a wait survives a restart and any number of instances may run.
+package retrier
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+const (
+	// A long wait is left with the server. Its last stretch is kept here, to end on time.
+	lastStretch = time.Second
+	// callerGrace is how long a caller has to end a stopped attempt itself.
+	callerGrace = 2 * time.Second
+)
+
+// Config tunes the retrier. Policies are not here: each attempt records its own.
+type Config struct {
+	// SkipWaits starts every retry at once, while llm/retry still shows the planned delay. It is for tests.
+	SkipWaits bool
+}
+
+type retrier struct {
+	Config
+	j *journal.Journal
+}
+
+// Run works until ctx ends. It calls ready, if not nil, once it is listening.
+func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) error {
+	stop, err := j.Announce(journal.Retrier, "", nil)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	r := retrier{config, j}
+	return j.Run(ctx, ready,
+		journal.Work{Consumer: j.Names().Stops(), Handle: r.enforce},
+		journal.Work{
+			Consumer: j.Names().Failures(),
+			Wants:    func(r journal.Record, _ bool) bool { return r.Type() != events.TypeRetryStarted },
+			Handle: func(ctx context.Context, t journal.Trigger) error {
+				if t.Type() == events.TypeRetry {
+					return r.wait(ctx, t)
+				}
+				_, err := t.Update(ctx, func(s *events.State) ([]events.Event, error) { return journal.Data(Decide(s, rand.Float64())...), nil })
+				return err
+			},
+		},
+	)
+}
+
+func (r retrier) wait(ctx context.Context, t journal.Trigger) error {
+	e, err := r.j.Decode(ctx, t.Record)
+	if err != nil {
+		return err
+	}
+	announced := e.Data.(*events.Retry)
+	if left := time.Until(announced.Due(e.Time)); !r.SkipWaits {
+		if left > 2*lastStretch {
+			return journal.Later(min(left-lastStretch, time.Hour))
+		}
+		if err := journal.Sleep(ctx, left); err != nil {
+			return err
+		}
+	}
+	_, err = t.Update(ctx, func(s *events.State) ([]events.Event, error) {
+		if s.Phase() != events.Waiting || s.Call.Retry.RetryID != announced.RetryID {
+			return nil, nil
+		}
+		return journal.Data(Resume(s)...), nil
+	})
+	return err
+}
+
+// enforce keeps a stop request until its call has ended, one way or another.
+func (r retrier) enforce(ctx context.Context, t journal.Trigger) error {
+	stop, err := journal.ParseStop(t.Subject, t.Body)
+	if err != nil {
+		return err
+	}
+	if left := time.Until(stop.Deadline); left > lastStretch {
+		// Look in now and then, so that the server need not hold a deadline long after its call.
+		if running, err := r.running(ctx, stop); err != nil || !running {
+			return err
+		}
+		return journal.Later(min(left-lastStretch, lastStretch<<min(t.Deliveries, 6)))
+	} else if err := journal.Sleep(ctx, left); err != nil {
+		return err
+	}
+	for since, pause := time.Now(), time.Millisecond; time.Since(since) < 2*callerGrace; pause = min(2*pause, 200*time.Millisecond) {
+		if running, err := r.running(ctx, stop); err != nil || !running {
+			return err
+		}
+		_, err := r.j.Update(ctx, stop.Session, func(s *events.State) ([]events.Event, error) {
+			switch {
+			case !isRunning(s, stop):
+				return nil, nil
+			case s.Phase() == events.Streaming && time.Since(since) > callerGrace:
+				// Its caller is gone or did not hear. This fences it.
+				return journal.Data(s.Call.NewRun(llm.FailedChunk(stop.Failure()))), nil
+			default:
+				return journal.Data(Stop(s, *stop.Failure())...), nil
+			}
+		})
+		if err == nil {
+			err = journal.Sleep(ctx, pause)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return journal.Later(lastStretch)
+}
+
+func (r retrier) running(ctx context.Context, stop journal.Stop) (running bool, err error) {
+	err = r.j.View(ctx, stop.Session, func(s *events.State) { running = isRunning(s, stop) })
+	return running, err
+}
+
+func isRunning(s *events.State, stop journal.Stop) bool {
+	return s.Call != nil && s.Call.Request.CallID == stop.CallID
+}
