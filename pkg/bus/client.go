@@ -25,6 +25,7 @@ import (
 
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 // Errors to test for with errors.Is. A call that was accepted and then failed gives a *llm.Failure instead.
@@ -136,4 +137,24 @@ func (c *Client) Decode(ctx context.Context, body []byte) (events.Event, error) 
 		return e, fmt.Errorf("decode event: %w", err)
 	}
 	return e, nil
+}
+
+// CodeUnavailable is the code that FailureOf gives to trouble with the bus itself. It is never stored.
+const CodeUnavailable llm.Code = "UNAVAILABLE"
+
+// FailureOf words any error of this package as a failure, for a reply in JSON.
+func FailureOf(err error) *llm.Failure {
+	if failure, ok := errors.AsType[*llm.Failure](err); ok {
+		return failure
+	}
+	code := CodeUnavailable
+	switch {
+	case errors.Is(err, context.Canceled):
+		code = llm.CodeAborted
+	case errors.Is(err, context.DeadlineExceeded):
+		code = llm.CodeDeadline
+	case errors.Is(err, ErrInvalid), errors.Is(err, ErrBusy), errors.Is(err, ErrNoCall), errors.Is(err, ErrNoSession), errors.Is(err, ErrPruned):
+		code = llm.CodeInvalidRequest
+	}
+	return &llm.Failure{Code: code, Message: err.Error()}
 }

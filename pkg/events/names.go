@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -126,4 +127,31 @@ func (l Labels) With(more Labels) Labels {
 	merged := maps.Clone(l)
 	maps.Copy(merged, more)
 	return merged
+}
+
+// ParseLabels reads labels written as key=value.
+func ParseLabels(pairs []string) (Labels, error) {
+	var l Labels
+	for _, pair := range pairs {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return nil, fmt.Errorf("bad label %.40q: want key=value", pair)
+		}
+		if l == nil {
+			l = Labels{}
+		}
+		l[strings.TrimSpace(key)] = strings.TrimSpace(value)
+	}
+	return l, l.Validate()
+}
+
+// ValidateFilter refuses a subject filter that no event of the namespace could match.
+func (n Namespace) ValidateFilter(filter string) error {
+	session, kind := SplitSubject(filter)
+	anySession := session == "*" || isToken(session, "")
+	anyKind := slices.Contains([]Kind{KindInput, KindChunk, KindRetry, KindOutcome, KindAny, ">"}, kind)
+	if filter == string(n)+".>" || anySession && anyKind && filter == n.Subject(session, kind) {
+		return nil
+	}
+	return fmt.Errorf("bad subject %.200q: want %s, where the kind is input, chunk, retry or outcome, and either may be *", filter, n.Subject("<session>", "<kind>"))
 }

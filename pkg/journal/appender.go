@@ -172,7 +172,8 @@ func (a *appender) commit(group []*write) {
 		a.commitSingly(group)
 		return
 	}
-	v := a.await(a.serial+1, []error{a.publishBatch(group, messages)})[0]
+	err := a.publishBatch(group, messages)
+	v := a.await(a.serial, []error{err})[0]
 	if len(group) > 1 && (errors.Is(v.err, errConflict) || errors.Is(v.err, ErrFull)) {
 		// The server does not say which write it refused.
 		a.commit(group[:len(group)/2])

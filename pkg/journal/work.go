@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/llmbus/llmbus/pkg/events"
@@ -228,15 +229,20 @@ func (l *loop) keepLeases() {
 	}
 }
 
-// AwaitDelivery returns once a durable consumer has been given all that the stream holds for it.
-func (j *Journal) AwaitDelivery(ctx context.Context, c Consumer) error {
-	for delay := time.Millisecond; ; delay = min(2*delay, 100*time.Millisecond) {
+// AwaitIdle returns once a durable consumer has been given all that the stream
+// holds for it, and has acknowledged it or has gone a moment without doing so.
+func (j *Journal) AwaitIdle(ctx context.Context, c Consumer) error {
+	for delay := time.Millisecond; j.nc.IsConnected(); delay = min(2*delay, 100*time.Millisecond) {
 		consumer, err := j.stream.Consumer(ctx, c.Name)
-		if err != nil || consumer.CachedInfo().NumPending == 0 {
+		if err != nil {
 			return err
+		}
+		if info := consumer.CachedInfo(); info.NumPending == 0 && (info.NumAckPending == 0 || delay > 30*time.Millisecond) {
+			return nil
 		}
 		if err := Sleep(ctx, delay); err != nil {
 			return err
 		}
 	}
+	return nats.ErrDisconnected
 }

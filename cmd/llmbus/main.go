@@ -1,0 +1,73 @@
+// Command llmbus puts every LLM call on NATS JetStream.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/llmbus/llmbus/internal/console"
+)
+
+// version is set by a release build. Otherwise the Go toolchain's record of the module is used.
+var version string
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(run(ctx, os.Args, os.Stdin, os.Stdout, os.Stderr))
+}
+
+func commands() []*cli.Command {
+	return []*cli.Command{
+		serveCommand(),
+
+		callCommand(),
+		cancelCommand(),
+		tailCommand(),
+
+		mockCommand(),
+	}
+}
+
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	app := &cli.App{
+		Name: "llmbus", Usage: "every LLM call on NATS JetStream", Version: buildVersion(),
+		Reader: stdin, Writer: stdout, ErrWriter: stderr,
+		Commands: commands(), DisableSliceFlagSeparator: true,
+		ExitErrHandler: func(*cli.Context, error) {},
+		OnUsageError:   onUsageError,
+		Action: func(c *cli.Context) error {
+			if c.Args().Present() {
+				return usagef("unknown command %.40q: see `llmbus --help`", c.Args().First())
+			}
+			return cli.ShowAppHelp(c)
+		},
+	}
+	for _, command := range app.Commands {
+		command.OnUsageError = onUsageError
+		command.HideHelpCommand = true // or `llmbus call help` would not be a prompt
+	}
+	err := app.RunContext(ctx, flagsFirst(app, args))
+	if err == nil {
+		return 0
+	}
+	if !errors.Is(err, errReported) {
+		fmt.Fprintln(stderr, "llmbus:", console.Text(err.Error()))
+	}
+	return exitCode(err)
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		return info.Main.Version
+	}
+	return version
+}

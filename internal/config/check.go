@@ -1,0 +1,110 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/retry"
+)
+
+var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+
+// check finds what is wrong with the file itself, whatever the environment holds.
+func (c Config) check() error {
+	if _, ok := c.Routes[c.DefaultRoute]; c.DefaultRoute != "" && !ok {
+		return c.errorAt(fmt.Errorf("there is no route %q", c.DefaultRoute), "defaultRoute")
+	}
+	if c.Storage.Replicas > 5 {
+		return c.errorAt(errors.New("JetStream keeps at most 5 replicas"), "storage", "replicas")
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Routes)) {
+		if key, err := c.checkRoute(name); err != nil {
+			return c.errorAt(err, slices.DeleteFunc([]string{"routes", name, key}, func(key string) bool { return key == "" })...)
+		}
+	}
+	return nil
+}
+
+// checkRoute returns the key at fault with the error.
+func (c Config) checkRoute(name string) (string, error) {
+	r := c.Routes[name]
+	if err := events.ValidateID("route", name); err != nil {
+		return "", err
+	}
+	if r.APIKeyEnv != "" && !variableName.MatchString(r.APIKeyEnv) {
+		return "apiKeyEnv", errors.New("give the name of the variable that holds the key, such as OPENAI_API_KEY, with no $")
+	}
+	policy, err := r.Retry.policy()
+	if err != nil {
+		return "retry", err
+	}
+	if len(r.Fallback) > 0 && policy.MaxRetries == retry.Unlimited {
+		return "fallback", errors.New("the always preset never gives up, so a fallback would never be tried")
+	}
+	if r.Cooldown > 0 && len(r.Fallback) == 0 && !c.isFallback(name) {
+		return "cooldown", errors.New("a cooldown sends calls to the fallback, and this route has none")
+	}
+	for i, next := range r.Fallback {
+		if _, ok := c.Routes[next]; !ok {
+			return "fallback", fmt.Errorf("there is no route %q", next)
+		}
+		if next == name || slices.Contains(r.Fallback[:i], next) {
+			return "fallback", fmt.Errorf("route %q would be tried twice", next)
+		}
+	}
+	if _, ok := adapters[r.dialect()]; !ok {
+		return "dialect", fmt.Errorf("unknown dialect %.40q: want one of %v", r.Dialect, slices.Sorted(maps.Keys(adapters)))
+	}
+	_, err = adapters[r.dialect()](r.endpoint(""))
+	return "baseURL", err
+}
+
+func (c Config) isFallback(name string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(c.Routes)), func(r Route) bool { return slices.Contains(r.Fallback, name) })
+}
+
+func (r Retry) policy() (retry.Policy, error) {
+	p := retry.Normal()
+	if r.Preset != "" {
+		var err error
+		if p, err = retry.Preset(strings.ToLower(r.Preset)); err != nil {
+			return p, err
+		}
+	}
+	setMs := func(field *int64, d *Duration) {
+		if d != nil {
+			*field = time.Duration(*d).Milliseconds()
+		}
+	}
+	setMs(&p.InitialDelayMs, r.InitialDelay)
+	setMs(&p.MaxDelayMs, r.MaxDelay)
+	setMs(&p.MaxRetryAfterMs, r.MaxRetryAfter)
+	// One end of the curve that is given moves the preset's other end out of its way.
+	if r.MaxDelay == nil {
+		p.MaxDelayMs = max(p.MaxDelayMs, p.InitialDelayMs)
+	} else if r.InitialDelay == nil {
+		p.InitialDelayMs = min(p.InitialDelayMs, p.MaxDelayMs)
+	}
+	if r.MaxRetries != nil {
+		p.MaxRetries = int(*r.MaxRetries)
+	}
+	if r.Jitter != nil {
+		p.Jitter = *r.Jitter
+	}
+	if r.RetryOn != nil {
+		p.RetryOn = r.RetryOn
+	}
+	if r.MaxAttemptsOn != nil {
+		p.MaxAttemptsOn = r.MaxAttemptsOn
+	}
+	if r.DropImagesOn413 != nil {
+		p.DropImagesOn413 = *r.DropImagesOn413
+	}
+	return p, p.Validate()
+}

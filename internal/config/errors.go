@@ -1,0 +1,67 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/goccy/go-yaml"
+	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/parser"
+)
+
+type valueError struct {
+	node ast.Node
+	error
+}
+
+// explain words a decoding error. It never quotes the file, which may hold a key by mistake.
+func (c Config) explain(err error) error {
+	if value, ok := errors.AsType[valueError](err); ok {
+		return fmt.Errorf("%s, line %d: %w", c.path, value.node.GetToken().Position.Line, value.error)
+	}
+	located, ok := errors.AsType[yaml.Error](err)
+	if !ok || located.GetToken() == nil {
+		return fmt.Errorf("%s: %s", c.path, yaml.FormatError(err, false, false))
+	}
+	message, token := located.GetMessage(), located.GetToken()
+	if _, unknown := errors.AsType[*yaml.UnknownFieldError](err); unknown {
+		message = fmt.Sprintf("unknown key %.40q%s", token.Value, hint(token.Value))
+	}
+	return fmt.Errorf("%s, line %d: %s", c.path, token.Position.Line, message)
+}
+
+func hint(unknown string) string {
+	loose := strings.NewReplacer("_", "", "-", "", " ", "").Replace(unknown)
+	if strings.EqualFold(loose, "apiKey") {
+		return ": keys stay out of this file; put the key in a variable and name that in apiKeyEnv"
+	}
+	for _, section := range []reflect.Type{reflect.TypeFor[Config](), reflect.TypeFor[Route](), reflect.TypeFor[Retry](), reflect.TypeFor[Storage]()} {
+		for field := range section.Fields() {
+			if known := field.Tag.Get("yaml"); known == unknown {
+				return ": it belongs in another section; check its indentation"
+			} else if strings.EqualFold(known, loose) {
+				return ": did you mean " + known + "?"
+			}
+		}
+	}
+	return ""
+}
+
+// errorAt blames the value under the given keys, or the nearest one above it that the file has.
+func (c Config) errorAt(cause error, keys ...string) error {
+	where := strings.Join(keys, ".")
+	if file, err := parser.ParseBytes(c.source, 0); err == nil && c.path != "" {
+		for n := len(keys); n > 0; n-- {
+			path := (&yaml.PathBuilder{}).Root()
+			for _, key := range keys[:n] {
+				path = path.Child(key)
+			}
+			if node, err := path.Build().FilterFile(file); err == nil && node != nil {
+				return fmt.Errorf("%s, line %d: %s: %w", c.path, node.GetToken().Position.Line, where, cause)
+			}
+		}
+	}
+	return fmt.Errorf("%s: %w", where, cause)
+}

@@ -1,0 +1,82 @@
+package config
+
+import (
+	"strings"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/openaichat"
+	"github.com/llmbus/llmbus/services/caller"
+)
+
+var adapters = map[llm.Dialect]func(llm.Endpoint) (llm.Adapter, error){
+	llm.OpenAIChat: openaichat.New,
+}
+
+// usualRoutes exist, with no configuration file, for whichever key variables are set.
+var usualRoutes = map[string]Route{
+	"openai":     {Dialect: string(llm.OpenAIResponses), APIKeyEnv: "OPENAI_API_KEY", Model: "gpt-5-mini"},
+	"anthropic":  {Dialect: string(llm.Anthropic), APIKeyEnv: "ANTHROPIC_API_KEY", Model: "claude-sonnet-4-5"},
+	"gemini":     {Dialect: string(llm.Gemini), APIKeyEnv: "GEMINI_API_KEY", Model: "gemini-2.5-flash"},
+	"deepseek":   {Dialect: string(llm.OpenAIChat), APIKeyEnv: "DEEPSEEK_API_KEY", Model: "deepseek-chat", BaseURL: "https://api.deepseek.com/v1"},
+	"openrouter": {Dialect: string(llm.OpenAIChat), APIKeyEnv: "OPENROUTER_API_KEY", Model: "openrouter/auto", BaseURL: "https://openrouter.ai/api/v1"},
+}
+
+func fromEnvironment(getenv func(string) string) Config {
+	c := Config{Routes: map[string]Route{}}
+	for name, route := range usualRoutes {
+		if strings.TrimSpace(getenv(route.APIKeyEnv)) != "" {
+			c.Routes[name] = route
+		}
+	}
+	return c
+}
+
+// Build makes the caller's routes. This is the one place that reads keys. A
+// route whose key is missing is kept, and fails its calls by naming the variable.
+func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
+	routes := caller.Routes{Default: c.DefaultRoute, ByName: map[string]caller.Route{}}
+	for name, r := range c.Routes {
+		if len(c.Routes) == 1 {
+			routes.Default = name
+		}
+		policy, err := r.Retry.policy()
+		if err != nil {
+			return routes, c.errorAt(err, "routes", name, "retry")
+		}
+		route := caller.Route{
+			Dialect: r.dialect(), Model: r.Model, Policy: policy, Fallback: r.Fallback,
+			Cooldown: time.Duration(r.Cooldown), MaxConcurrent: int(r.MaxConcurrent),
+		}
+		var key string
+		if r.APIKeyEnv != "" {
+			if key = strings.TrimSpace(getenv(r.APIKeyEnv)); key == "" {
+				route.Unusable = llm.Failf(llm.CodeMissingCredential, "route %s needs a key in the variable %s, which is not set where the caller runs", name, shown(r.APIKeyEnv))
+			}
+		}
+		if route.Adapter, err = adapters[route.Dialect](r.endpoint(key)); err != nil {
+			return routes, c.errorAt(err, "routes", name)
+		}
+		routes.ByName[name] = route
+	}
+	return routes, nil
+}
+
+// shown hides a variable's name that looks like the key itself, pasted in the wrong place.
+func shown(variable string) string {
+	if len(variable) >= 24 && strings.ContainsAny(variable, "0123456789") && strings.ToUpper(variable) != variable {
+		return "named by apiKeyEnv"
+	}
+	return variable
+}
+
+func (r Route) dialect() llm.Dialect {
+	return llm.Dialect(strings.ToLower(strings.TrimSpace(r.Dialect)))
+}
+
+func (r Route) endpoint(key string) llm.Endpoint {
+	return llm.Endpoint{
+		BaseURL: r.BaseURL, APIKey: key, APIKeyEnv: r.APIKeyEnv, Headers: r.Headers,
+		IdleTimeout: time.Duration(r.IdleTimeout), AttemptTimeout: time.Duration(r.AttemptTimeout),
+	}
+}

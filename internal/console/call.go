@@ -1,0 +1,85 @@
+package console
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+const messageLimit = 300
+
+// CallView shows one call: its answer on Out, and what happens on the way on Progress.
+type CallView struct {
+	Out, Progress io.Writer
+	// Live streams text as it comes. Without it, Out gets the winning attempt only, once it has won.
+	Live bool
+
+	midLine bool
+}
+
+// Show takes the call's next update. A full or closed output is for the caller to notice.
+func (v *CallView) Show(u bus.Update) {
+	switch u.Kind {
+	case bus.Streamed:
+		if v.Live && u.Text != "" {
+			v.write(u.Text)
+		}
+	case bus.Abandoned:
+		v.endLine()
+		fmt.Fprintf(v.Progress, "attempt %d failed: %s\n", u.Attempt.Attempt, Failure(*u.Failure))
+	case bus.Retrying:
+		fmt.Fprintln(v.Progress, Retry(u.Retry))
+	case bus.Done:
+		v.conclude(*u.Outcome)
+	}
+}
+
+func (v *CallView) conclude(o bus.Outcome) {
+	if !v.Live && o.Text() != "" {
+		v.write(o.Text())
+	}
+	v.endLine()
+	if o.Message == nil {
+		return
+	}
+	for _, call := range o.Message.ToolCalls() {
+		fmt.Fprintf(v.Progress, "the model calls %s(%s)\n", Line(call.Name, 64), Line(call.Arguments, messageLimit))
+	}
+	if o.Finish.Kind == llm.FinishMaxTokens {
+		fmt.Fprintln(v.Progress, "the reply was cut off at the token limit")
+	}
+}
+
+func (v *CallView) write(text string) {
+	fmt.Fprint(v.Out, Text(text))
+	v.midLine = !strings.HasSuffix(text, "\n")
+}
+
+func (v *CallView) endLine() {
+	if v.midLine {
+		fmt.Fprintln(v.Out)
+		v.midLine = false
+	}
+}
+
+// Failure words a failure on one line.
+func Failure(f llm.Failure) string {
+	text := Line(string(f.Code), 64) + ": " + Line(f.Message, messageLimit)
+	if f.RequestID != "" {
+		text += " (request " + Line(f.RequestID, 80) + ")"
+	}
+	return text
+}
+
+// Retry words a retry on one line.
+func Retry(r *events.Retry) string {
+	if r.Fallback != "" {
+		return fmt.Sprintf("retry %d: switching from %s to %s (%s)", r.Retry, Line(r.Provider, 64), Line(r.Fallback, 64), Line(string(r.Reason), 32))
+	}
+	return fmt.Sprintf("retry %d in %s (%s)", r.Retry, time.Duration(r.DelayMs)*time.Millisecond, Line(string(r.Reason), 32))
+}

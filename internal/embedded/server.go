@@ -1,0 +1,135 @@
+// Package embedded runs nats-server inside the process, and lets other processes find it by its data directory.
+package embedded
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/llmbus/llmbus/pkg/journal"
+)
+
+// AnyPort listens on a free loopback port.
+const AnyPort = "127.0.0.1:0"
+
+// startTimeout allows for rebuilding the index of a large store after a crash.
+const startTimeout = 10 * time.Minute
+
+// Options configure a server.
+type Options struct {
+	StoreDir string
+	Listen   string // empty: no port, connections from this process only
+	Token    string // if set, every client needs it
+	Logger   *slog.Logger
+}
+
+// Server is a running nats-server with JetStream, which syncs every write before it acknowledges it.
+type Server struct {
+	nats  *server.Server
+	token string
+}
+
+// Start returns once the server takes connections.
+func Start(o Options) (*Server, error) {
+	opts := &server.Options{
+		ServerName: "llmbus", JetStream: true, StoreDir: o.StoreDir, SyncAlways: true,
+		Authorization: o.Token, DontListen: o.Listen == "", NoSigs: true, DisableJetStreamBanner: true,
+	}
+	if o.Listen != "" {
+		host, port, err := SplitListen(o.Listen, o.Token)
+		if err != nil {
+			return nil, fmt.Errorf("NATS listener: %w", err)
+		}
+		if opts.Host, opts.Port = host, port; port == 0 {
+			opts.Port = server.RANDOM_PORT
+		}
+	}
+	ns, err := server.NewServer(opts)
+	if err != nil {
+		return nil, fmt.Errorf("start the embedded NATS server: %w", err)
+	}
+	log := &serverLog{logger: o.Logger}
+	ns.SetLoggerV2(log, false, false, false)
+	ns.Start()
+	s := &Server{ns, o.Token}
+	if err = log.fatalError(); err == nil && !ns.ReadyForConnections(startTimeout) {
+		err = errors.New("it did not become ready")
+	}
+	if err != nil {
+		s.Close()
+		return nil, fmt.Errorf("start the embedded NATS server: %w", err)
+	}
+	return s, nil
+}
+
+// SplitListen parses host:port, and refuses an address beyond loopback that has no token.
+func SplitListen(address, token string) (host string, port int, err error) {
+	host, portText, err := net.SplitHostPort(address)
+	if err != nil {
+		return "", 0, fmt.Errorf("want host:port: %w", err)
+	}
+	number, err := strconv.ParseUint(portText, 10, 16)
+	if err != nil {
+		return "", 0, fmt.Errorf("%q has no valid port", address)
+	}
+	if host != "localhost" && !net.ParseIP(host).IsLoopback() && token == "" {
+		return "", 0, fmt.Errorf("%s is open to other machines, so it needs a token: set LLMBUS_TOKEN", address)
+	}
+	return host, int(number), nil
+}
+
+// URL is where clients on this machine connect.
+func (s *Server) URL() string {
+	address := *s.nats.Addr().(*net.TCPAddr)
+	if address.IP.IsUnspecified() {
+		address.IP = net.IPv4(127, 0, 0, 1)
+	}
+	return "nats://" + address.String()
+}
+
+// Connect returns a connection that does not pass through the network.
+func (s *Server) Connect(options ...nats.Option) (*nats.Conn, error) {
+	return journal.Dial("", append(options, nats.InProcessServer(s.nats), nats.Token(s.token))...)
+}
+
+// Close stops the server and waits for it.
+func (s *Server) Close() {
+	s.nats.Shutdown()
+	s.nats.WaitForShutdown()
+}
+
+// serverLog passes on what an operator should see, and keeps a fatal error for Start to return.
+type serverLog struct {
+	logger *slog.Logger
+	mu     sync.Mutex
+	fatal  error
+}
+
+func (l *serverLog) fatalError() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.fatal
+}
+
+func (l *serverLog) Fatalf(format string, v ...any) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.fatal = fmt.Errorf(format, v...)
+}
+
+func (l *serverLog) Errorf(format string, v ...any) {
+	l.logger.Error("nats-server: " + fmt.Sprintf(format, v...))
+}
+func (l *serverLog) Warnf(format string, v ...any) {
+	l.logger.Warn("nats-server: " + fmt.Sprintf(format, v...))
+}
+func (*serverLog) Noticef(string, ...any) {}
+func (*serverLog) Debugf(string, ...any)  {}
+func (*serverLog) Tracef(string, ...any)  {}

@@ -1,0 +1,70 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/services/assembler"
+	"github.com/llmbus/llmbus/services/caller"
+	"github.com/llmbus/llmbus/services/retrier"
+)
+
+// handOverTime bounds the wait for a stopping service's last deliveries.
+const handOverTime = time.Second
+
+// Pipeline holds the settings of every service.
+type Pipeline struct {
+	Journal *journal.Journal
+	Caller  caller.Config
+	Retrier retrier.Config
+}
+
+// Services returns the services with the given names, or all if there are none, in the order to start them in.
+func (p Pipeline) Services(only ...string) ([]Service, error) {
+	j := p.Journal
+	all := []Service{
+		{Name: "retrier", BeforeStop: p.handOver(j.Names().Failures()), Run: func(ctx context.Context, ready func()) error {
+			return retrier.Run(ctx, j, p.Retrier, ready)
+		}},
+		{Name: "assembler", BeforeStop: p.handOver(j.Names().Chunks()), Run: func(ctx context.Context, ready func()) error {
+			return assembler.Run(ctx, j, ready)
+		}},
+		{Name: "caller", Run: func(ctx context.Context, ready func()) error {
+			return caller.Run(ctx, j, p.Caller, ready)
+		}},
+	}
+	var names []string
+	for _, s := range all {
+		names = append(names, s.Name)
+	}
+	for _, name := range only {
+		if !slices.Contains(names, name) {
+			return nil, fmt.Errorf("unknown service %.40q: want any of %s", name, strings.Join(names, ", "))
+		}
+	}
+	return slices.DeleteFunc(all, func(s Service) bool { return len(only) > 0 && !slices.Contains(only, s.Name) }), nil
+}
+
+// Start runs Services.
+func (p Pipeline) Start(ctx context.Context, only ...string) (*Group, error) {
+	services, err := p.Services(only...)
+	if err != nil {
+		return nil, err
+	}
+	return Start(ctx, services...)
+}
+
+func (p Pipeline) handOver(c journal.Consumer) func() {
+	return func() {
+		ctx, cancel := context.WithTimeout(context.Background(), handOverTime)
+		defer cancel()
+		_ = p.Journal.AwaitIdle(ctx, c) // what is left waits in the stream for the next start
+	}
+}
+
+// Unattended names the services that any command may run: none of them calls a provider or opens a port.
+var Unattended = []string{"retrier", "assembler"}
