@@ -19,7 +19,7 @@ func TestParseSequence(t *testing.T) {
 	if err != nil || !slices.EqualFunc(steps, Behaviours(), func(s Step, b Behaviour) bool { return s.Behaviour == b }) {
 		t.Errorf("steps = %v, %v", steps, err)
 	}
-	for list, says := range map[string]string{" , ": "empty", "success,sucess": `entry 2 of the sequence: unknown behaviour "sucess"`} {
+	for list, says := range map[string]string{" , ": "empty", "success,triumph": `entry 2 of the sequence: unknown behaviour "triumph"`} {
 		if _, err := ParseSequence(list); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%q: err = %v, want it to say %s", list, err, says)
 		}

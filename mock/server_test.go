@@ -68,7 +68,7 @@ func TestUnreadableRequestsSpendNothing(t *testing.T) {
 func TestSpentScriptAndUnknownStepAreLoud(t *testing.T) {
 	eachDialect(t, func(t *testing.T, d mock.Dialect) {
 		s := mock.Start(t, mock.Success)
-		s.Script("m", mock.Step{Behaviour: "sucess"})
+		s.Script("m", mock.Step{Behaviour: "triumph"})
 		for _, says := range []string{"unknown behaviour", "script is spent"} {
 			a := post(t, s, d, "m")
 			message := decode[struct{ Error struct{ Message string } }](a.body).Error.Message
