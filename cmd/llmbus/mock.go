@@ -3,7 +3,6 @@ package main
 import (
 	"encoding/json"
 	"sync"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -22,7 +21,7 @@ func mockCommand() *cli.Command {
 			&cli.StringFlag{Name: "text", Usage: "the reply's `TEXT`"},
 			&cli.DurationFlag{Name: "pace", Value: mock.DefaultPace, Usage: "pause between the deltas of slow_success"},
 			&cli.DurationFlag{Name: "retry-after", Value: mock.DefaultRetryAfter, Usage: "the wait that rate_limit asks for"},
-			&cli.DurationFlag{Name: "refuse-for", Value: time.Second, Usage: "how long connection_refused keeps the port closed"},
+			&cli.DurationFlag{Name: "refuse-for", Usage: "how long connection_refused keeps the port closed", DefaultText: "until a client has been refused"},
 		},
 		Before: noArguments, Action: runMock,
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"time"
 
@@ -47,11 +46,6 @@ func (s *Session) History(ctx context.Context) (history []llm.Message, err error
 		return nil
 	})
 	return history, err
-}
-
-// Events yields the session's whole log as it stands, header first.
-func (s *Session) Events(ctx context.Context) iter.Seq2[events.Event, error] {
-	return s.client.j.Events(ctx, s.id)
 }
 
 // Replace puts messages, a summary for instance, in the place of History()[start:end]

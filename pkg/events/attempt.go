@@ -67,7 +67,16 @@ type AttemptEnd struct {
 	Labels Labels     `json:"labels,omitempty"`
 	Usage  *llm.Usage `json:"usage,omitempty"` // absent means unknown
 	// Replayed marks usage that came from a recording and cost nothing.
-	Replayed bool `json:"replayed,omitempty"`
+	Replayed bool   `json:"replayed,omitempty"`
+	Timing   Timing `json:"timing,omitzero"`
+}
+
+// Timing says when an attempt ran, in Unix milliseconds.
+type Timing struct {
+	RequestedAt  int64 `json:"requestedAt"` // its call's llm/request
+	StartedAt    int64 `json:"startedAt"`
+	FirstChunkAt int64 `json:"firstChunkAt,omitempty"` // absent if no content came
+	FinishedAt   int64 `json:"finishedAt"`
 }
 
 // Message is the outcome of a call that succeeded.
@@ -116,6 +125,8 @@ type Failed struct {
 	Failure  llm.Failure      `json:"failure"`
 	Failures []AttemptFailure `json:"failures,omitempty"`
 	Reason   retry.Reason     `json:"reason"` // why no retry follows
+	// RequestedAt is the time of the call's llm/request, in Unix milliseconds.
+	RequestedAt int64 `json:"requestedAt,omitempty"`
 }
 
 // AttemptFailure is how one attempt failed.

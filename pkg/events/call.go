@@ -36,6 +36,7 @@ type Call struct {
 	DropImages bool
 
 	Attempt  *Attempt // the latest; nil before the first
+	Timing   Timing   // of the latest attempt
 	Failures []AttemptFailure
 	Retry    *Retry // the latest; nil before the first
 	// RouteRetries counts the retries charged to the current route's budget.
@@ -83,6 +84,7 @@ func (c *Call) advance(e Event) error {
 		}
 		c.Phase, c.Attempt, c.Route = Streaming, d, d.Route
 		c.assembler, c.firstSeq, c.chunks = llm.Assembler{}, e.Seq+1, 0
+		c.Timing = Timing{RequestedAt: c.Timing.RequestedAt, StartedAt: unixMs(e.Time)}
 	case *Run:
 		if c.Phase != Streaming || d.Attempt != c.Attempt.Attempt || d.Turn != c.Request.Turn || d.Step != c.Request.Step {
 			return c.outOfPlace(e)
@@ -94,7 +96,9 @@ func (c *Call) advance(e Event) error {
 			c.assembler.Push(d.Chunks[i])
 			c.chunks++
 			if d.Chunks[i].Reason != nil {
-				c.Phase = Finished
+				c.Phase, c.Timing.FinishedAt = Finished, unixMs(d.ChunkTime(e.Time, i))
+			} else if c.Timing.FirstChunkAt == 0 && d.Chunks[i].Type != llm.ChunkUsage {
+				c.Timing.FirstChunkAt = unixMs(d.ChunkTime(e.Time, i))
 			}
 		}
 	case *RequestError:
@@ -176,4 +180,11 @@ func (s *State) NewRetry(route string, policy retry.Policy, reason retry.Reason,
 // Started returns the event that ends the retry's wait.
 func (r *Retry) Started() *RetryStarted {
 	return &RetryStarted{CallRef: r.CallRef, RetryID: r.RetryID, Retry: r.Retry}
+}
+
+func unixMs(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMilli()
 }

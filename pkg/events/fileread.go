@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"os"
 	"time"
 
 	"github.com/goccy/go-json"
@@ -42,6 +43,26 @@ func ReadFile(r io.Reader) iter.Seq2[Event, error] {
 		}
 		if err := lines.Err(); err != nil {
 			yield(Event{}, err)
+		}
+	}
+}
+
+// ReadPath is ReadFile on the file at path. Its errors name the file.
+func ReadPath(path string) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		file, err := os.Open(path)
+		if err != nil {
+			yield(Event{}, err)
+			return
+		}
+		defer file.Close()
+		for e, err := range ReadFile(file) {
+			if err != nil {
+				err = fmt.Errorf("%s: %w", path, err)
+			}
+			if !yield(e, err) {
+				return
+			}
 		}
 	}
 }

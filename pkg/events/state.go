@@ -176,7 +176,7 @@ func (s *State) begin(e Event, r *Request) error {
 	}
 	s.Call = &Call{
 		Request: r, Position: e.Position, Trace: e.Trace, Labels: s.Header.Labels.With(r.Labels),
-		Phase: Queued, QueuedAt: e.Position, Route: r.Route,
+		Phase: Queued, QueuedAt: e.Position, Route: r.Route, Timing: Timing{RequestedAt: unixMs(e.Time)},
 		system: s.system.resolve(r.SystemSeq, r.System, r.System != "", e.Seq),
 		tools:  s.tools.resolve(r.ToolsSeq, r.Tools, len(r.Tools) > 0, e.Seq),
 	}

@@ -35,7 +35,9 @@ func Decide(s *events.State) []events.Data {
 		return nil
 	}
 	call, reply := s.Call, s.Call.Reply()
-	end := events.AttemptEnd{AttemptRef: call.Attempt.AttemptRef, Labels: call.Labels, Usage: reply.Usage, Replayed: call.Attempt.Replayed}
+	end := events.AttemptEnd{
+		AttemptRef: call.Attempt.AttemptRef, Labels: call.Labels, Usage: reply.Usage, Replayed: call.Attempt.Replayed, Timing: call.Timing,
+	}
 	if failure := failureOf(reply); failure != nil {
 		return []events.Data{&events.RequestError{AttemptEnd: end, Failure: *failure}}
 	}

@@ -47,7 +47,10 @@ func Stop(s *events.State, why llm.Failure) []events.Data {
 }
 
 func failed(call *events.Call, failure llm.Failure, reason retry.Reason) *events.Failed {
-	return &events.Failed{AttemptRef: call.LastAttempt(), Labels: call.Labels, Failure: failure, Failures: call.Failures, Reason: reason}
+	return &events.Failed{
+		AttemptRef: call.LastAttempt(), Labels: call.Labels, RequestedAt: call.Timing.RequestedAt,
+		Failure: failure, Failures: call.Failures, Reason: reason,
+	}
 }
 
 func triesOnRoute(s *events.State) retry.Tries {
