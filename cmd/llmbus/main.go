@@ -32,6 +32,7 @@ func commands() []*cli.Command {
 		callCommand(),
 		cancelCommand(),
 		tailCommand(),
+		forkCommand(),
 
 		mockCommand(),
 	}
