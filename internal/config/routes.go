@@ -5,12 +5,18 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/anthropic"
+	"github.com/llmbus/llmbus/pkg/llm/gemini"
 	"github.com/llmbus/llmbus/pkg/llm/openaichat"
+	"github.com/llmbus/llmbus/pkg/llm/openairesponses"
 	"github.com/llmbus/llmbus/services/caller"
 )
 
 var adapters = map[llm.Dialect]func(llm.Endpoint) (llm.Adapter, error){
-	llm.OpenAIChat: openaichat.New,
+	llm.OpenAIChat:      openaichat.New,
+	llm.OpenAIResponses: openairesponses.New,
+	llm.Anthropic:       anthropic.New,
+	llm.Gemini:          gemini.New,
 }
 
 // usualRoutes exist, with no configuration file, for whichever key variables are set.
