@@ -38,7 +38,7 @@ type Changes struct {
 type Run struct {
 	Turn    int         `json:"turn"`
 	Step    int         `json:"step"`
-	Attempt int         `json:"attempt"`
+	Attempt int         `json:"attempt,omitempty"` // absent in a log of DeepSeek Harness
 	Chunks  []llm.Chunk `json:"chunks"`
 	// OffsetsMs gives each chunk's arrival after the event's time. It is left out when all are zero.
 	OffsetsMs []int64 `json:"offsetsMs,omitempty"`
@@ -86,6 +86,8 @@ type Message struct {
 	Finish  llm.Finish  `json:"finish"`
 	// SourceEventSeqs are the seqs of the winning attempt's chunks.
 	SourceEventSeqs []int64 `json:"sourceEventSeqs,omitempty"`
+	// Interrupted marks what DeepSeek Harness keeps of a cancelled reply. llmbus never sets it.
+	Interrupted bool `json:"interrupted,omitempty"`
 }
 
 // RequestError ends an attempt that failed or was aborted.

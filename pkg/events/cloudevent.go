@@ -18,6 +18,8 @@ const (
 	extSeq     = "seq"
 	extDataRef = "dataref"
 	extTrace   = "traceparent"
+	// extHarness marks an event of DeepSeek Harness, and holds Original.Beside.
+	extHarness = "harness"
 )
 
 // Envelope is an event as it travels: a structured-mode CloudEvent whose data is still JSON.
@@ -31,15 +33,24 @@ type Envelope struct {
 
 // Seal encodes an event's data.
 func Seal(e Event) (Envelope, error) {
-	raw, err := EncodeData(e.Data)
-	sealed := Envelope{Event: e, Type: e.Type(), Raw: raw}
+	sealed := Envelope{Event: e, Type: e.Type()}
 	sealed.Data = nil
+	if e.Original != nil {
+		sealed.Raw = e.Original.Data
+		return sealed, nil
+	}
+	var err error
+	sealed.Raw, err = EncodeData(e.Data)
 	return sealed, err
 }
 
 // Open decodes the data. A DataRef must have been fetched into Raw.
 func (v Envelope) Open() (Event, error) {
-	data, err := DecodeData(v.Type, v.Raw)
+	decode := DecodeData
+	if v.Original != nil {
+		decode, v.Original = decodeHarness, &Original{Data: bytes.Clone(v.Raw), Beside: v.Original.Beside}
+	}
+	data, err := decode(v.Type, v.Raw)
 	v.Data = data
 	return v.Event, err
 }
@@ -60,6 +71,9 @@ func (v Envelope) Marshal(namespace Namespace) ([]byte, error) {
 	}
 	if v.Trace != "" {
 		ce.SetExtension(extTrace, v.Trace)
+	}
+	if v.Original != nil {
+		ce.SetExtension(extHarness, string(v.Original.Beside))
 	}
 	if v.DataRef != "" {
 		ce.SetExtension(extDataRef, v.DataRef)
@@ -85,6 +99,9 @@ func ParseEnvelope(body []byte) (Envelope, error) {
 	extensions := ce.Extensions()
 	v.Trace, _ = extensions[extTrace].(string)
 	v.DataRef, _ = extensions[extDataRef].(string)
+	if beside, ok := extensions[extHarness].(string); ok {
+		v.Original = &Original{Beside: []byte(beside)}
+	}
 	if v.Type != TypeHeader && v.Type != TypePruned {
 		seq, err := types.ToInteger(extensions[extSeq])
 		if err != nil || seq < 0 {

@@ -30,7 +30,14 @@ func EncodeData(d Data) ([]byte, error) {
 func DecodeData(t Type, raw []byte) (Data, error) {
 	definition, ok := definitions[t]
 	if !ok {
-		return &Custom{Type: t, Data: bytes.Clone(raw)}, nil
+		return newCustom(t, raw), nil
+	}
+	if t == TypeHeader {
+		// The version comes first: a later format may give the other fields other shapes.
+		var h struct{ Version int }
+		if json.Unmarshal(raw, &h) == nil && h.Version > FormatVersion {
+			return nil, fmt.Errorf("session format %d (this is format %d) was %w", h.Version, FormatVersion, ErrNewerFormat)
+		}
 	}
 	d := definition.newData()
 	if err := json.Unmarshal(raw, d); err != nil {
@@ -39,19 +46,25 @@ func DecodeData(t Type, raw []byte) (Data, error) {
 	return d, checkShape(d)
 }
 
+func newCustom(t Type, raw []byte) *Custom { return &Custom{Type: t, Data: bytes.Clone(raw)} }
+
 // checkShape refuses data that no reader could act on, wherever in a log it stood.
 func checkShape(d Data) error {
 	switch d := d.(type) {
 	case *Header:
-		if d.Version > FormatVersion {
-			return fmt.Errorf("session format %d (this is format %d) was %w", d.Version, FormatVersion, ErrNewerFormat)
+		if d.Version < 0 || d.SeedLength < 0 {
+			return errors.New("a header's version and seedLength cannot be negative")
 		}
 	case *Run:
 		if len(d.Chunks) == 0 {
 			return errors.New("a run has no chunks")
 		}
 		for i := range d.Chunks {
-			if c := &d.Chunks[i]; (c.Type == llm.ChunkFinish) != (c.Reason != nil) {
+			c := &d.Chunks[i]
+			if c.Type == "" {
+				return errors.New("a chunk has no type")
+			}
+			if (c.Type == llm.ChunkFinish) != (c.Reason != nil) {
 				return errors.New("a finish chunk, and no other, has a reason")
 			}
 		}
@@ -81,6 +94,9 @@ func (r *Run) encode() ([]byte, error) {
 func (r *Run) appendOpening(b []byte) []byte {
 	b = strconv.AppendInt(append(b, `{"turn":`...), int64(r.Turn), 10)
 	b = strconv.AppendInt(append(b, `,"step":`...), int64(r.Step), 10)
+	if r.Attempt == 0 {
+		return b
+	}
 	return strconv.AppendInt(append(b, `,"attempt":`...), int64(r.Attempt), 10)
 }
 

@@ -26,6 +26,13 @@ type Event struct {
 	// Position is where the store holds the event; zero if it came from elsewhere.
 	Position uint64
 	Data     Data
+
+	// Line is where the event begins in the file that it was read from; zero if it came from elsewhere.
+	Line int
+	// Packed says that all of a run's chunks are on that line. Otherwise each has the next.
+	Packed bool
+	// Original is set only on events of a DeepSeek Harness log.
+	Original *Original
 }
 
 // Data is what an event says: a pointer to one of this package's event structs.

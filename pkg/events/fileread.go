@@ -1,48 +1,58 @@
 package events
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"iter"
 	"os"
+	"slices"
 	"time"
-
-	"github.com/goccy/go-json"
 
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// maxLineBytes holds the largest reply, even if every byte of it is escaped.
-const maxLineBytes = 6*llm.MaxReplyBytes + 1<<20
+// LineError says which line of a session file cannot be read, and why.
+// It wraps ErrNewerFormat if the file is not damaged but too new.
+type LineError struct {
+	Line int // from 1, blank lines included
+	Err  error
+}
 
-// ReadFile yields the events of a session file, header first. It stops at the first error.
+func (e *LineError) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e.Err) }
+
+func (e *LineError) Unwrap() error { return e.Err }
+
+// ReadFile yields the events of a session file or a DeepSeek Harness log, plain
+// or compressed with zstd, header first. Consecutive chunks come as runs of
+// bounded size, and a finish ends its run.
+//
+// A line that is damaged, missing or repeated yields a *LineError. A loop that
+// goes on after one gets whatever can still be read.
 func ReadFile(r io.Reader) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		lines := bufio.NewScanner(r)
-		lines.Buffer(nil, maxLineBytes)
-		session := ""
-		for number := 1; lines.Scan(); number++ {
-			if len(bytes.TrimSpace(lines.Bytes())) == 0 {
-				continue
-			}
-			e, err := ParseLine(lines.Bytes())
-			if err != nil {
-				yield(Event{}, fmt.Errorf("line %d: %w", number, err))
-				return
-			}
-			if h, ok := e.Data.(*Header); ok {
-				session = h.ID
-			}
-			e.Session = session
-			if !yield(e, nil) {
-				return
+		lines, release := scanLines(r)
+		defer release()
+		f := fileReader{yield: yield}
+		for !f.done && lines.Scan() {
+			f.line++
+			if line := bytes.TrimSpace(lines.Bytes()); len(line) > 0 {
+				f.read(line)
 			}
 		}
-		if err := lines.Err(); err != nil {
-			yield(Event{}, err)
+		f.flush()
+		f.line++
+		var unreadable *fs.PathError
+		switch err := lines.Err(); {
+		case errors.As(err, &unreadable):
+			f.send(Event{}, err)
+		case err != nil:
+			f.fail(err)
+		case f.session == "":
+			f.line = 1
+			f.fail(errors.New("the file is empty"))
 		}
 	}
 }
@@ -57,7 +67,7 @@ func ReadPath(path string) iter.Seq2[Event, error] {
 		}
 		defer file.Close()
 		for e, err := range ReadFile(file) {
-			if err != nil {
+			if _, ok := errors.AsType[*LineError](err); ok {
 				err = fmt.Errorf("%s: %w", path, err)
 			}
 			if !yield(e, err) {
@@ -67,46 +77,159 @@ func ReadPath(path string) iter.Seq2[Event, error] {
 	}
 }
 
-// ParseLine reads one line of a session file. The event has no Session.
-func ParseLine(line []byte) (Event, error) {
-	var row struct {
-		Type            Type            `json:"type"`
-		Seq             int64           `json:"seq"`
-		Time            int64           `json:"time"`
-		Data            json.RawMessage `json:"data"`
-		SourceEventSeqs []int64         `json:"sourceEventSeqs"`
-		Trace           string          `json:"traceparent"`
+// A run that is read from a file ends at whichever of these it reaches first.
+const (
+	maxRunChunks = 512
+	maxRunBytes  = 256 << 10
+	maxRunSpanMs = 1 << 40 // so that an offset fits a time.Duration
+)
+
+type fileReader struct {
+	yield func(Event, error) bool
+	done  bool
+
+	line    int
+	session string // empty until the header
+	harness bool
+	next    int64 // the seq that is due
+	lost    bool  // a line could not be read, so any seq may follow
+
+	// The run that is being gathered. Its buffers are used again for the next.
+	first   chunkLine
+	chunks  []llm.Chunk
+	offsets []int64
+	size    int
+}
+
+// chunkLine is one chunk and what its line says about it.
+type chunkLine struct {
+	seq, timeMs         int64 // NoSeq and 0 where the line has none
+	turn, step, attempt int
+	chunk               llm.Chunk
+
+	line   int
+	packed bool
+	// paceMs is when it arrived: timeMs, or in a packed row without times, the sum of the gaps so far.
+	paceMs int64
+}
+
+func (f *fileReader) read(line []byte) {
+	var c chunkLine
+	if f.session != "" && c.scanDelta(line) {
+		f.gather(&c, len(line))
+		return
 	}
-	err := json.Unmarshal(line, &row)
-	if err != nil {
-		return Event{}, err
-	}
-	e := Event{Seq: row.Seq, Trace: row.Trace}
-	switch row.Type {
-	case "":
-		return Event{}, errors.New("an event has no type")
-	case TypeHeader:
-		e.Seq = NoSeq
-		e.Data, err = DecodeData(row.Type, line)
-	case TypeChunk:
-		var one struct {
-			Run
-			Chunk llm.Chunk `json:"chunk"`
-		}
-		err = json.Unmarshal(row.Data, &one)
-		one.Chunks = []llm.Chunk{one.Chunk}
-		e.Data = &one.Run
+	row, err := parseRow(line)
+	switch {
+	case err != nil:
+	case f.session == "":
+		err = f.open(row)
+	case row.Type == TypeHeader:
+		err = errors.New("a second header: a file holds one session")
+		defer func() { f.done = true }()
+	case row.isPacked():
+		err = row.unpack(f.gather)
 	default:
-		e.Data, err = DecodeData(row.Type, row.Data)
+		err = f.readEvent(row, len(line))
 	}
-	switch d := e.Data.(type) {
-	case *Header:
-		row.Time = d.CreatedAt
-	case *Message:
-		d.SourceEventSeqs = row.SourceEventSeqs
+	if err != nil {
+		f.fail(err)
+		f.lost, f.done = true, f.done || f.session == ""
 	}
-	if row.Time != 0 {
-		e.Time = time.UnixMilli(row.Time)
+}
+
+func (f *fileReader) open(row *row) error {
+	if row.Type != TypeHeader {
+		return fmt.Errorf("want the header, of type %q, not %.140q", TypeHeader, row.Type)
 	}
-	return e, err
+	e, err := row.header()
+	if err == nil {
+		header := e.Data.(*Header)
+		f.session, f.harness, e.Line = header.sessionID(), header.IsHarness(), f.line
+		f.send(e, nil)
+	}
+	return err
+}
+
+func (f *fileReader) readEvent(row *row, size int) error {
+	e, err := row.event(f.harness)
+	if err != nil {
+		return err
+	}
+	if run, ok := e.Data.(*Run); ok && e.Original == nil {
+		at := unixMs(e.Time)
+		f.gather(&chunkLine{seq: e.Seq, timeMs: at, paceMs: at, turn: run.Turn, step: run.Step, attempt: run.Attempt, chunk: run.Chunks[0]}, size)
+		return nil
+	}
+	f.flush()
+	e.Seq, e.Line = f.take(e.Seq), f.line
+	f.send(e, nil)
+	return nil
+}
+
+// take returns the seq of the next event, given what its line says.
+func (f *fileReader) take(seq int64) int64 {
+	switch {
+	case seq == NoSeq:
+		seq = f.next
+	case seq != f.next && !f.lost:
+		f.fail(fmt.Errorf("seq %d is %w: want %d", seq, ErrOutOfOrder, f.next))
+	}
+	f.next, f.lost = seq+1, false
+	return seq
+}
+
+func (f *fileReader) gather(c *chunkLine, size int) {
+	c.seq, c.line = f.take(c.seq), f.line
+	if !f.continuesRun(c) || f.size+size > maxRunBytes {
+		f.flush()
+		f.first = *c
+	}
+	f.chunks, f.offsets, f.size = append(f.chunks, c.chunk), append(f.offsets, c.paceMs-f.first.paceMs), f.size+size
+	if c.chunk.Reason != nil || len(f.chunks) == maxRunChunks {
+		f.flush()
+	}
+}
+
+func (f *fileReader) continuesRun(c *chunkLine) bool {
+	first, n := &f.first, len(f.chunks)
+	wantLine := first.line + n
+	if first.packed {
+		wantLine = first.line
+	}
+	return n > 0 && c.line == wantLine && c.packed == first.packed && c.seq == first.seq+int64(n) &&
+		c.turn == first.turn && c.step == first.step && c.attempt == first.attempt &&
+		(c.timeMs == 0) == (first.timeMs == 0) && max(c.paceMs-first.paceMs, first.paceMs-c.paceMs) < maxRunSpanMs
+}
+
+func (f *fileReader) flush() {
+	if len(f.chunks) == 0 {
+		return
+	}
+	first := &f.first
+	run := &Run{Turn: first.turn, Step: first.step, Attempt: first.attempt, Chunks: slices.Clone(f.chunks)}
+	if slices.ContainsFunc(f.offsets, func(ms int64) bool { return ms != 0 }) {
+		run.OffsetsMs = slices.Clone(f.offsets)
+	}
+	f.chunks, f.offsets, f.size = f.chunks[:0], f.offsets[:0], 0
+	f.send(Event{Seq: first.seq, Time: fromUnixMs(first.timeMs), Line: first.line, Packed: first.packed, Data: run}, nil)
+}
+
+func (f *fileReader) fail(err error) {
+	f.flush()
+	f.send(Event{}, &LineError{Line: f.line, Err: err})
+}
+
+func (f *fileReader) send(e Event, err error) {
+	if err == nil {
+		e.Session = f.session
+	}
+	f.done = f.done || !f.yield(e, err)
+}
+
+func fromUnixMs(ms int64) time.Time {
+	if ms == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(ms)
 }

@@ -4,6 +4,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/goccy/go-json"
 	"github.com/goccy/go-json/jsontext"
 )
 
@@ -11,6 +12,9 @@ import (
 // one for each chunk of a run. A fork's header is followed by its seed, and a
 // tombstone has no line.
 func AppendLines(dst []byte, e Event) ([]byte, error) {
+	if e.Original != nil {
+		return appendOriginalLine(dst, e), nil
+	}
 	var sources []int64
 	switch d := e.Data.(type) {
 	case *Header:
@@ -18,6 +22,9 @@ func AppendLines(dst []byte, e Event) ([]byte, error) {
 	case *Pruned:
 		return dst, nil
 	case *Run:
+		if e.Packed && e.Time.IsZero() {
+			return appendPackedRow(dst, e.Seq, d), nil
+		}
 		return appendChunkLines(dst, e, d)
 	case *Message:
 		// A file has these beside the data, where DeepSeek Harness looks for them.
@@ -29,18 +36,42 @@ func AppendLines(dst []byte, e Event) ([]byte, error) {
 	if err != nil {
 		return dst, err
 	}
-	dst, _ = jsontext.AppendQuote(append(dst, `{"type":`...), e.Type())
-	dst = append(appendSeqAndTime(dst, e.Seq, e.Time), data...)
+	dst = appendOpenLine(dst, e, data)
 	if sources != nil {
 		dst = append(appendNumbers(append(dst, `,"sourceEventSeqs":[`...), sources), ']')
 	}
 	if t := e.Type(); t == TypeUserMessage || t == TypeToolResult || t == TypeMessage {
 		dst = append(dst, `,"surfaceOp":"append"`...)
 	}
-	if e.Trace != "" {
-		dst, _ = jsontext.AppendQuote(append(dst, `,"traceparent":`...), e.Trace)
+	return closeLine(dst, e.Trace), nil
+}
+
+func appendOpenLine(dst []byte, e Event, data []byte) []byte {
+	dst, _ = jsontext.AppendQuote(append(dst, `{"type":`...), e.Type())
+	return append(appendSeqAndTime(dst, e.Seq, e.Time), data...)
+}
+
+func closeLine(dst []byte, trace string) []byte {
+	if trace != "" {
+		dst, _ = jsontext.AppendQuote(append(dst, `,"traceparent":`...), trace)
 	}
-	return append(dst, "}\n"...), nil
+	return append(dst, "}\n"...)
+}
+
+func appendOriginalLine(dst []byte, e Event) []byte {
+	data, beside := e.Original.inFile(e.Data)
+	if e.Type() == TypeHeader {
+		return closeLine(appendMembers(append(dst, `{"type":"session"`...), data), "")
+	}
+	return closeLine(appendMembers(appendOpenLine(dst, e, plainJSON(json.RawMessage(data))), beside), e.Trace)
+}
+
+// appendMembers adds an object's fields to the object that dst leaves open.
+func appendMembers(dst, object []byte) []byte {
+	if fields := plainJSON(membersOf(object)); len(fields) > len("{}") {
+		dst = append(append(dst, ','), fields[1:len(fields)-1]...)
+	}
+	return dst
 }
 
 func appendHeaderLines(dst []byte, h Header) ([]byte, error) {

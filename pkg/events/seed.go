@@ -41,12 +41,11 @@ func (h *Header) Inherited() iter.Seq2[Event, error] {
 	if len(h.Seed) == 0 {
 		return func(func(Event, error) bool) {}
 	}
-	bare := *h
+	bare, seed := *h, h.Seed
 	bare.Seed = nil
 	opening, _ := appendHeaderLines(nil, bare)
-	file := ReadFile(io.MultiReader(bytes.NewReader(opening), s2.NewReader(bytes.NewReader(h.Seed))))
 	return func(yield func(Event, error) bool) {
-		for e, err := range file {
+		for e, err := range ReadFile(io.MultiReader(bytes.NewReader(opening), s2.NewReader(bytes.NewReader(seed)))) {
 			if _, header := e.Data.(*Header); !header && !yield(e, err) {
 				return
 			}

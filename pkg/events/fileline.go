@@ -1,0 +1,138 @@
+package events
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+	"unicode/utf8"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// A line may say no more than a CloudEvent can carry: a 32-bit integer, and a time in RFC 3339.
+const (
+	maxSeq    = math.MaxInt32
+	maxTimeMs = 253402300799999
+)
+
+// row is a line of a file, with its data still JSON.
+type row struct {
+	Type            Type            `json:"type"`
+	Seq             int64           `json:"seq"`
+	Time            int64           `json:"time"`
+	Data            json.RawMessage `json:"data"`
+	SourceEventSeqs []int64         `json:"sourceEventSeqs"`
+	Trace           string          `json:"traceparent"`
+
+	// A packed row has these in the place of Seq and Time.
+	Seq0  int64 `json:"seq0"`
+	Time0 int64 `json:"time0"`
+
+	line []byte
+}
+
+// ParseLine reads one line that AppendLines wrote. The event has no Session,
+// and NoSeq if the line gives none. Other files need ReadFile.
+func ParseLine(line []byte) (Event, error) {
+	r, err := parseRow(bytes.TrimSpace(line))
+	switch {
+	case err != nil:
+		return Event{}, err
+	case r.Type == TypeHeader:
+		return r.header()
+	default:
+		return r.event(false)
+	}
+}
+
+func parseRow(line []byte) (*row, error) {
+	if !bytes.HasPrefix(line, []byte("{")) || bytes.IndexByte(line, 0) >= 0 {
+		return nil, errNotObject
+	}
+	if !utf8.Valid(line) {
+		return nil, errors.New("not UTF-8: the file was saved in another encoding, or is damaged")
+	}
+	r := &row{Seq: NoSeq, Seq0: NoSeq, line: line}
+	if err := json.Unmarshal(line, r); err != nil {
+		return nil, fmt.Errorf("not one whole event in JSON: %w", err)
+	}
+	if r.isPacked() {
+		r.Seq, r.Time = r.Seq0, r.Time0
+	}
+	if r.Type == "" {
+		return nil, errors.New("an event has no type")
+	}
+	return r, checkSeqAndTime(r.Seq, r.Time)
+}
+
+func checkSeqAndTime(seq, timeMs int64) error {
+	if seq < NoSeq || seq > maxSeq || timeMs < 0 || timeMs > maxTimeMs {
+		return fmt.Errorf("seq %d or time %d is out of range", seq, timeMs)
+	}
+	return nil
+}
+
+func (r *row) header() (Event, error) {
+	data, err := DecodeData(TypeHeader, r.line)
+	if err != nil {
+		return Event{}, err
+	}
+	h := data.(*Header)
+	e := Event{Seq: NoSeq, Time: fromUnixMs(h.CreatedAt), Data: h}
+	switch {
+	case h.Seed != nil:
+		err = errors.New("a header in a file has no seed: the inherited events follow it as lines")
+	case h.IsHarness():
+		e.Original = r.originalHeader()
+	default:
+		err = ValidateID("session", h.ID)
+	}
+	return e, errors.Join(err, checkSeqAndTime(NoSeq, h.CreatedAt))
+}
+
+// event decodes any line but a header or a packed row.
+func (r *row) event(harness bool) (e Event, err error) {
+	e = Event{Seq: r.Seq, Time: fromUnixMs(r.Time), Trace: r.Trace}
+	switch {
+	case r.Data == nil:
+		err = fmt.Errorf("%.140q has no data", r.Type)
+	case r.Type == TypePruned:
+		err = errors.New("a tombstone does not belong in a file")
+	case r.Type == TypeChunk:
+		e.Data, err = decodeChunkLine(r.Data)
+	case harness:
+		e.Data, err = decodeHarness(r.Type, r.Data)
+	default:
+		e.Data, err = DecodeData(r.Type, r.Data)
+	}
+	if err != nil {
+		return Event{}, err
+	}
+	if m, ok := e.Data.(*Message); ok {
+		m.SourceEventSeqs = r.SourceEventSeqs
+	}
+	if harness {
+		e.Original = r.original(e.Data)
+	}
+	return e, nil
+}
+
+// chunkData is the data of a chunk's line.
+type chunkData struct {
+	Turn    int       `json:"turn"`
+	Step    int       `json:"step"`
+	Attempt int       `json:"attempt,omitempty"`
+	Chunk   llm.Chunk `json:"chunk"`
+}
+
+func decodeChunkLine(raw []byte) (Data, error) {
+	var d chunkData
+	if err := json.Unmarshal(raw, &d); err != nil {
+		return nil, fmt.Errorf("%s: %w", TypeChunk, err)
+	}
+	run := &Run{Turn: d.Turn, Step: d.Step, Attempt: d.Attempt, Chunks: []llm.Chunk{d.Chunk}}
+	return run, checkShape(run)
+}

@@ -1,0 +1,77 @@
+package events
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+
+	"github.com/klauspost/compress/zstd"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+const (
+	// maxLineBytes holds the largest reply, even if every byte of it is escaped.
+	maxLineBytes = 6*llm.MaxReplyBytes + 1<<20
+	// maxZstdWindow is the most that the zstd command itself accepts unasked.
+	maxZstdWindow = 128 << 20
+	readBuffer    = 32 << 10
+	zstdMagic     = "\x28\xb5\x2f\xfd"
+)
+
+var errNotObject = errors.New("not a JSON object: want one event on each line, in UTF-8 or in UTF-16 with a byte-order mark")
+
+// scanLines returns the lines of a file in UTF-8, and what to call after the last use of them.
+func scanLines(r io.Reader) (lines *bufio.Scanner, release func()) {
+	buffered := bufio.NewReaderSize(r, readBuffer)
+	r, release = buffered, func() {}
+	if magic, _ := buffered.Peek(len(zstdMagic)); string(magic) == zstdMagic {
+		// Its only errors are bad options.
+		frames, _ := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+		r, release = frames, frames.Close
+	}
+	lines = bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
+	lines.Buffer(nil, maxLineBytes)
+	lines.Split(new(lineSplitter).split)
+	return lines, release
+}
+
+// lineSplitter ends a line at LF, CRLF or CR. Unlike bufio.ScanLines it does not
+// search a line again after each read, which is quadratic for a long reply.
+type lineSplitter struct{ searched int }
+
+func (s *lineSplitter) split(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	const window = 512
+	for s.searched < len(data) {
+		part := data[s.searched:min(s.searched+window, len(data))]
+		n := len(before(before(part, '\n'), '\r'))
+		if s.searched += n; n < len(part) {
+			break
+		}
+	}
+	end := s.searched
+	switch rest := data[end:]; {
+	case bytes.HasPrefix(rest, []byte("\r\n")):
+		advance = end + 2
+	case len(rest) > 0 && (rest[0] == '\n' || len(rest) > 1 || atEOF):
+		advance = end + 1
+	case atEOF && end > 0:
+		advance = end
+	case end > readBuffer && bytes.IndexByte(data[:window], '{') < 0:
+		return 0, nil, errNotObject // without first reading maxLineBytes of it
+	default:
+		return 0, nil, nil
+	}
+	s.searched = 0
+	return advance, data[:end], nil
+}
+
+func before(b []byte, c byte) []byte {
+	if i := bytes.IndexByte(b, c); i >= 0 {
+		return b[:i]
+	}
+	return b
+}
