@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -87,12 +88,16 @@ func Parse(path string, source []byte) (Config, error) {
 	if err != nil {
 		return Config{}, fmt.Errorf("%s: %w", path, err)
 	}
-	var c Config
+	var c, second Config
 	source = bytes.ReplaceAll(source, []byte("\r\n"), []byte("\n"))
-	err = yaml.UnmarshalWithOptions(source, &c, yaml.Strict())
+	documents := yaml.NewDecoder(bytes.NewReader(source), yaml.Strict())
+	err = documents.Decode(&c)
 	c.path, c.source = path, source
-	if err != nil {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return Config{}, c.explain(err)
+	}
+	if !errors.Is(documents.Decode(&second), io.EOF) {
+		return Config{}, fmt.Errorf("%s: want one YAML document, with no --- inside it", path)
 	}
 	return c, c.check()
 }

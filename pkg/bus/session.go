@@ -158,7 +158,7 @@ func (s *Session) write(ctx context.Context, wait bool, decide journal.Decide) (
 
 func refusal(err error) error {
 	switch {
-	case errors.Is(err, journal.ErrTooLarge):
+	case errors.Is(err, journal.ErrTooLarge), errors.Is(err, journal.ErrNotJSON):
 		return invalid(err)
 	case errors.Is(err, journal.ErrFull):
 		return llm.Failf(llm.CodeStorageFull, "%v", err)

@@ -28,6 +28,7 @@ var (
 	ErrPruned         = errors.New("the session was pruned, and is now only a file")
 	ErrFull           = errors.New("storage is full")
 	ErrTooLarge       = errors.New("request too large")
+	ErrNotJSON        = errors.New("it cannot be written as JSON")
 	ErrUnreadable     = errors.New("the session's log cannot be read")
 	ErrClosed         = errors.New("the connection to the bus is closed")
 )

@@ -126,7 +126,7 @@ func (s *session) seal(decided []events.Event) ([]events.Envelope, error) {
 		seq = e.NextSeq()
 		var err error
 		if sealed[i], err = events.Seal(*e); err != nil {
-			return nil, fmt.Errorf("encode %s: %w", t, err)
+			return nil, fmt.Errorf("%s: %w: %w", t, ErrNotJSON, err)
 		}
 		if e.Seq != events.NoSeq && t.Kind() == events.KindInput {
 			input += len(sealed[i].Raw)
