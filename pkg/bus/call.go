@@ -88,11 +88,11 @@ func (c *Call) outcome(ctx context.Context) (Outcome, error) {
 		return *known, nil
 	}
 	var (
-		last journal.Record
+		last followed
 		err  error
 	)
 	if c.record.Outcome != 0 {
-		last, err = c.session.client.j.Record(ctx, c.record.Outcome)
+		last.Record, err = c.session.client.j.Record(ctx, c.record.Outcome)
 	} else {
 		for last, err = range c.records(ctx) {
 			continue
@@ -101,7 +101,7 @@ func (c *Call) outcome(ctx context.Context) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	return c.conclude(ctx, last)
+	return c.conclude(ctx, last.Record)
 }
 
 func (c *Call) conclude(ctx context.Context, r journal.Record) (Outcome, error) {
@@ -124,12 +124,18 @@ func (c *Call) conclude(ctx context.Context, r journal.Record) (Outcome, error) 
 	return outcome, nil
 }
 
+// followed is a record, and whether the next has arrived too.
+type followed struct {
+	journal.Record
+	more bool
+}
+
 // records yields what follows the call's request, and ends with its outcome or an error.
-func (c *Call) records(ctx context.Context) iter.Seq2[journal.Record, error] {
-	return func(yield func(journal.Record, error) bool) {
+func (c *Call) records(ctx context.Context) iter.Seq2[followed, error] {
+	return func(yield func(followed, error) bool) {
 		follower, err := c.follow()
 		if err != nil {
-			yield(journal.Record{}, err)
+			yield(followed{}, err)
 			return
 		}
 		defer follower.Close()
@@ -144,7 +150,7 @@ func (c *Call) records(ctx context.Context) iter.Seq2[journal.Record, error] {
 			case r.Type() == events.TypePruned:
 				err = fmt.Errorf("session %s: %w", c.session.id, ErrPruned)
 			}
-			if !yield(r, err) || err != nil || r.Type().Kind() == events.KindOutcome {
+			if !yield(followed{r, follower.Buffered()}, err) || err != nil || r.Type().Kind() == events.KindOutcome {
 				return
 			}
 			due = watchdog{call: c, service: serviceAfter(r)}

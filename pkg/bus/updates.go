@@ -32,6 +32,8 @@ type Update struct {
 	Text   string      // Streamed: the answer's text that these chunks add
 	// SoFar is all the text of this attempt, and never of an earlier one. It is empty once that is abandoned.
 	SoFar string
+	// More says that the update after this Streamed one has arrived already, so a flush can wait for it.
+	More bool
 
 	Failure *llm.Failure  // Abandoned
 	Retry   *events.Retry // Retrying
@@ -47,7 +49,8 @@ func (c *Call) Updates(ctx context.Context) iter.Seq2[Update, error] {
 		for r, err := range c.records(ctx) {
 			var u Update
 			if err == nil {
-				u, err = c.update(ctx, r, &attempt)
+				u, err = c.update(ctx, r.Record, &attempt)
+				u.More = r.more && u.Kind == Streamed
 			}
 			if (u.Kind != "" || err != nil) && !yield(u, err) || err != nil {
 				return

@@ -78,11 +78,11 @@ func (f *Follower) receive(msg *nats.Msg) {
 	}
 }
 
-// Buffered reports whether Next is likely to return without waiting.
+// Buffered reports whether Next has a record to return without waiting for a new one.
 func (f *Follower) Buffered() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return len(f.ready) > 0 || len(f.inbox) > 0
+	return len(f.ready) > 0 || len(f.inbox) > 0 && f.inbox[len(f.inbox)-1].Position > f.position
 }
 
 // Next returns the next record, or ErrQuiet after a while without one.
