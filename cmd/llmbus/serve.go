@@ -11,6 +11,7 @@ import (
 
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/services/caller"
+	"github.com/llmbus/llmbus/services/gateway"
 )
 
 func serveCommand() *cli.Command {
@@ -18,8 +19,9 @@ func serveCommand() *cli.Command {
 		Name: "serve", Usage: "run the services, on an embedded NATS server unless --nats is given",
 		Flags: busFlags(
 			&cli.StringFlag{Name: "nats-listen", Value: "127.0.0.1:4222", EnvVars: []string{"LLMBUS_NATS_LISTEN"}, Usage: "`ADDR` of the embedded server"},
+			&cli.StringFlag{Name: "http", Value: gateway.DefaultAddress, EnvVars: []string{"LLMBUS_HTTP"}, Usage: "`ADDR` of the HTTP gateway"},
 			&cli.StringFlag{Name: "only", EnvVars: []string{"LLMBUS_ONLY"}, Usage: "run just these `SERVICES`, such as caller,retrier"},
-			&cli.DurationFlag{Name: "drain", Value: caller.DefaultDrain, EnvVars: []string{"LLMBUS_DRAIN"}, Usage: "how long running attempts may go on after SIGTERM"},
+			&cli.DurationFlag{Name: "drain", Value: caller.DefaultDrain, EnvVars: []string{"LLMBUS_DRAIN"}, Usage: "how long running requests, and then running attempts, may go on after SIGTERM"},
 		),
 		Before: noArguments, Action: serve,
 	}
@@ -42,6 +44,16 @@ func serve(c *cli.Context) (err error) {
 		}
 		warnOfRoutes(s.Logger, pipeline.Caller.Routes)
 	}
+	var listening []any
+	if len(only) == 0 || slices.Contains(only, "gateway") {
+		listener, err := host.ListenHTTP(c.String("http"), s.Token)
+		if err != nil {
+			return usage(err)
+		}
+		defer listener.Close()
+		pipeline.Gateway.Listener, pipeline.Gateway.Token, pipeline.Gateway.Drain = listener, s.Token, c.Duration("drain")
+		listening = []any{"http", "http://" + listener.Addr().String()}
+	}
 
 	link, err := host.Connect(c.Context, s.Target)
 	if err != nil {
@@ -53,7 +65,7 @@ func serve(c *cli.Context) (err error) {
 		return usage(err)
 	}
 	link.Ready()
-	s.Logger.Info("ready", "nats", link.URL(), "namespace", s.Namespace)
+	s.Logger.With(listening...).Info("ready", "nats", link.URL(), "namespace", s.Namespace)
 	select {
 	case <-c.Context.Done():
 		s.Logger.Info("draining")

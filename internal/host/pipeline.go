@@ -7,9 +7,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/services/assembler"
 	"github.com/llmbus/llmbus/services/caller"
+	"github.com/llmbus/llmbus/services/gateway"
 	"github.com/llmbus/llmbus/services/retrier"
 )
 
@@ -21,6 +23,7 @@ type Pipeline struct {
 	Journal *journal.Journal
 	Caller  caller.Config
 	Retrier retrier.Config
+	Gateway gateway.Config
 }
 
 // Services returns the services with the given names, or all if there are none, in the order to start them in.
@@ -35,6 +38,9 @@ func (p Pipeline) Services(only ...string) ([]Service, error) {
 		}},
 		{Name: "caller", Run: func(ctx context.Context, ready func()) error {
 			return caller.Run(ctx, j, p.Caller, ready)
+		}},
+		{Name: "gateway", Run: func(ctx context.Context, ready func()) error {
+			return gateway.Run(ctx, bus.On(j), p.Gateway, ready)
 		}},
 	}
 	var names []string

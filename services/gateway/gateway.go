@@ -1,0 +1,161 @@
+// Package gateway is the door for other languages: an OpenAI- and
+// Anthropic-compatible HTTP API, and a NATS request/reply API. It is a client
+// of the bus like any other, and never talks to a provider.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
+)
+
+// The values of a Config that sets none.
+const (
+	DefaultAddress    = "127.0.0.1:4280"
+	DefaultDrain      = 10 * time.Second
+	DefaultKeepAlive  = 10 * time.Second
+	DefaultSlowClient = time.Minute
+)
+
+const (
+	headerTimeout  = 10 * time.Second
+	idleTimeout    = 2 * time.Minute
+	maxHeaderBytes = 64 << 10
+	// farewellTime is how long requests that outlast the drain get to report that.
+	farewellTime = time.Second
+)
+
+var errStopping = llm.Failf(bus.CodeUnavailable, "the gateway is shutting down")
+
+// Config configures a gateway. The zero value serves the NATS API alone.
+type Config struct {
+	// Listener is where HTTP is served. Run closes it. Beyond loopback it needs a Token.
+	Listener net.Listener
+	// Token, if set, is what HTTP clients must send as their API key.
+	Token string
+	// Mounts are further handlers, behind the same guard.
+	Mounts []Mount
+
+	Drain      time.Duration // how long running requests may go on once ctx ends
+	KeepAlive  time.Duration // the longest that a stream stays silent
+	SlowClient time.Duration // how long a client may take to send its body, or to accept the next part of a reply
+}
+
+// Mount is a handler that the host adds to the HTTP server.
+type Mount struct {
+	Pattern string // as http.ServeMux takes it, such as "GET /metrics" or "GET /{$}"
+	Handler http.Handler
+	// Public is for static assets that hold no data: they need no token, since a browser sends none when it navigates.
+	Public bool
+}
+
+type gateway struct {
+	Config
+	client *bus.Client
+	logger *slog.Logger
+	// draining ends when the gateway is told to stop, and life when its requests have had their time.
+	draining, life context.Context
+	running        sync.WaitGroup
+	lastRoutes     atomic.Pointer[journal.Presence]
+}
+
+// Run serves until ctx ends, then lets running requests finish for up to Drain. It calls ready once it is listening.
+func Run(ctx context.Context, client *bus.Client, c Config, ready func()) error {
+	c.Drain, c.KeepAlive, c.SlowClient = cmp.Or(c.Drain, DefaultDrain), cmp.Or(c.KeepAlive, DefaultKeepAlive), cmp.Or(c.SlowClient, DefaultSlowClient)
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer end(nil)
+	g := &gateway{Config: c, client: client, logger: client.Journal().Logger(), draining: ctx, life: life}
+
+	if c.Listener != nil {
+		defer c.Listener.Close()
+		if address, ok := c.Listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() && c.Token == "" {
+			return fmt.Errorf("%s is open to other machines, so it needs a token", address)
+		}
+		g.running.Go(func() { g.serveHTTP(fail) })
+	}
+	ready()
+	<-ctx.Done()
+	defer time.AfterFunc(c.Drain, func() { end(errStopping) }).Stop()
+	g.running.Wait()
+	return context.Cause(ctx)
+}
+
+// serveHTTP returns once the gateway has been told to stop and every handler has returned.
+func (g *gateway) serveHTTP(fail func(error)) {
+	var connections sync.WaitGroup
+	server := &http.Server{
+		Handler: g.handler(), BaseContext: func(net.Listener) context.Context { return g.life },
+		ReadHeaderTimeout: min(headerTimeout, g.SlowClient), ReadTimeout: g.SlowClient, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
+		ErrorLog: slog.NewLogLogger(g.logger.Handler(), slog.LevelWarn),
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			switch state {
+			case http.StateNew:
+				connections.Add(1)
+			case http.StateClosed, http.StateHijacked:
+				connections.Done()
+			}
+		},
+	}
+	connections.Go(func() {
+		if err := server.Serve(g.Listener); !errors.Is(err, http.ErrServerClosed) {
+			fail(fmt.Errorf("serve HTTP: %w", err))
+		}
+	})
+	<-g.draining.Done()
+	patience, cancel := context.WithTimeout(context.Background(), g.Drain+farewellTime)
+	defer cancel()
+	if server.Shutdown(patience) != nil {
+		_ = server.Close() // only the listener can fail to close, and it is closed already
+	}
+	connections.Wait()
+}
+
+func (g *gateway) handler() http.Handler {
+	mux := http.NewServeMux()
+	handle := func(pattern string, public bool, h http.HandlerFunc) { mux.Handle(pattern, g.guard(h, public)) }
+	// OpenAI's SDKs want /v1 in the base URL and Anthropic's add it. Either mistake is common, and harmless.
+	for _, root := range []string{"/v1", "", "/v1/v1"} {
+		handle("POST "+root+"/chat/completions", false, g.calls(dialect.OpenAI{}))
+		handle("POST "+root+"/messages", false, g.calls(dialect.Anthropic{}))
+	}
+	mux.HandleFunc("GET /healthz", g.health)
+	for _, m := range g.Mounts {
+		handle(m.Pattern, m.Public, m.Handler.ServeHTTP)
+	}
+	handle("/", false, func(w http.ResponseWriter, r *http.Request) { g.refuse(w, r, unknownEndpoint(mux, w, r)) })
+	return mux
+}
+
+// unknownEndpoint tells a wrong method from a wrong path, which a mux with a catch-all does not.
+func unknownEndpoint(mux *http.ServeMux, w http.ResponseWriter, r *http.Request) error {
+	for _, method := range []string{http.MethodGet, http.MethodPost} {
+		if _, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "/" {
+			w.Header().Set("Allow", method)
+			return dialect.Refusal(http.StatusMethodNotAllowed, "%.200q takes %s", r.URL.Path, method)
+		}
+	}
+	return dialect.Refusal(http.StatusNotFound, "there is no endpoint %.200q: calls go to /v1/chat/completions or /v1/messages", r.URL.Path)
+}
+
+// health needs no token, so it says only whether the bus is within reach.
+func (g *gateway) health(w http.ResponseWriter, _ *http.Request) {
+	if !g.client.Journal().Conn().IsConnected() {
+		http.Error(w, "not connected to NATS", http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}

@@ -1,0 +1,72 @@
+package gateway
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
+)
+
+// guard keeps out clients that lack the token, and pages on other origins.
+func (g *gateway) guard(next http.HandlerFunc, public bool) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		problem := admit(r, g.Token, public)
+		if problem == nil {
+			next(w, r)
+			return
+		}
+		if problem.Status == http.StatusUnauthorized {
+			w.Header().Set("Www-Authenticate", `Bearer realm="llmbus"`)
+		}
+		g.refuse(w, r, problem)
+	}
+}
+
+func admit(r *http.Request, token string, public bool) *dialect.Problem {
+	switch {
+	// A page can point a name of its own at 127.0.0.1, and is then same-origin. It cannot know a token.
+	case token == "" && !namesLoopback(r.Host):
+		return dialect.Refusal(http.StatusForbidden, "the Host %.200q is not a loopback name: to be reached by another, set LLMBUS_TOKEN", r.Host)
+	case fromAnotherOrigin(r) && !(public && r.Header.Get("Sec-Fetch-Mode") == "navigate"):
+		return dialect.Refusal(http.StatusForbidden, "pages on other origins may not use this gateway")
+	case token != "" && !public && !hasToken(r.Header, token):
+		return dialect.Refusal(http.StatusUnauthorized, "send the gateway's LLMBUS_TOKEN as the API key")
+	default:
+		return nil
+	}
+}
+
+func namesLoopback(hostPort string) bool {
+	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: hostPort}).Hostname()), ".")
+	return host == "localhost" || strings.HasSuffix(host, ".localhost") || net.ParseIP(host).IsLoopback()
+}
+
+// fromAnotherOrigin is stricter than http.CrossOriginProtection, which lets every GET through.
+func fromAnotherOrigin(r *http.Request) bool {
+	switch r.Header.Get("Sec-Fetch-Site") {
+	case "same-origin":
+		return false // the browser's word holds even where a proxy has rewritten Host
+	case "", "none":
+		origin := r.Header.Get("Origin")
+		_, host, _ := strings.Cut(origin, "://")
+		return origin != "" && (host == "" || !strings.EqualFold(host, r.Host))
+	default:
+		return true
+	}
+}
+
+func hasToken(h http.Header, token string) bool {
+	scheme, bearer, _ := strings.Cut(h.Get("Authorization"), " ")
+	return strings.EqualFold(scheme, "Bearer") && sameSecret(bearer, token) || sameSecret(h.Get("X-Api-Key"), token)
+}
+
+// sameSecret compares digests, so that its time tells nothing of the secret, not even its length.
+func sameSecret(given, secret string) bool {
+	a, b := sha256.Sum256([]byte(strings.TrimSpace(given))), sha256.Sum256([]byte(strings.TrimSpace(secret)))
+	return subtle.ConstantTimeCompare(a[:], b[:]) == 1 && given != ""
+}

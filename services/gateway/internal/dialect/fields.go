@@ -1,0 +1,186 @@
+package dialect
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// credentialFields are how other gateways take a key or an address. Passed on as unknown fields, they would be stored.
+var credentialFields = []string{"api_key", "api_base", "base_url"}
+
+// fields is a JSON object from which the known members are taken, leaving the unknown ones.
+type fields struct {
+	rest map[string]json.RawMessage
+	err  error // the first
+}
+
+func readFields(body []byte) *fields {
+	f := &fields{}
+	if err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), &f.rest); err != nil {
+		f.err = fmt.Errorf("the body is not a JSON object: %w", err)
+	} else if f.rest == nil {
+		f.err = errors.New("the body is not a JSON object")
+	}
+	for _, name := range credentialFields {
+		f.refuse(name, "a request names a route, never an address or a key")
+	}
+	return f
+}
+
+// take decodes a member and removes it. It reports whether there was one, other than null.
+func (f *fields) take(name string, into any) bool {
+	raw, ok := f.rest[name]
+	if !ok || f.err != nil {
+		return false
+	}
+	delete(f.rest, name)
+	if !present(raw) {
+		return false
+	}
+	f.check(name, json.Unmarshal(raw, into))
+	return f.err == nil
+}
+
+// refuse fails if a member has any value but null or a harmless one.
+func (f *fields) refuse(name, why string, harmless ...string) {
+	var raw json.RawMessage
+	if f.take(name, &raw) && !slices.Contains(harmless, string(raw)) {
+		f.check(name, errors.New("not supported: "+why))
+	}
+}
+
+// check keeps an error that is about the named member.
+func (f *fields) check(name string, err error) {
+	if f.err == nil && err != nil {
+		f.err = fmt.Errorf("%s: %w", name, err)
+	}
+}
+
+// pass leaves a member for routes of the same dialect.
+func (f *fields) pass(name string, value any) {
+	if f.err == nil {
+		var err error
+		f.rest[name], err = json.Marshal(value)
+		f.check(name, err)
+	}
+}
+
+// finish hands what is left to routes of the same dialect, and checks the whole request.
+func (f *fields) finish(req Request, d llm.Dialect) (Request, error) {
+	for name, raw := range f.rest {
+		if !present(raw) {
+			delete(f.rest, name) // in Options.Extra, null would remove a field of ours
+		}
+	}
+	if f.err == nil && len(f.rest) > 0 {
+		req.Options.Extra = map[llm.Dialect]json.RawMessage{}
+		req.Options.Extra[d], f.err = json.Marshal(f.rest)
+	}
+	if f.err != nil {
+		return Request{}, f.err
+	}
+	return req, req.Validate()
+}
+
+func present(raw []byte) bool { return len(raw) > 0 && string(raw) != "null" }
+
+// orNil drops a JSON null.
+func orNil(raw json.RawMessage) json.RawMessage {
+	if present(raw) {
+		return raw
+	}
+	return nil
+}
+
+// textOr is content that comes as a plain string or as a list of parts.
+type textOr[Part any] struct {
+	text  *string
+	parts []Part
+}
+
+func (c *textOr[Part]) UnmarshalJSON(raw []byte) error {
+	switch raw[0] {
+	case '"':
+		return json.Unmarshal(raw, &c.text)
+	case '[', 'n':
+		return json.Unmarshal(raw, &c.parts)
+	default:
+		return errors.New("want a string or an array")
+	}
+}
+
+// blocks converts the content. A part may become no block.
+func (c textOr[Part]) blocks(convert func(Part) (llm.Block, error)) ([]llm.Block, error) {
+	if c.text != nil {
+		return []llm.Block{llm.Text(*c.text)}, nil
+	}
+	var blocks []llm.Block
+	for i, part := range c.parts {
+		block, err := convert(part)
+		if err != nil {
+			return nil, fmt.Errorf("content[%d]: %w", i, err)
+		}
+		if block.Type != "" {
+			blocks = append(blocks, block)
+		}
+	}
+	return blocks, nil
+}
+
+// cacheControl is Anthropic's cache mark, which OpenAI clients of OpenRouter send too.
+type cacheControl struct {
+	TTL llm.CacheMark `json:"ttl"`
+}
+
+func (c *cacheControl) mark() llm.CacheMark {
+	switch {
+	case c == nil:
+		return ""
+	case c.TTL == "":
+		return llm.Cache5m
+	default:
+		return c.TTL
+	}
+}
+
+// setSystem joins the opening instructions.
+func (r *Request) setSystem(blocks []llm.Block) error {
+	var text []byte
+	for i, b := range blocks {
+		if b.Type != llm.BlockText {
+			return fmt.Errorf("instructions cannot hold a block of type %q", b.Type)
+		}
+		if i > 0 {
+			text = append(text, "\n\n"...)
+		}
+		if text = append(text, b.Text...); b.Cache != "" {
+			r.Options.CacheSystem = b.Cache
+		}
+	}
+	r.System = string(text)
+	return nil
+}
+
+// addMessage checks a message and appends it. Clients echo replies that said nothing; those are left out.
+func (r *Request) addMessage(m llm.Message) error {
+	if m.Role == llm.RoleAssistant {
+		m.Content = slices.DeleteFunc(m.Content, func(b llm.Block) bool { return b.Type != llm.BlockToolCall && b.Type != llm.BlockImage && b.Text == "" })
+		if len(m.Content) == 0 {
+			return nil
+		}
+	}
+	r.Messages = append(r.Messages, m)
+	return m.Validate()
+}
+
+// marshal encodes one of this package's own structs, which cannot fail.
+func marshal(v any) []byte {
+	body, _ := json.MarshalWithOption(v, json.DisableHTMLEscape())
+	return body
+}

@@ -1,0 +1,64 @@
+package dialect
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+const (
+	statusClientClosed = 499 // nginx's, for a request that was cancelled
+	statusOverloaded   = 529 // Anthropic's
+)
+
+// Problem is a failure with the HTTP status that reports it. A *Problem is an error.
+type Problem struct {
+	Status  int
+	Failure llm.Failure
+}
+
+func (p *Problem) Error() string { return p.Failure.Error() }
+
+// Refusal returns the problem of a request that the gateway itself turns down.
+func Refusal(status int, format string, args ...any) *Problem {
+	code := llm.CodeInvalidRequest
+	if status == http.StatusUnauthorized || status == http.StatusForbidden {
+		code = llm.CodeAuth
+	}
+	return &Problem{status, *llm.Failf(code, format, args...)}
+}
+
+// statuses gives each code's status, then the provider's statuses that say more and are passed on.
+var statuses = map[llm.Code][]int{
+	llm.CodeEmptyResponse:  {http.StatusBadGateway},
+	llm.CodeTransport:      {http.StatusBadGateway},
+	llm.CodeMalformed:      {http.StatusBadGateway},
+	llm.CodeServer:         {http.StatusBadGateway, http.StatusInternalServerError, http.StatusServiceUnavailable, statusOverloaded},
+	llm.CodeRateLimit:      {http.StatusTooManyRequests},
+	llm.CodeQuota:          {http.StatusTooManyRequests},
+	llm.CodeTimeout:        {http.StatusGatewayTimeout},
+	llm.CodeDeadline:       {http.StatusGatewayTimeout},
+	llm.CodeAuth:           {http.StatusUnauthorized, http.StatusForbidden},
+	llm.CodeContextWindow:  {http.StatusBadRequest},
+	llm.CodeContentFilter:  {http.StatusBadRequest},
+	llm.CodeInvalidRequest: {http.StatusBadRequest, http.StatusNotFound, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity},
+
+	llm.CodeAborted:           {statusClientClosed},
+	llm.CodeStorageFull:       {http.StatusInsufficientStorage},
+	llm.CodeNoRoute:           {http.StatusNotFound},
+	llm.CodeMissingCredential: {http.StatusInternalServerError},
+	llm.CodeReplayMismatch:    {http.StatusConflict},
+}
+
+// ProblemOf gives a failure its status. Trouble with the bus itself is 503.
+func ProblemOf(f llm.Failure) Problem {
+	switch fitting := statuses[f.Code]; {
+	case fitting == nil:
+		return Problem{http.StatusServiceUnavailable, f}
+	case slices.Contains(fitting, f.Status):
+		return Problem{f.Status, f}
+	default:
+		return Problem{fitting[0], f}
+	}
+}

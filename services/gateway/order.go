@@ -1,0 +1,150 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net/http"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
+)
+
+const (
+	headerSession     = "X-Llmbus-Session"
+	headerCall        = "X-Llmbus-Call"
+	headerLabels      = "X-Llmbus-Labels"
+	headerDelivery    = "X-Llmbus-Delivery"
+	headerIdempotency = "Idempotency-Key"
+	headerTraceparent = "Traceparent"
+)
+
+// order is a call as an HTTP client placed it. Nothing else of the request, its credentials least of all, goes further.
+type order struct {
+	dialect.Request
+	route       string
+	session     string
+	key         string
+	labels      events.Labels
+	traceparent string
+	complete    bool // only the winning attempt is shown
+}
+
+func (g *gateway) readOrder(w http.ResponseWriter, r *http.Request, d dialect.Dialect) (*order, error) {
+	o := &order{}
+	if err := o.readHeaders(r.Header); err != nil {
+		return nil, dialect.Refusal(http.StatusBadRequest, "%v", err)
+	}
+	buffer := getBuffer()
+	defer putBuffer(buffer)
+	err := readBody(w, r, buffer)
+	if err != nil {
+		return nil, err
+	}
+	if o.Request, err = d.Parse(*buffer); err != nil {
+		return nil, dialect.Refusal(http.StatusBadRequest, "%v", err)
+	}
+	o.complete = o.complete || !o.Stream
+	routes, err := g.routes(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	var route journal.RouteInfo
+	route, o.Model = resolve(routes, o.Model)
+	o.route = route.Name
+	if o.Native != "" && isProvider(route.Dialect) && route.Dialect != d.Name() {
+		return nil, dialect.Refusal(http.StatusBadRequest, "%s is not supported on a route of dialect %s, only %s", o.Native, route.Dialect, d.Name())
+	}
+	return o, nil
+}
+
+func (o *order) readHeaders(h http.Header) (err error) {
+	o.session, o.key, o.traceparent = h.Get(headerSession), h.Get(headerIdempotency), traceparent(h.Get(headerTraceparent))
+	switch strings.ToLower(h.Get(headerDelivery)) {
+	case "", "live":
+	case "complete":
+		o.complete = true
+	default:
+		return errors.New(headerDelivery + ": want live or complete")
+	}
+	var pairs []string
+	for _, line := range h.Values(headerLabels) {
+		for pair := range strings.SplitSeq(line, ",") {
+			if strings.TrimSpace(pair) != "" {
+				pairs = append(pairs, pair)
+			}
+		}
+	}
+	if o.labels, err = events.ParseLabels(pairs); err != nil {
+		return errors.New(headerLabels + ": " + err.Error())
+	}
+	return nil
+}
+
+var traceparentForm = regexp.MustCompile(`^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$`)
+
+// traceparent returns a valid W3C trace context. The standard says to ignore any other.
+func traceparent(value string) string {
+	if !traceparentForm.MatchString(value) || strings.Trim(value[3:35], "0") == "" || strings.Trim(value[36:52], "0") == "" {
+		return ""
+	}
+	return value
+}
+
+// readBody grows its buffer as bytes arrive, so that a mere claim of a length costs nothing.
+func readBody(w http.ResponseWriter, r *http.Request, into *[]byte) error {
+	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
+		return dialect.Refusal(http.StatusUnsupportedMediaType, "the Content-Encoding %.40q is not supported", encoding)
+	}
+	var err error
+	if r.ContentLength <= llm.MaxRequestBytes {
+		body := bytes.NewBuffer(*into)
+		_, err = body.ReadFrom(http.MaxBytesReader(w, r.Body, llm.MaxRequestBytes))
+		*into = body.Bytes()
+	}
+	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
+	case tooLarge || r.ContentLength > llm.MaxRequestBytes:
+		return dialect.Refusal(http.StatusRequestEntityTooLarge, "the request is larger than the limit of %d MiB", llm.MaxRequestBytes>>20)
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return dialect.Refusal(http.StatusRequestTimeout, "the body came too slowly")
+	case err != nil:
+		return dialect.Refusal(http.StatusBadRequest, "read the body: %v", err)
+	default:
+		return nil
+	}
+}
+
+// routes falls back on the last table that it saw, so that a stored call can be rejoined while no caller runs.
+func (g *gateway) routes(ctx context.Context) (journal.Presence, error) {
+	routes, err := g.client.Routes(ctx)
+	if err == nil {
+		g.lastRoutes.Store(&routes)
+	} else if last := g.lastRoutes.Load(); last != nil {
+		return *last, nil
+	}
+	return routes, err
+}
+
+// resolve reads a client's model: route/model, a route, or a model on the default route.
+func resolve(routes journal.Presence, name string) (route journal.RouteInfo, model string) {
+	prefix, rest, _ := strings.Cut(name, "/")
+	for _, r := range routes.Routes {
+		switch r.Name {
+		case prefix:
+			return r, rest
+		case routes.DefaultRoute:
+			route = r
+		}
+	}
+	return route, name
+}
+
+// isProvider is false of a recording, and of a route that is unknown.
+func isProvider(d llm.Dialect) bool {
+	return d == llm.OpenAIChat || d == llm.OpenAIResponses || d == llm.Anthropic || d == llm.Gemini
+}

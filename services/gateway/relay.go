@@ -1,0 +1,136 @@
+package gateway
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
+)
+
+// cancelTimeout bounds storing the cancel of a call that nobody is waiting for.
+const cancelTimeout = 5 * time.Second
+
+// relay carries one call's reply to one client.
+type relay struct {
+	dialect dialect.Dialect
+	out     *response
+	head    dialect.Head
+	stream  *dialect.Stream // of the attempt that is being shown live
+	shown   bool            // some of that attempt's content has gone out
+}
+
+// calls returns the handler of a dialect's calls.
+func (g *gateway) calls(d dialect.Dialect) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		out := g.respond(w)
+		o, err := g.readOrder(w, r, d)
+		var call *placed
+		if err == nil {
+			call, err = g.place(o)
+		}
+		if err != nil {
+			out.fail(d, err)
+			return
+		}
+		w.Header().Set(headerSession, call.Session().ID())
+		w.Header().Set(headerCall, call.Ref().CallID)
+		rl := relay{dialect: d, out: out, head: dialect.Head{CallID: call.Ref().CallID, Created: time.Now().Unix(), StreamUsage: o.StreamUsage}}
+		streamed, keyed := o.Stream, o.key != ""
+		if streamed {
+			out.keepAlive(g.KeepAlive, d.KeepAlive())
+			defer out.close()
+		}
+		outcome, err := rl.follow(r.Context(), call)
+		if err == nil {
+			rl.finish(outcome, streamed)
+			return
+		}
+		if outcome.Failure == nil && !keyed {
+			g.cancel(call.Call)
+		}
+		out.fail(d, err)
+	}
+}
+
+// follow returns the call's outcome, and shows its chunks on the way if it is live.
+// It returns early, with an error, if an attempt fails after some of it was shown.
+func (rl *relay) follow(ctx context.Context, call *placed) (bus.Outcome, error) {
+	if call.liveFrom == 0 {
+		return call.Wait(ctx)
+	}
+	for u, err := range call.Updates(ctx) {
+		switch {
+		case u.Kind == bus.Done:
+			return *u.Outcome, err
+		case err != nil:
+			return bus.Outcome{}, err
+		case u.Kind == bus.Started && u.Attempt.Attempt >= call.liveFrom:
+			rl.head.Model = u.Attempt.Model
+			rl.stream = rl.dialect.NewStream(rl.head)
+		case u.Kind == bus.Streamed && rl.stream != nil:
+			if err := rl.show(u); err != nil {
+				return bus.Outcome{}, err
+			}
+		}
+	}
+	panic("bus.Call.Updates ended with neither an outcome nor an error")
+}
+
+func (rl *relay) show(u bus.Update) error {
+	failure := failureIn(u.Chunks)
+	if failure != nil && !rl.shown {
+		rl.out.discard()
+		rl.stream = nil
+		return nil
+	}
+	events := rl.out.buffer()
+	*events = rl.stream.Append(*events, u.Chunks)
+	switch {
+	case failure != nil:
+		return failure
+	case len(*events) == 0:
+		rl.out.discard()
+		return nil
+	case u.More && len(*events) < flushBytes:
+		return nil
+	default:
+		rl.shown = true
+		return rl.out.flush()
+	}
+}
+
+// failureIn returns the failure that a run of chunks ends in, if it does.
+func failureIn(chunks []llm.Chunk) *llm.Failure {
+	if len(chunks) == 0 || chunks[len(chunks)-1].Reason == nil {
+		return nil
+	}
+	return chunks[len(chunks)-1].Reason.Failure
+}
+
+// finish sends what says that the answer is whole. Only a stored outcome leads here.
+func (rl *relay) finish(outcome bus.Outcome, streamed bool) {
+	rl.out.close()
+	rl.head.Model = outcome.Model
+	answer := dialect.Answer{Content: outcome.Message.Content, Finish: outcome.Finish.Kind, Usage: outcome.Usage}
+	if !streamed {
+		rl.out.json(http.StatusOK, rl.dialect.Reply(rl.head, answer))
+		return
+	}
+	if events := rl.out.buffer(); rl.stream != nil {
+		*events = rl.stream.AppendEnd(*events, answer)
+	} else {
+		*events = rl.dialect.NewStream(rl.head).AppendWhole(*events, answer)
+	}
+	_ = rl.out.flush() // the answer is stored, whether or not the client stayed for it
+}
+
+func (g *gateway) cancel(call *bus.Call) {
+	ctx, cancel := context.WithTimeout(context.Background(), cancelTimeout)
+	defer cancel()
+	if err := call.Cancel(ctx); err != nil {
+		g.logger.Warn("a call that nobody is waiting for could not be cancelled", "session", call.Session().ID(), "error", err)
+	}
+}

@@ -1,0 +1,132 @@
+package gateway
+
+import (
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+)
+
+const (
+	// flushBytes is how much is gathered, while more is waiting, before it is written.
+	flushBytes = 64 << 10
+	// maxPooledBytes keeps a rare huge buffer from staying in memory.
+	maxPooledBytes = 1 << 20
+)
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func getBuffer() *[]byte { return buffers.Get().(*[]byte) }
+
+func putBuffer(b *[]byte) {
+	if cap(*b) <= maxPooledBytes {
+		*b = (*b)[:0]
+		buffers.Put(b)
+	}
+}
+
+// response writes to a client that may be slow. An event stream sends its headers with its first
+// event, so that until then a failure can still have a status. It holds no buffer while it is idle.
+type response struct {
+	w        http.ResponseWriter
+	patience time.Duration
+	pending  *[]byte // events that are not yet written
+
+	mu       sync.Mutex // guards w and the rest against the keep-alive timer
+	timer    *time.Timer
+	started  bool // the headers have gone out
+	closed   bool
+	wroteAt  time.Time
+	deadline time.Time
+	err      error
+}
+
+func (g *gateway) respond(w http.ResponseWriter) *response {
+	return &response{w: w, patience: g.SlowClient}
+}
+
+// keepAlive sends filler whenever the stream has been silent for an interval, until close.
+func (r *response) keepAlive(interval time.Duration, filler string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.wroteAt = time.Now()
+	r.timer = time.AfterFunc(interval, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if !r.closed && time.Since(r.wroteAt) >= interval {
+			r.writeEvents([]byte(filler), true)
+		}
+		if !r.closed && r.err == nil {
+			r.timer.Reset(interval - time.Since(r.wroteAt))
+		}
+	})
+}
+
+// buffer returns the events that are not yet written, to append to.
+func (r *response) buffer() *[]byte {
+	if r.pending == nil {
+		r.pending = getBuffer()
+	}
+	return r.pending
+}
+
+// discard drops the events that are not yet written.
+func (r *response) discard() {
+	if r.pending != nil {
+		putBuffer(r.pending)
+		r.pending = nil
+	}
+}
+
+// flush sends the pending events, and the headers if they have not gone out.
+func (r *response) flush() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.writeEvents(*r.buffer(), !r.closed) // net/http flushes the last ones together with the end of the body
+	r.discard()
+	return r.err
+}
+
+// close stops the keep-alives, and reports whether the headers have gone out.
+func (r *response) close() (started bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed = true; r.timer != nil {
+		r.timer.Stop()
+	}
+	return r.started
+}
+
+// json sends a whole body, on a response that has no keep-alives running.
+func (r *response) json(status int, body []byte) {
+	r.w.Header().Set("Content-Type", "application/json")
+	r.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	r.w.WriteHeader(status)
+	r.write(body)
+}
+
+func (r *response) writeEvents(events []byte, flush bool) {
+	if !r.started {
+		r.started = true
+		h := r.w.Header()
+		h.Set("Content-Type", "text/event-stream")
+		h.Set("Cache-Control", "no-store")
+		h.Set("X-Accel-Buffering", "no")
+	}
+	if r.write(events); flush && r.err == nil {
+		r.err = http.NewResponseController(r.w).Flush()
+	}
+}
+
+func (r *response) write(data []byte) {
+	for r.err == nil && len(data) > 0 {
+		// Moving a deadline costs a timer, so it moves only when half of it is spent.
+		if r.wroteAt = time.Now(); r.deadline.Sub(r.wroteAt) < r.patience/2 {
+			r.deadline = r.wroteAt.Add(r.patience)
+			_ = http.NewResponseController(r.w).SetWriteDeadline(r.deadline) // on a closed connection the write fails too
+		}
+		var n int
+		n, r.err = r.w.Write(data[:min(len(data), maxPooledBytes)])
+		data = data[n:]
+	}
+}
