@@ -2,16 +2,30 @@ package bus
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io"
 	"iter"
 
 	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/journal"
 )
 
+// exportBuffer is how many bytes of lines Export gathers for one write.
+const exportBuffer = 64 << 10
+
 // Events yields the session's whole log as it stands, just as its file has it:
-// the header, what a fork inherited, then the session's own events.
+// the header, what a fork inherited, then the session's own events. A pruned
+// session's come from a recorder, with one event for each chunk.
 func (s *Session) Events(ctx context.Context) iter.Seq2[events.Event, error] {
 	return func(yield func(events.Event, error) bool) {
+		begun := false
 		for e, err := range s.client.j.Events(ctx, s.id) {
+			if !begun && leftStream(err) {
+				s.archivedEvents(ctx, err)(yield)
+				return
+			}
+			begun = true
 			header, ok := e.Data.(*events.Header)
 			if !ok {
 				if !yield(e, err) {
@@ -31,4 +45,105 @@ func (s *Session) Events(ctx context.Context) iter.Seq2[events.Event, error] {
 			}
 		}
 	}
+}
+
+// Export writes the session's session.jsonl as it stands: the same bytes as the
+// recorder's file, from the stream or, once the session is pruned, from that file.
+func (s *Session) Export(ctx context.Context, w io.Writer) error {
+	var lines []byte
+	begun := false
+	for e, err := range s.client.j.Events(ctx, s.id) {
+		if !begun && leftStream(err) {
+			file, err := s.openArchived(ctx, err)
+			if err == nil {
+				_, err = io.Copy(w, file)
+			}
+			return err
+		}
+		if begun = true; err == nil {
+			lines, err = events.AppendLines(lines, e)
+		}
+		if err == nil && len(lines) >= exportBuffer {
+			_, err = w.Write(lines)
+			lines = lines[:0]
+		}
+		if err != nil {
+			return err
+		}
+	}
+	_, err := w.Write(lines)
+	return err
+}
+
+// leftStream reports whether a log, or a part of it, may now be in a file alone.
+func leftStream(err error) bool {
+	return errors.Is(err, ErrPruned) || errors.Is(err, journal.ErrUnreadable) && !errors.Is(err, events.ErrNewerFormat)
+}
+
+func (s *Session) archivedEvents(ctx context.Context, why error) iter.Seq2[events.Event, error] {
+	file, err := s.openArchived(ctx, why)
+	if err != nil {
+		return func(yield func(events.Event, error) bool) { yield(events.Event{}, err) }
+	}
+	return events.ReadFile(file)
+}
+
+// openArchived finds a running archive that holds the session. why says what the stream had to say.
+func (s *Session) openArchived(ctx context.Context, why error) (io.Reader, error) {
+	file := &archivedFile{ctx: ctx, j: s.client.j, session: s.id}
+	err := file.fetch(journal.AnyArchive)
+	if file.size == 0 && !errors.Is(err, ErrNotRunning) {
+		readers, _ := s.client.j.Readers(ctx) // without the right to list them, the first answer stands
+		for _, reader := range readers {
+			if reader.Archive != "" && file.size == 0 {
+				_ = file.fetch(reader.Archive) // likewise
+			}
+		}
+	}
+	switch {
+	case file.size > 0:
+		return file, nil
+	case err != nil:
+		return nil, fmt.Errorf("%w; %w", why, err)
+	default:
+		return nil, fmt.Errorf("%w; no running recorder has its file whole", why)
+	}
+}
+
+// archivedFile reads a session's file from one archive, up to its size when it was opened.
+type archivedFile struct {
+	ctx              context.Context
+	j                *journal.Journal
+	session, archive string
+	size, offset     int64
+	unread           []byte
+}
+
+func (f *archivedFile) fetch(archive string) error {
+	reply, err := journal.ReadArchive.Ask(f.ctx, f.j, archive, journal.ReadRequest{Session: f.session, Offset: f.offset})
+	if err != nil {
+		return err
+	}
+	if f.size == 0 {
+		f.archive, f.size = reply.Archive, reply.Size
+	} else if len(reply.Data) == 0 {
+		return fmt.Errorf("session %s was deleted: %w", f.session, ErrNoSession)
+	}
+	f.unread = reply.Data[:min(int64(len(reply.Data)), f.size-f.offset)]
+	f.offset += int64(len(f.unread))
+	return nil
+}
+
+func (f *archivedFile) Read(p []byte) (int, error) {
+	if len(f.unread) == 0 {
+		if f.offset == f.size {
+			return 0, io.EOF
+		}
+		if err := f.fetch(f.archive); err != nil {
+			return 0, err
+		}
+	}
+	n := copy(p, f.unread)
+	f.unread = f.unread[n:]
+	return n, nil
 }

@@ -1,0 +1,71 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+
+	"github.com/goccy/go-json"
+	"github.com/urfave/cli/v2"
+
+	"github.com/llmbus/llmbus/internal/console"
+	"github.com/llmbus/llmbus/pkg/bus"
+)
+
+func sessionsCommand() *cli.Command {
+	return &cli.Command{
+		Name: "sessions", Usage: "list sessions, pruned ones too, newest first",
+		Flags: busFlags(append(periodFlags("sessions active"),
+			labelFlag("only sessions that have, or have a call with, the label"),
+			&cli.BoolFlag{Name: "failed", Usage: "only sessions with a call that failed"},
+			&cli.BoolFlag{Name: "retried", Usage: "only sessions with a call that was retried"},
+			&cli.StringFlag{Name: "slower-than", Usage: "only sessions with a call that took longer than `DURATION`, such as 10s"},
+			&cli.StringFlag{Name: "route", Usage: "only sessions that used the route `NAME`"},
+			&cli.IntFlag{Name: "limit", Aliases: []string{"n"}, Usage: "at most `N` sessions", DefaultText: "all"},
+			jsonFlag("each session as an object on one line"),
+		)...),
+		Before: noArguments, Action: sessions,
+	}
+}
+
+func sessions(c *cli.Context) error {
+	filter, err := sessionFilter(c)
+	if err != nil {
+		return err
+	}
+	return withBus(c, func(conn connection) error {
+		out := bufio.NewWriterSize(c.App.Writer, 64<<10)
+		lines, table := json.NewEncoder(out), console.SessionTable{Out: out}
+		asJSON, count := c.Bool("json"), 0
+		for summary, err := range conn.client.Sessions(c.Context, filter) {
+			if count++; err == nil && asJSON {
+				err = lines.Encode(&summary)
+			} else if err == nil {
+				table.Add(summary)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if table.Flush(); count == 0 && !asJSON {
+			fmt.Fprintln(c.App.ErrWriter, "no sessions")
+		}
+		return out.Flush()
+	})
+}
+
+func sessionFilter(c *cli.Context) (f bus.SessionFilter, err error) {
+	f = bus.SessionFilter{Failed: c.Bool("failed"), Retried: c.Bool("retried"), Route: c.String("route"), Limit: c.Int("limit")}
+	if c.IsSet("limit") && f.Limit < 1 {
+		return f, usagef("--limit must be 1 or more")
+	}
+	if c.IsSet("slower-than") {
+		if f.SlowerThan, err = parseAge(c.String("slower-than")); err != nil {
+			return f, usagef("--slower-than: %w", err)
+		}
+	}
+	if f.Labels, err = labels(c); err != nil {
+		return f, err
+	}
+	f.Since, f.Until, err = period(c)
+	return f, err
+}

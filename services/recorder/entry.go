@@ -1,0 +1,170 @@
+package recorder
+
+import (
+	"strings"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// entry is what the index knows of a session: how far its file goes, and what
+// that amounts to. Once in the index it never changes; a newer one replaces it.
+// The fields are exported for the index file.
+type entry struct {
+	ID string
+
+	Size int64  // of the file
+	Sum  uint32 // its CRC-32C
+	Next int64  // the seq after its last line
+
+	// Stream positions. They are all 0 for a file that this stream has yet to account for.
+	First, Last, Tombstone uint64
+	// Missed is the newest event that could not be written, or 0 if the file is up to date.
+	Missed uint64
+
+	CreatedAt, UpdatedAt, RequestedAt int64
+	DurationMs, SlowestMs             int64
+	Calls, FailedCalls, Retries       int32
+	State                             journal.SessionState
+	Failure                           llm.Code
+	Usage                             llm.Usage
+	Tags                              tags
+}
+
+// apply folds in the next event of the session's own.
+func (e *entry) apply(event events.Event) {
+	at := event.Time.UnixMilli()
+	e.Next, e.UpdatedAt = event.NextSeq(), max(e.UpdatedAt, at)
+	switch d := event.Data.(type) {
+	case *events.Header:
+		e.CreatedAt, e.State = d.CreatedAt, journal.SessionIdle
+		e.Tags = e.Tags.with(tagParent, d.ParentSession).withLabels(tagLabel, d.Labels)
+	case *events.Request:
+		e.Calls++
+		e.State, e.Failure, e.RequestedAt = journal.SessionRunning, "", at
+		e.Tags = e.Tags.with(tagRoute, d.Route).withLabels(tagCallLabel, d.Labels)
+	case *events.Attempt:
+		e.Tags = e.Tags.with(tagRoute, d.Route)
+	case *events.RequestError:
+		e.spend(d.Usage)
+	case *events.Retry:
+		e.Retries++
+		e.State, e.Failure = journal.SessionWaiting, d.Failure.Code
+	case *events.RetryStarted:
+		e.State, e.Failure = journal.SessionRunning, ""
+	case *events.Message:
+		e.spend(d.Usage)
+		e.conclude(journal.SessionSucceeded, "", at)
+	case *events.Failed:
+		e.FailedCalls++
+		e.conclude(journal.SessionFailed, d.Failure.Code, at)
+	}
+}
+
+func (e *entry) spend(usage *llm.Usage) {
+	if usage != nil {
+		e.Usage = e.Usage.Add(*usage)
+	}
+}
+
+func (e *entry) conclude(state journal.SessionState, failure llm.Code, at int64) {
+	took := max(at-e.RequestedAt, 0) // two machines' clocks may disagree
+	e.State, e.Failure = state, failure
+	e.DurationMs, e.SlowestMs = e.DurationMs+took, max(e.SlowestMs, took)
+}
+
+func (e *entry) busy() bool {
+	return e.State == journal.SessionRunning || e.State == journal.SessionWaiting
+}
+
+// runningMs is the age of the call under way.
+func (e *entry) runningMs(now int64) int64 {
+	if !e.busy() {
+		return 0
+	}
+	return max(now-e.RequestedAt, 0)
+}
+
+func (e *entry) cursor() journal.Cursor { return journal.Cursor{CreatedAt: e.CreatedAt, ID: e.ID} }
+
+func (e *entry) summary(now int64) journal.Summary {
+	running := e.runningMs(now)
+	s := journal.Summary{
+		ID: e.ID, State: e.State, Failure: e.Failure, Pruned: e.Tombstone != 0, CreatedAt: e.CreatedAt, UpdatedAt: e.UpdatedAt,
+		Calls: int(e.Calls), FailedCalls: int(e.FailedCalls), Retries: int(e.Retries),
+		DurationMs: e.DurationMs + running, SlowestMs: max(e.SlowestMs, running), Usage: e.Usage,
+	}
+	for tag := range strings.SplitSeq(string(e.Tags), tagEnd) {
+		if tag == "" {
+			continue
+		}
+		switch kind, text := tagKind(tag[:1]), tag[1:]; kind {
+		case tagParent:
+			s.Parent = text
+		case tagRoute:
+			s.Routes = append(s.Routes, text)
+		case tagLabel:
+			if s.Labels == nil {
+				s.Labels = events.Labels{}
+			}
+			key, value, _ := strings.Cut(text, labelSeparator)
+			s.Labels[key] = value
+		}
+	}
+	return s
+}
+
+func (e *entry) passes(f *journal.SessionFilter, now int64) bool {
+	switch {
+	case !f.Since.IsZero() && e.UpdatedAt < f.Since.UnixMilli(),
+		!f.Until.IsZero() && e.CreatedAt > f.Until.UnixMilli(),
+		f.Failed && e.FailedCalls == 0,
+		f.Retried && e.Retries == 0,
+		f.SlowerThan > 0 && max(e.SlowestMs, e.runningMs(now)) <= f.SlowerThan.Milliseconds(),
+		f.Route != "" && !e.Tags.has(tagRoute, f.Route),
+		f.Parent != "" && !e.Tags.has(tagParent, f.Parent):
+		return false
+	}
+	for key, value := range f.Labels {
+		if label := key + labelSeparator + value; !e.Tags.has(tagLabel, label) && !e.Tags.has(tagCallLabel, label) {
+			return false
+		}
+	}
+	return true
+}
+
+// tags is a set of a session's labels, routes and parent, as one string: a map
+// for each session would take more memory than all the rest of the index. A tag
+// is its kind, its text and tagEnd. None of these markers is valid UTF-8, as the text is.
+type tags string
+
+type tagKind string
+
+const (
+	tagParent    tagKind = "\xf8"
+	tagRoute     tagKind = "\xf9"
+	tagLabel     tagKind = "\xfa"
+	tagCallLabel tagKind = "\xfb"
+
+	labelSeparator = "\xfe"
+	tagEnd         = "\xff"
+)
+
+func (t tags) has(kind tagKind, text string) bool {
+	return strings.Contains(string(t), string(kind)+text+tagEnd)
+}
+
+func (t tags) with(kind tagKind, text string) tags {
+	if text == "" || t.has(kind, text) {
+		return t
+	}
+	return t + tags(kind) + tags(text) + tagEnd
+}
+
+func (t tags) withLabels(kind tagKind, labels events.Labels) tags {
+	for key, value := range labels {
+		t = t.with(kind, key+labelSeparator+value)
+	}
+	return t
+}
