@@ -16,6 +16,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/services/recorder"
 )
 
 const tokenVariable = "LLMBUS_TOKEN"
@@ -91,7 +92,7 @@ func natsOptions(c *cli.Context) ([]nats.Option, error) {
 
 // pipeline returns the services' settings, less the caller's routes, which only a command that may call reads.
 func (s settings) pipeline() host.Pipeline {
-	return host.Pipeline{}
+	return host.Pipeline{Recorder: recorder.Config{Dir: s.Data}}
 }
 
 // connection is a command's hold on the bus.

@@ -32,6 +32,8 @@ func commands() []*cli.Command {
 		callCommand(),
 		cancelCommand(),
 		tailCommand(),
+		sessionsCommand(),
+		exportCommand(),
 		forkCommand(),
 
 		mockCommand(),

@@ -12,6 +12,7 @@ import (
 	"github.com/llmbus/llmbus/services/assembler"
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/gateway"
+	"github.com/llmbus/llmbus/services/recorder"
 	"github.com/llmbus/llmbus/services/retrier"
 )
 
@@ -23,13 +24,18 @@ type Pipeline struct {
 	Journal *journal.Journal
 	Caller  caller.Config
 	Retrier retrier.Config
-	Gateway gateway.Config
+	// Recorder runs only if it has a directory, or is asked for by name.
+	Recorder recorder.Config
+	Gateway  gateway.Config
 }
 
 // Services returns the services with the given names, or all if there are none, in the order to start them in.
 func (p Pipeline) Services(only ...string) ([]Service, error) {
 	j := p.Journal
 	all := []Service{
+		{Name: "recorder", Run: func(ctx context.Context, ready func()) error {
+			return recorder.Run(ctx, j, p.Recorder, ready)
+		}},
 		{Name: "retrier", BeforeStop: p.handOver(j.Names().Failures()), Run: func(ctx context.Context, ready func()) error {
 			return retrier.Run(ctx, j, p.Retrier, ready)
 		}},
@@ -52,6 +58,9 @@ func (p Pipeline) Services(only ...string) ([]Service, error) {
 			return nil, fmt.Errorf("unknown service %.40q: want any of %s", name, strings.Join(names, ", "))
 		}
 	}
+	if len(only) == 0 && p.Recorder.Dir == "" {
+		all = slices.DeleteFunc(all, func(s Service) bool { return s.Name == "recorder" })
+	}
 	return slices.DeleteFunc(all, func(s Service) bool { return len(only) > 0 && !slices.Contains(only, s.Name) }), nil
 }
 
@@ -73,4 +82,4 @@ func (p Pipeline) handOver(c journal.Consumer) func() {
 }
 
 // Unattended names the services that any command may run: none of them calls a provider or opens a port.
-var Unattended = []string{"retrier", "assembler"}
+var Unattended = []string{"recorder", "retrier", "assembler"}
