@@ -35,6 +35,7 @@ func commands() []*cli.Command {
 		sessionsCommand(),
 		exportCommand(),
 		forkCommand(),
+		rewindCommand(),
 
 		mockCommand(),
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/retry"
+	"github.com/llmbus/llmbus/services/replayer"
 )
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
@@ -40,6 +41,9 @@ func (c Config) checkRoute(name string) (string, error) {
 	if r.APIKeyEnv != "" && !variableName.MatchString(r.APIKeyEnv) {
 		return "apiKeyEnv", errors.New("give the name of the variable that holds the key, such as OPENAI_API_KEY, with no $")
 	}
+	if key, err := c.checkReplay(r); err != nil {
+		return key, err
+	}
 	policy, err := r.Retry.policy()
 	if err != nil {
 		return "retry", err
@@ -58,8 +62,11 @@ func (c Config) checkRoute(name string) (string, error) {
 			return "fallback", fmt.Errorf("route %q would be tried twice", next)
 		}
 	}
+	if r.dialect() == replayer.Dialect {
+		return "", nil
+	}
 	if _, ok := adapters[r.dialect()]; !ok {
-		return "dialect", fmt.Errorf("unknown dialect %.40q: want one of %v", r.Dialect, slices.Sorted(maps.Keys(adapters)))
+		return "dialect", fmt.Errorf("unknown dialect %.40q: want one of %v", r.Dialect, append(slices.Sorted(maps.Keys(adapters)), replayer.Dialect))
 	}
 	_, err = adapters[r.dialect()](r.endpoint(""))
 	return "baseURL", err

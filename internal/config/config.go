@@ -46,6 +46,11 @@ type Route struct {
 	Retry          Retry             `yaml:"retry"`
 	Fallback       []string          `yaml:"fallback"`
 	Cooldown       Duration          `yaml:"cooldown"`
+
+	// For the replay dialect.
+	Recording string    `yaml:"recording"`
+	Match     string    `yaml:"match"`
+	Ignore    []Pattern `yaml:"ignore"`
 }
 
 // Retry is a preset and what it overrides.

@@ -10,6 +10,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm/openaichat"
 	"github.com/llmbus/llmbus/pkg/llm/openairesponses"
 	"github.com/llmbus/llmbus/services/caller"
+	"github.com/llmbus/llmbus/services/replayer"
 )
 
 var adapters = map[llm.Dialect]func(llm.Endpoint) (llm.Adapter, error){
@@ -53,6 +54,13 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 		route := caller.Route{
 			Dialect: r.dialect(), Model: r.Model, Policy: policy, Fallback: r.Fallback,
 			Cooldown: time.Duration(r.Cooldown), MaxConcurrent: int(r.MaxConcurrent),
+		}
+		if route.Dialect == replayer.Dialect {
+			if route.StandIn, err = c.loadRecording(name); err != nil {
+				return routes, err
+			}
+			routes.ByName[name] = route
+			continue
 		}
 		var key string
 		if r.APIKeyEnv != "" {

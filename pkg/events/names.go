@@ -57,7 +57,7 @@ func (n Namespace) Validate() error {
 	if len(n) > 32 || !isToken(string(n), "") || strings.ToLower(string(n)) != string(n) {
 		return fmt.Errorf("bad namespace %.40q: want 1 to 32 of a-z 0-9 _ -", n)
 	}
-	for _, suffix := range []string{"-api", "-ctl", "-live", "-replay", "-stop"} {
+	for _, suffix := range []string{"-api", "-claim", "-ctl", "-live", "-replay", "-stop"} {
 		if strings.HasSuffix(string(n), suffix) {
 			return fmt.Errorf("bad namespace %q: names that end in %s are reserved", n, suffix)
 		}

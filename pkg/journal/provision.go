@@ -44,7 +44,7 @@ func NewPlan(names Names, storage Storage) Plan {
 	logs := names.Subject("*", events.KindAny)
 	plan := Plan{
 		Stream: jetstream.StreamConfig{
-			Name: names.Stream(), Subjects: []string{logs, names.Stop("*")},
+			Name: names.Stream(), Subjects: []string{logs, names.Stop("*"), names.Claims("*")},
 			Storage: medium, Replicas: replicas,
 			// A full stream refuses what is new. It never drops what is old.
 			MaxBytes: cmp.Or(storage.MaxBytes, -1), Discard: jetstream.DiscardNew,

@@ -45,11 +45,7 @@ func (j *Journal) stopMessage(s Stop) *nats.Msg {
 
 // Cancel stores a request to end a call now.
 func (j *Journal) Cancel(ctx context.Context, session, callID string) error {
-	msgs := []*nats.Msg{j.stopMessage(Stop{Session: session, CallID: callID})}
-	return j.persist(ctx, func() error {
-		_, err := j.appender.append(ctx, msgs)
-		return err
-	})
+	return j.RequestStop(ctx, Stop{Session: session, CallID: callID})
 }
 
 // Cancelled reports whether the session's latest stop request cancels the call.

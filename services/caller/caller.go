@@ -108,6 +108,8 @@ func (c *caller) handle(ctx context.Context, t journal.Trigger) error {
 		return err
 	case owner != "":
 		return c.inherit(ctx, t, owner)
+	case plan != nil && plan.live != nil:
+		return c.replay(ctx, t, request, *plan)
 	case plan != nil:
 		return c.attempt(ctx, t, request, *plan)
 	default:
@@ -142,7 +144,7 @@ func (c *caller) attempt(ctx context.Context, t journal.Trigger, request *events
 		return err
 	}
 	defer hangUp()
-	leave, err := c.gates[plan.Attempt.Route].enter(ctx, attemptCtx)
+	leave, err := c.gates[plan.gateName()].enter(ctx, attemptCtx)
 	if err != nil {
 		return err
 	}

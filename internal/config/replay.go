@@ -1,0 +1,89 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/goccy/go-yaml"
+	"github.com/goccy/go-yaml/ast"
+
+	"github.com/llmbus/llmbus/services/replayer"
+)
+
+// checkReplay checks what has to do with recordings, on a route of any dialect. It returns the key at fault with the error.
+func (c Config) checkReplay(r Route) (string, error) {
+	if r.dialect() == replayer.Dialect {
+		switch {
+		case len(r.Fallback) > 0:
+			return "fallback", errors.New("a replay never calls a provider, so it has no fallback: it follows the recorded ones")
+		case r.Recording == "":
+			return "recording", errors.New("a replay route needs a recording: a session file, or a folder of them")
+		}
+		_, key, err := r.matching()
+		return key, err
+	}
+	for _, next := range r.Fallback {
+		if c.Routes[next].dialect() == replayer.Dialect {
+			return "fallback", fmt.Errorf("route %q is a replay, and would pass a recorded answer off as a live one", next)
+		}
+	}
+	notReplay := errors.New("only a route with `dialect: replay` takes this")
+	switch {
+	case r.Recording != "":
+		return "recording", notReplay
+	case r.Match != "":
+		return "match", notReplay
+	case len(r.Ignore) > 0:
+		return "ignore", notReplay
+	}
+	return "", nil
+}
+
+func (r Route) matching() (m replayer.Matching, key string, err error) {
+	switch strings.ToLower(strings.TrimSpace(r.Match)) {
+	case "", "request":
+	case "order":
+		m.ByOrder = true
+	default:
+		return m, "match", fmt.Errorf("want request or order, not %.40q", r.Match)
+	}
+	for _, pattern := range r.Ignore {
+		m.Ignore = append(m.Ignore, pattern.Regexp)
+	}
+	if slices.Contains(m.Ignore, nil) {
+		return m, "ignore", errors.New("an entry is empty")
+	}
+	return m, "", nil
+}
+
+func (c Config) loadRecording(name string) (*replayer.Tape, error) {
+	r := c.Routes[name]
+	matching, key, err := r.matching()
+	if err != nil {
+		return nil, c.errorAt(err, "routes", name, key)
+	}
+	tape, err := replayer.Load(c.Resolve(r.Recording), matching)
+	if err != nil {
+		return nil, c.errorAt(err, "routes", name, "recording")
+	}
+	return tape, nil
+}
+
+// Pattern is a regular expression in Go's syntax.
+type Pattern struct{ Regexp *regexp.Regexp }
+
+// UnmarshalYAML implements yaml.NodeUnmarshaler.
+func (p *Pattern) UnmarshalYAML(node ast.Node) error {
+	var text string
+	err := yaml.NodeToValue(node, &text)
+	if err != nil {
+		return valueError{node, errors.New("ignore: want a regular expression; put it in single quotes")}
+	}
+	if p.Regexp, err = regexp.Compile(text); err != nil {
+		return valueError{node, fmt.Errorf("ignore: %w", err)}
+	}
+	return nil
+}

@@ -1,0 +1,106 @@
+package caller
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// retrierGrace is how long a recorded stop waits for the retry that it interrupted.
+const retrierGrace = 2 * time.Second
+
+// planReplay plans a call whose first route has a stand-in, or had one. Every
+// attempt of it goes there, whichever routes the recording names as fallbacks.
+func (rs Routes) planReplay(s *events.State, name string) Plan {
+	call, route := s.Call, rs.ByName[name]
+	p := Plan{Route: route, Request: s.ProviderRequest()}
+	if p.Request.Model == "" {
+		p.Request.Model = route.Model
+	}
+	p.Attempt = events.Attempt{
+		AttemptRef: events.AttemptRef{CallRef: call.Request.CallRef, Attempt: call.LastAttempt().Attempt + 1, Route: name, Model: p.Request.Model},
+		Replayed:   true,
+	}
+	if route.StandIn == nil {
+		p.Route = Route{Unusable: llm.Failf(llm.CodeReplayMismatch, "the call began as a replay, and route %.140q no longer has a recording", name)}
+		return p
+	}
+	p.live = &journal.LiveCall{Route: name, Session: s.Header, Position: call.Position, Request: p.Request, Failures: call.Failures}
+	return p
+}
+
+// replay is attempt for a route with a stand-in.
+func (c *caller) replay(ctx context.Context, t journal.Trigger, request *events.Request, plan Plan) error {
+	cue, err := plan.Route.StandIn.Cue(ctx, c.j, *plan.live)
+	if err != nil {
+		return err
+	}
+	if recorded := cue.Attempt; recorded != nil {
+		a := &plan.Attempt
+		a.Route, a.Model, a.Policy, a.Fallback, a.Changes = recorded.Route, recorded.Model, recorded.Policy, recorded.Fallback, recorded.Changes
+		plan.Route.Adapter = playback(cue)
+		if err := c.attempt(ctx, t, request, plan); err != nil || cue.Stop == nil {
+			return err
+		}
+		// If this is cut short, the retry falls due and is cued as a stop.
+		if err := c.awaitRetry(ctx, t); err != nil {
+			return err
+		}
+	}
+	stop := *cue.Stop
+	stop.Session, stop.CallID = t.Session(), request.CallID
+	return c.j.RequestStop(ctx, stop)
+}
+
+// awaitRetry returns once the retrier has answered the attempt that t made due.
+func (c *caller) awaitRetry(ctx context.Context, t journal.Trigger) error {
+	for delay := time.Millisecond; delay < retrierGrace; delay *= 2 {
+		var undecided bool
+		err := c.j.View(ctx, t.Session(), func(s *events.State) {
+			undecided = isFor(s, t, events.Streaming) || isFor(s, t, events.Finished) || isFor(s, t, events.Errored)
+		})
+		if err != nil || !undecided {
+			return err
+		}
+		if err := journal.Sleep(ctx, delay); err != nil {
+			return err
+		}
+	}
+	return journal.Later(time.Second)
+}
+
+// gateName returns the route whose limit the attempt counts against. A replayed attempt bears its recorded route's name.
+func (p Plan) gateName() string {
+	if p.live != nil {
+		return p.live.Route
+	}
+	return p.Attempt.Route
+}
+
+// playback is a cue as an adapter.
+type playback journal.Cue
+
+func (playback) Issuer() string { return "" }
+
+func (p playback) Stream(ctx context.Context, _ llm.Request) iter.Seq[llm.Chunk] {
+	return func(yield func(llm.Chunk) bool) {
+		for chunk := range p.Chunks {
+			if ctx.Err() != nil {
+				failure, ok := errors.AsType[*llm.Failure](context.Cause(ctx))
+				if !ok {
+					failure = journal.Stop{}.Failure()
+				}
+				yield(llm.FailedChunk(failure))
+				return
+			}
+			if !yield(chunk) {
+				return
+			}
+		}
+	}
+}

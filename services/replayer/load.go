@@ -1,0 +1,105 @@
+package replayer
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/llmbus/llmbus/pkg/events"
+)
+
+// Load derives a tape from a session file, or from every one in and below a folder.
+func Load(path string, matching Matching) (*Tape, error) {
+	paths, err := Files(path)
+	if err != nil {
+		return nil, err
+	}
+	var scripts []*script
+	for _, path := range paths {
+		s, err := derive(events.ReadPath(path), matching)
+		if err != nil && !strings.Contains(err.Error(), path) {
+			err = fmt.Errorf("%s: %w", path, err)
+		}
+		if err != nil {
+			return nil, err
+		}
+		s.path, scripts = path, append(scripts, s)
+	}
+	return newTape(path, scripts, matching), nil
+}
+
+// Files returns the session files of a recording: path itself, or those in and below that folder.
+func Files(path string) ([]string, error) {
+	info, err := os.Stat(path)
+	if err != nil || !info.IsDir() {
+		return []string{path}, err
+	}
+	var paths []string
+	err = fs.WalkDir(os.DirFS(path), ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return fmt.Errorf("%s: %w", path, err)
+		case name != "." && strings.HasPrefix(entry.Name(), "."): // what editors and file managers leave about
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+		case !entry.IsDir() && strings.HasSuffix(strings.TrimSuffix(name, ".zstd"), ".jsonl"):
+			paths = append(paths, filepath.Join(path, name))
+		}
+		return nil
+	})
+	if err == nil && len(paths) == 0 {
+		err = fmt.Errorf("%s holds no .jsonl or .jsonl.zstd file: %w", path, fs.ErrNotExist)
+	}
+	return paths, err
+}
+
+// inOrder returns the scripts that have calls, by when each made its first, and a parent before its children.
+func inOrder(scripts []*script) []*script {
+	scripts = slices.DeleteFunc(slices.Clone(scripts), func(s *script) bool { return len(s.calls) == 0 })
+	start := func(s *script) int64 { return s.calls[0].at.UnixMilli() }
+	if slices.ContainsFunc(scripts, func(s *script) bool { return s.calls[0].at.IsZero() }) {
+		start = func(s *script) int64 { return s.header.CreatedAt }
+	}
+	slices.SortStableFunc(scripts, func(a, b *script) int {
+		// A shorter name comes first: session.jsonl, session.2.jsonl, session.10.jsonl.
+		return cmp.Or(cmp.Compare(start(a), start(b)), cmp.Compare(len(a.path), len(b.path)))
+	})
+	byID, placed := map[string]*script{}, map[*script]bool{nil: true}
+	for _, s := range scripts {
+		byID[s.header.ID] = s
+	}
+	var ordered []*script
+	var place func(*script)
+	place = func(s *script) {
+		if !placed[s] {
+			placed[s] = true
+			place(byID[s.header.ParentSession])
+			ordered = append(ordered, s)
+		}
+	}
+	for _, s := range scripts {
+		place(s)
+	}
+	return ordered
+}
+
+// identify names what the scripts play. It is the same for any copy of their files, and changes with their content.
+func identify(scripts []*script) string {
+	sum := sha256.New()
+	for _, s := range scripts {
+		fmt.Fprintf(sum, "%q %d %d", s.header.ID, s.header.CreatedAt, len(s.calls))
+		for _, c := range s.calls {
+			fmt.Fprintf(sum, " %x %q %d", c.key, c.model, len(c.attempts))
+			for _, a := range c.attempts {
+				sum.Write(a.reel.sum[:])
+			}
+		}
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil))
+}

@@ -1,0 +1,183 @@
+package replayer
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// Matching says how live calls find their recorded ones.
+type Matching struct {
+	// ByOrder disregards requests: each live session takes the next recorded
+	// session, and its calls in turn. A recording without requests always plays so.
+	ByOrder bool
+	// Ignore is the text that matching skips, on both sides.
+	Ignore []*regexp.Regexp
+}
+
+type digest [sha256.Size]byte
+
+// field is one thing that matching compares. Digests and diffs are both made of these, so they agree.
+type field struct{ label, text string }
+
+func (m Matching) strip(text string) string {
+	for _, ignored := range m.Ignore {
+		text = ignored.ReplaceAllLiteralString(text, "")
+	}
+	return text
+}
+
+func (m Matching) field(label, text string) field { return field{label, m.strip(text)} }
+
+// setup returns the fields of a request's system prompt and tools.
+func (m Matching) setup(r llm.Request) []field {
+	var fields []field
+	if system := m.strip(r.System); system != "" {
+		fields = append(fields, field{"system", system})
+	}
+	for _, tool := range r.Tools {
+		label := "tool " + m.strip(tool.Name)
+		fields = append(fields, m.field(label+flags(tool.Strict, "strict", tool.Cache), tool.Description))
+		if len(tool.Parameters) > 0 {
+			fields = append(fields, m.field(label+", parameters", indented(tool.Parameters)))
+		}
+	}
+	return fields
+}
+
+func (m Matching) options(o llm.Options) []field {
+	if text := indented(o); text != "{}" {
+		return []field{m.field("options", text)}
+	}
+	return nil
+}
+
+// indented spells a value out with sorted keys, so that only what its JSON means is compared.
+func indented(value any) string {
+	raw, _ := json.Marshal(value) // it has been stored as JSON
+	var plain any
+	decoder := json.NewDecoder(bytes.NewReader(raw))
+	decoder.UseNumber()
+	_ = decoder.Decode(&plain)
+	var out strings.Builder
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	_ = encoder.Encode(plain)
+	return strings.TrimSuffix(out.String(), "\n")
+}
+
+// message returns the fields of what a model sees of a message: not its id, nor where it came from.
+func (m Matching) message(msg llm.Message) []field {
+	return m.blocks(nil, string(msg.Role), msg.Content)
+}
+
+func (m Matching) blocks(fields []field, owner string, blocks []llm.Block) []field {
+	for _, b := range blocks {
+		label := owner + " " + string(b.Type) + flags(b.IsError, "error", b.Cache)
+		switch b.Type {
+		case llm.BlockToolCall:
+			fields = append(fields, m.field(label+" "+m.strip(b.Name)+" "+m.strip(b.ID), b.Arguments))
+		case llm.BlockToolResult:
+			fields = m.blocks(append(fields, m.field(label, b.ToolCallID)), "  result", b.Content)
+		case llm.BlockImage:
+			source := m.strip(b.URL)
+			if b.Data != "" {
+				source = fmt.Sprintf("%s, sha256 of the base64 %x", b.MediaType, sha256.Sum256([]byte(b.Data)))
+			}
+			fields = append(fields, field{strings.TrimSpace(label + " " + b.Detail), source})
+		default:
+			fields = append(fields, m.field(label, b.Text))
+		}
+	}
+	return fields
+}
+
+func flags(set bool, name string, cache llm.CacheMark) (text string) {
+	if set {
+		text = " (" + name + ")"
+	}
+	if cache != "" {
+		text += " (cache " + string(cache) + ")"
+	}
+	return text
+}
+
+// then returns the digest of d followed by fields.
+func (d digest) then(fields []field) digest {
+	all := d[:]
+	for _, f := range fields {
+		all = appendText(appendText(all, f.label), f.text)
+	}
+	return sha256.Sum256(all)
+}
+
+// chain extends digests, where the i-th covers messages 0 to i, by more messages.
+func (m Matching) chain(digests []digest, messages []llm.Message) []digest {
+	for _, msg := range messages {
+		digests = append(digests, last(digests).then(m.message(msg)))
+	}
+	return digests
+}
+
+func last[T any](all []T) (value T) {
+	if len(all) > 0 {
+		value = all[len(all)-1]
+	}
+	return value
+}
+
+// fingerprint is a request, less its model, as matching sees it.
+type fingerprint struct {
+	setup, options digest
+	messages       []digest // a chain
+}
+
+func (m Matching) fingerprint(r llm.Request) fingerprint {
+	return fingerprint{digest{}.then(m.setup(r)), digest{}.then(m.options(r.Options)), m.chain(nil, r.Messages)}
+}
+
+func (f fingerprint) key() digest {
+	messages := last(f.messages)
+	return sha256.Sum256(slices.Concat(f.setup[:], f.options[:], messages[:]))
+}
+
+// follower fingerprints each request of a log, and digests each message only once.
+type follower struct {
+	Matching
+	state events.State
+
+	history []digest // a chain over the start of the state's history
+	system  string
+	tools   []llm.Tool
+	setup   *digest
+}
+
+// apply is State.Apply.
+func (f *follower) apply(e events.Event) error {
+	err := f.state.Apply(e)
+	if replace, ok := e.Data.(*events.HistoryReplace); ok && err == nil {
+		f.history = f.history[:min(replace.Start, len(f.history))]
+	}
+	return err
+}
+
+// current returns the fingerprint of the call under way. It is valid until the next event.
+func (f *follower) current() fingerprint {
+	r := f.state.RequestParts()
+	if f.setup == nil || r.System != f.system || !reflect.DeepEqual(r.Tools, f.tools) {
+		f.system, f.tools, f.setup = r.System, r.Tools, new(digest{}.then(f.Matching.setup(r)))
+	}
+	history := f.state.History()
+	all := f.chain(f.chain(f.history, history[len(f.history):]), r.Messages)
+	f.history = all[:len(history)]
+	return fingerprint{*f.setup, digest{}.then(f.options(r.Options)), all}
+}
