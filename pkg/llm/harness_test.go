@@ -3,7 +3,9 @@ package llm_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"regexp"
@@ -147,7 +149,7 @@ func (d dialect) inMemory(t testing.TB, e llm.Endpoint, body func() io.Reader) *
 		p.record(r)
 		return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"text/event-stream"}}, Body: io.NopCloser(body())}, nil
 	})
-	p.Transport = &http.Transport{}
+	p.Transport = &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return nil, errors.ErrUnsupported }}
 	p.Transport.RegisterProtocol("http", answer)
 	p.Transport.RegisterProtocol("https", answer)
 	return p
@@ -320,3 +322,13 @@ func followUp(t testing.TB, first result) llm.Request {
 	}
 	return req
 }
+
+func assistant(content ...llm.Block) llm.Message {
+	return llm.Message{Role: llm.RoleAssistant, Content: content}
+}
+
+func call(id, name, arguments string) llm.Block {
+	return llm.Block{Type: llm.BlockToolCall, ID: id, Name: name, Arguments: arguments}
+}
+
+func thought(text string) llm.Block { return llm.Block{Type: llm.BlockReasoning, Text: text} }

@@ -104,7 +104,6 @@ func (d *decoder) readPart(raw json.RawMessage) error {
 		d.reply.Resume()
 		return d.readCall(p.FunctionCall, p.Signature)
 	case p.Text != nil && *p.Text != "":
-		d.reply.Resume()
 		d.readText(&p)
 	case p.Text == nil && holdsData(raw):
 		d.reply.Resume()

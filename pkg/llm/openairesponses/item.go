@@ -52,8 +52,12 @@ func parseItem(raw json.RawMessage) (*itemFields, error) {
 }
 
 func (f *itemFields) text() wire.Text {
+	parts := f.Content
+	if len(parts) == 0 {
+		parts = f.Summary
+	}
 	var text strings.Builder
-	for _, p := range append(f.Summary, f.Content...) {
+	for _, p := range parts {
 		text.WriteString(string(p.Text + p.Refusal))
 	}
 	return wire.Text(text.String()) + f.Arguments + f.Input

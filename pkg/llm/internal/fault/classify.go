@@ -30,7 +30,7 @@ func anyOf(code llm.Code, patterns ...string) rule {
 // that leave no doubt. An earlier rule wins: OpenAI has sent insufficient_quota
 // beside a rate-limit type, and Google lists every quota that a request broke.
 var specificCodes = []rule{
-	anyOf(llm.CodeContextWindow, `context(length|window)exceeded`, `exceedcontextsize`, `toomanyprompttokens`, `prompttoolong`),
+	anyOf(llm.CodeContextWindow, `context(length|window)exceeded`, `exceedcontextsize`, `toomanyprompttokens`, `prompttoolong`, `maxprompttokens`),
 	anyOf(llm.CodeQuota, `insufficient(user)?(quota|balance|credit|funds)`, `^billing`, `paymentrequired`, `arrearage`,
 		`creditbalance`, `(usage|spend)limit(reached|exceeded)`, `exceededcurrentquota`, `budgetexceeded`, `perday`),
 	anyOf(llm.CodeRateLimit, `ratelimit`, `toomanyrequests`, `^throttl`, `perminute`, `^slowdown$`),
@@ -43,11 +43,12 @@ var specificCodes = []rule{
 // wording matches a message in lower case. A throttle often speaks of quota and
 // of tokens, so its own signs come first.
 var wording = []rule{
-	anyOf(llm.CodeRateLimit, `per[ -]?(min|second)`, `\b[tr]pm\b`, `too many tokens, please wait`),
+	anyOf(llm.CodeRateLimit, `\bper[ -]?(min|second)`, `\b[tr]pm\b`, `too many tokens, please wait`),
 	anyOf(llm.CodeContextWindow, `(maximum|max|model'?s?) (context|prompt) (length|window|size)`, `context[ _](length|window|size|limit)[ _](has been |is |was )?exceeded`,
 		`exceed\w* (the |this )?(\w+'?s? ){0,2}context`, `(prompt|input|messages|conversation) (is |are |was )?too long`, `too (large|long) for (the |this )?model`,
 		`(input|prompt) token count.* exceeds`, `reduce the length of the (messages|prompt|input)`, `longer than the (maximum )?model`,
-		`exceeded model token limit`, `range of input length`, `greater than the context length`, "`inputs` tokens \\+ `max_new_tokens`"),
+		`exceeded model token limit`, `prompt exceeds max`, `too many (input )?tokens:`,
+		`range of input length`, `greater than the context length`, "`inputs` tokens \\+ `max_new_tokens`"),
 	anyOf(llm.CodeQuota, `insufficient[ _](account )?(quota|balance|credit|funds)`, `exceeded your (current|monthly) (\w+ )?quota`, `credit balance is too low`,
 		`(out of|more|available|purchase|add) credits`, `credits are depleted`, `(spending|spend|billing hard) (limit|cap)`, `reached your (\w+ ){0,3}usage limit`,
 		`(daily|monthly) (\w+ )?(quota|limit)`, `per[ -]day`, `key limit exceeded`),
@@ -66,13 +67,13 @@ var broadCodes = []rule{
 }
 
 // classify lets a structured code outrank wording, and wording a bare status.
-func classify(codes []string, message string, status int) llm.Code {
+func classify(codes []string, message string, status int, hasDelay bool) llm.Code {
 	if code, ok := match(specificCodes, codes...); ok {
 		return code
 	}
 	if code, ok := match(wording, strings.ToLower(message[:min(len(message), wordingBytes)])); ok {
 		// Google words every throttle as a spent quota, and then says when to come back.
-		if code == llm.CodeQuota && slices.Contains(codes, "resourceexhausted") && spokenDelay(message) > 0 {
+		if code == llm.CodeQuota && slices.Contains(codes, "resourceexhausted") && hasDelay {
 			return llm.CodeRateLimit
 		}
 		return code

@@ -32,11 +32,12 @@ func FromResponse(status int, header http.Header, body []byte, now time.Time) *l
 	}
 	text := cmp.Or(strings.Join(r.messages, ": "), strings.TrimSpace(string(body)), http.StatusText(status), "the provider reported an error")
 	status = cmp.Or(status, r.status)
+	delay := retryAfter(header, r.delay, text, now)
 	return &llm.Failure{
-		Code:                 classify(r.codes, text, status),
+		Code:                 classify(r.codes, text, status, delay > 0),
 		Message:              text,
 		Status:               status,
-		ProviderRetryAfterMs: retryAfter(header, r.delay, text, now),
+		ProviderRetryAfterMs: delay,
 		RequestID:            cmp.Or(RequestID(header), r.requestID),
 	}
 }

@@ -59,10 +59,13 @@ var ErrReported = errors.New("the provider reported an error")
 
 // Adapter is an llm.Adapter for one dialect at one endpoint.
 type Adapter struct {
+	Transport *http.Transport
+	// DrainTime is how long a finished response may take to end before its connection is given up.
+	DrainTime time.Duration
+
 	dialect Dialect
 	target
 	idleTimeout, attemptTimeout time.Duration
-	Transport                   *http.Transport
 	draining                    sync.RWMutex // read-locked by each response whose end is still being read
 }
 
@@ -80,6 +83,7 @@ func New(d Dialect, e llm.Endpoint) (llm.Adapter, error) {
 		target:         t,
 		idleTimeout:    cmp.Or(e.IdleTimeout, llm.DefaultIdleTimeout),
 		attemptTimeout: cmp.Or(e.AttemptTimeout, llm.DefaultAttemptTimeout),
+		DrainTime:      250 * time.Millisecond,
 		Transport: &http.Transport{
 			Proxy:               http.ProxyFromEnvironment,
 			DialContext:         (&net.Dialer{Timeout: 30 * time.Second}).DialContext,

@@ -21,8 +21,6 @@ import (
 
 const (
 	maxErrorBytes = 256 << 10
-	// drainTime is how long a finished response may take to end before its connection is given up.
-	drainTime = 250 * time.Millisecond
 	// framingBytes allows for the field names and line ends around an event's data.
 	framingBytes = 1 << 10
 )
@@ -111,6 +109,7 @@ func (x *exchange) run(address *url.URL, payload []byte, reply *Reply) *llm.Fail
 	if failure := x.readEvents(decoder, reply); failure != nil {
 		return failure
 	}
+	x.detach() // a caller that cancels on seeing the finish need not cost the connection
 	decoder.Flush()
 	return reply.conclude()
 }
@@ -135,9 +134,6 @@ func (x *exchange) readEvents(decoder Decoder, reply *Reply) *llm.Failure {
 		if errors.Is(err, bufio.ErrTooLong) || len(event.Data) > llm.MaxEventBytes {
 			return llm.Failf(llm.CodeMalformed, "an event from the provider is over the limit of %d MiB", llm.MaxEventBytes>>20)
 		}
-		if reply.abandoned || x.caller.Err() != nil {
-			return llm.Failf(llm.CodeAborted, "the caller left")
-		}
 		events.sawEvent()
 		data := unsafe.Slice(unsafe.StringData(event.Data), len(event.Data))
 		switch err := dispatch(decoder, reply, event.Type, data); {
@@ -146,11 +142,12 @@ func (x *exchange) readEvents(decoder Decoder, reply *Reply) *llm.Failure {
 			return fault.FromResponse(0, x.header, data, time.Now())
 		case err != nil && events.exhausted:
 			// The body ended in the middle of this event.
+			reply.stopped = reply.stopped && !x.dialect.EndsAtEOF
 		case err != nil:
 			return llm.Failf(llm.CodeMalformed, "cannot read an event from the provider (%v): %s", err, event.Data)
-		case reply.size > llm.MaxReplyBytes:
-			return reply.tooLarge()
-		case reply.abandoned:
+		case reply.checkSize() != nil:
+			return reply.checkSize()
+		case reply.abandoned, x.caller.Err() != nil:
 			return llm.Failf(llm.CodeAborted, "the caller left")
 		case reply.ended:
 			x.reusable = true
@@ -214,7 +211,7 @@ func (x *exchange) release() {
 		x.close()
 		return
 	}
-	x.deadline.Reset(drainTime)
+	x.deadline.Reset(x.DrainTime)
 	x.draining.RLock()
 	go func() {
 		defer x.draining.RUnlock()

@@ -9,7 +9,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// Block is a block of a Reply that is being written. Nothing changes it once it is closed.
+// Block is a block of a Reply that is being written. Once it is closed, it takes no more text.
 type Block struct {
 	reply           *Reply
 	kind            llm.BlockType
@@ -37,7 +37,8 @@ func (b *Block) Start() {
 
 // Append adds text, reasoning or a call's arguments.
 func (b *Block) Append(piece Text) {
-	if !b.closed {
+	if !b.closed && piece != "" {
+		b.reply.Resume()
 		b.write(b.joiner.Next(piece))
 	}
 }
@@ -47,7 +48,7 @@ func (b *Block) write(text string) {
 		return
 	}
 	r := b.reply
-	if r.Spend(len(text)); r.size > llm.MaxReplyBytes {
+	if r.size += len(text); r.size > llm.MaxReplyBytes {
 		return
 	}
 	b.body.WriteString(text)
@@ -65,12 +66,9 @@ func (b *Block) write(text string) {
 	}
 }
 
-// Identify gives a call its id and name; either may be empty. The first id
+// Identify gives an open call its id and name; either may be empty. The first id
 // stays. A call that starts with none, or with another call's, gets a random one.
 func (b *Block) Identify(id, name string) {
-	if b.closed {
-		return
-	}
 	r := b.reply
 	if id != "" && (b.id == "" || b.madeUpID) && !r.callIDs[id] {
 		if r.callIDs == nil {

@@ -3,6 +3,9 @@ package wire
 import (
 	"bytes"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/goccy/go-json"
 )
@@ -11,9 +14,10 @@ import (
 type Object map[string]json.RawMessage
 
 func withExtra(body, extra []byte, d Dialect) ([]byte, error) {
-	fields := Read[Object](extra)
+	fields := slices.Collect(maps.Keys(Read[Object](extra)))
 	for _, name := range d.Reserved {
-		if _, ok := fields[name]; ok {
+		// Servers written in Go read field names in any case.
+		if slices.ContainsFunc(fields, func(field string) bool { return strings.EqualFold(field, name) }) {
 			return nil, fmt.Errorf("options.extra[%s] may not set %q", d.Name, name)
 		}
 	}

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -27,7 +28,8 @@ type Reply struct {
 	flowing *Block
 	hidden  []json.RawMessage // items that no block has followed yet
 	usage   *llm.Usage
-	size    int
+	size    int // of the content
+	held    int // all else that is kept, which has a limit of the same size
 
 	stopped   bool // the provider has given a finish reason
 	ended     bool // the provider has sent its last event
@@ -76,7 +78,7 @@ func (r *Reply) Hide(item json.RawMessage) {
 }
 
 // Spend counts bytes that a decoder holds against the reply's limit.
-func (r *Reply) Spend(bytes int) { r.size += bytes }
+func (r *Reply) Spend(bytes int) { r.held += bytes }
 
 // SetUsage replaces the token counts. Zeros do not replace real ones.
 func (r *Reply) SetUsage(u llm.Usage) {
@@ -129,14 +131,17 @@ func (r *Reply) emit(c llm.Chunk) {
 	r.abandoned = r.abandoned || !r.yield(c)
 }
 
-func (r *Reply) tooLarge() *llm.Failure {
+func (r *Reply) checkSize() *llm.Failure {
+	if max(r.size, r.held) <= llm.MaxReplyBytes {
+		return nil
+	}
 	return llm.Failf(llm.CodeMalformed, "the reply is over the limit of %d MiB", llm.MaxReplyBytes>>20)
 }
 
 // conclude finishes a reply that the provider has ended, or returns why it is no answer.
 func (r *Reply) conclude() *llm.Failure {
-	if r.failure != nil {
-		return r.failure
+	if failure := cmp.Or(r.failure, r.checkSize()); failure != nil {
+		return failure
 	}
 	kind := llm.FinishStop
 	for _, call := range r.calls {
