@@ -36,6 +36,7 @@ func commands() []*cli.Command {
 		exportCommand(),
 		forkCommand(),
 		rewindCommand(),
+		explainCommand(),
 
 		mockCommand(),
 	}

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"encoding/json"
+	"iter"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/llmbus/llmbus/internal/console"
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/explain"
+)
+
+func explainCommand() *cli.Command {
+	return &cli.Command{
+		Name: "explain", ArgsUsage: "SESSION|FILE", Usage: "say where a session's time and tokens went",
+		Flags: busFlags(jsonFlag("the analysis as one JSON object")), Action: explainSession,
+	}
+}
+
+func explainSession(c *cli.Context) error {
+	source, err := oneArgument(c)
+	if err != nil {
+		return err
+	}
+	return withLog(c, source, func(log iter.Seq2[events.Event, error]) error {
+		now, blame := time.Now, func(err error) error { return err }
+		if isFile(source) {
+			now, blame = nil, usage // a file does not say what has happened since its last event
+		}
+		analysis, err := explain.Log(log, now)
+		switch {
+		case err != nil:
+			return blame(err)
+		case c.Bool("json"):
+			return json.NewEncoder(c.App.Writer).Encode(analysis)
+		default:
+			return console.Explain(c.App.Writer, analysis, console.WantsColour(c.App.Writer))
+		}
+	})
+}

@@ -1,0 +1,179 @@
+package explain
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// Log explains a whole log. A call under way counts until now() or, if now is nil, until its last event.
+func Log(log iter.Seq2[events.Event, error], now func() time.Time) (Analysis, error) {
+	var a Analyzer
+	for e, err := range log {
+		if err != nil {
+			return Analysis{}, err
+		}
+		a.Add(e)
+	}
+	if now == nil {
+		return a.Analysis(time.Time{}), nil
+	}
+	return a.Analysis(now()), nil
+}
+
+// Analyzer folds a log into an analysis. It judges nothing: an event that is
+// out of place is passed over. The zero value is ready to use.
+type Analyzer struct {
+	// Quote, if set, says how many bytes of each block of text to keep for the
+	// call at an index. Without it, or for 0, an analysis holds no message content.
+	Quote func(call int) (bytes int)
+
+	header    events.Header
+	harness   harness
+	clock     clock
+	inherited int
+	done      []Call
+	open      *openCall
+	between   between
+}
+
+// between is what has happened since the last outcome.
+type between struct {
+	since int64
+	asked []string // the tools that the last reply called
+	// A result that is an error may only be the note with which new input closes a tool call.
+	results, errors bool
+	input           []Excerpt
+}
+
+// Add takes the log's next event: the header, what a fork inherited, then the session's own.
+func (a *Analyzer) Add(e events.Event) {
+	if h, ok := e.Data.(*events.Header); ok {
+		a.header, a.harness.writer = *h, h.IsHarness()
+		a.header.Seed = nil
+		return
+	}
+	if e.Seq < a.header.SeedLength {
+		a.inherit(e)
+		return
+	}
+	if a.harness.writer {
+		a.supply(e)
+	}
+	switch d := e.Data.(type) {
+	case *events.UserMessage:
+		a.quote(llm.Message(*d), "")
+	case *events.HistoryReplace:
+		for _, m := range d.Messages {
+			a.quote(m, "history")
+		}
+	case *events.ToolResult:
+		failed := slices.ContainsFunc(d.Message.Content, func(b llm.Block) bool { return b.IsError })
+		a.between.results, a.between.errors = a.between.results || !failed, a.between.errors || failed
+		a.quote(d.Message, "")
+	case *events.Request:
+		if d.System != "" {
+			a.quote(llm.Message{Role: llm.RoleSystem, Content: []llm.Block{llm.Text(d.System)}}, "")
+		}
+		a.begin(e, d.CallRef)
+	default:
+		if a.open != nil && a.open.take(e) {
+			a.end()
+		}
+	}
+}
+
+func (a *Analyzer) inherit(e events.Event) {
+	if a.harness.writer {
+		a.harness.noteRoute(e)
+	}
+	if e.Type().Kind() == events.KindOutcome {
+		a.inherited++
+	}
+}
+
+func (a *Analyzer) begin(e events.Event, ref events.CallRef) {
+	if a.open != nil {
+		a.open.abandon(nil)
+		a.end()
+	}
+	a.clock.tick(e.Time)
+	call := Call{
+		Turn: ref.Turn, Step: ref.Step, CallID: ref.CallID, Seq: e.Seq, State: Running,
+		StartedAt: a.clock.now, Traceparent: e.Trace, Input: a.between.input,
+	}
+	if len(a.done) > 0 {
+		call.Before = &Gap{Kind: Idle, DurationMs: a.clock.since(a.between.since)}
+		if sameTurn := a.done[len(a.done)-1].Turn == ref.Turn; a.between.results || sameTurn && a.between.errors {
+			call.Before.Kind, call.Before.Tools = Tools, a.between.asked
+		}
+	}
+	a.open = newOpenCall(call, &a.clock, a.limit())
+}
+
+func (a *Analyzer) end() {
+	a.between = between{since: a.clock.now, asked: a.open.asked}
+	a.done, a.open = append(a.done, a.open.report(a.clock)), nil
+	a.clock.release()
+}
+
+// limit is how much to quote of the call under way or, between calls, of the next.
+func (a *Analyzer) limit() int {
+	if a.Quote == nil {
+		return 0
+	}
+	return a.Quote(len(a.done))
+}
+
+func (a *Analyzer) quote(m llm.Message, as string) {
+	input := &a.between.input
+	if a.open != nil {
+		input = &a.open.Input // the Harness logs a step's input after its start
+	}
+	*input = appendExcerpts(*input, m, as, a.limit())
+}
+
+// Analysis returns what the events so far amount to, and may be called between
+// any two. A call under way counts until now or, if that is zero, until its last event.
+func (a *Analyzer) Analysis(now time.Time) Analysis {
+	out := Analysis{
+		Session: a.header.ID, Labels: a.header.Labels, ParentSession: a.header.ParentSession, InheritedCalls: a.inherited,
+		Timed: a.clock.timed || !a.clock.started, Calls: append(make([]Call, 0, len(a.done)+1), a.done...),
+	}
+	if a.open != nil {
+		present := a.clock
+		present.tick(now)
+		out.Calls = append(out.Calls, a.open.report(present))
+	}
+	out.total()
+	return out
+}
+
+func (a *Analysis) total() {
+	a.Parts = map[Kind]Ms{}
+	for i := range a.Calls {
+		call := &a.Calls[i]
+		a.Usage, a.FailedUsage = a.Usage.Add(call.Usage), a.FailedUsage.Add(call.FailedUsage)
+		a.Unmetered += call.Unmetered
+		for kind, ms := range call.Parts {
+			a.Parts[kind] += ms
+		}
+		switch gap := call.Before; {
+		case gap == nil || !a.Timed:
+		case gap.Kind == Tools:
+			a.Parts[Tools] += gap.DurationMs
+		default:
+			a.IdleMs += gap.DurationMs
+		}
+	}
+	for _, ms := range a.Parts {
+		a.TotalMs += ms
+	}
+	if !a.Timed {
+		a.TotalMs, a.IdleMs = Unknown, Unknown
+	}
+	a.word(a.Calls)
+}

@@ -1,0 +1,102 @@
+package explain
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/retry"
+)
+
+// stall is the silence in a stream that is worth a mention.
+const stall = second
+
+// label words the call's segments, so that every view says the same.
+func (c *Call) label() {
+	for i := range c.Segments {
+		s := &c.Segments[i]
+		if s.Label = string(s.Kind); s.Attempt == 0 {
+			continue
+		}
+		switch a := &c.Attempts[s.Attempt-1]; s.Kind {
+		case Failed:
+			s.Label, s.Note = fmt.Sprintf("attempt %d failed", a.Attempt), a.failureNote()
+		case FirstChunk:
+			s.Label, s.Note = "to first chunk", fmt.Sprintf("attempt %d on %s", a.Attempt, a.Target())
+			if a.Replayed {
+				s.Note += ", replayed"
+			}
+		case Streaming:
+			s.Note = a.streamNote()
+		case Wait:
+			if s.Note = a.Retry.note(s.DurationMs); a.Retry.Fallback != "" {
+				s.Label = "fallback"
+			}
+		}
+	}
+}
+
+// Target names where the attempt went, as route/model.
+func (a *Attempt) Target() string {
+	if a.Route == "" && a.Model == "" {
+		return "no route"
+	}
+	return strings.Trim(a.Route+"/"+a.Model, "/")
+}
+
+func (a *Attempt) failureNote() string {
+	f := a.Failure
+	note := string(f.Code)
+	if f.Status != 0 {
+		note += fmt.Sprintf(" %d", f.Status)
+	}
+	if note += " on " + a.Target(); a.Chunks > 0 {
+		note += " after " + a.chunks()
+	}
+	if f.RequestID != "" {
+		note += ", request " + f.RequestID
+	}
+	return note
+}
+
+func (a *Attempt) chunks() string {
+	return humanize.Comma(int64(a.Chunks)) + " " + english.PluralWord(a.Chunks, "chunk", "")
+}
+
+func (a *Attempt) streamNote() string {
+	note := a.chunks()
+	if took := a.DurationMs - a.FirstChunkMs; a.Usage != nil && a.Usage.OutputTokens > 0 && took >= tenth {
+		note += fmt.Sprintf(", %.0f tokens/s", float64(a.Usage.OutputTokens)*float64(second)/float64(took))
+	}
+	if a.LongestGapMs >= stall {
+		note += ", silent for up to " + a.LongestGapMs.String()
+	}
+	if a.Finish == llm.FinishMaxTokens {
+		note += ", cut off at the token limit"
+	}
+	return note
+}
+
+func (r *Retry) note(took Ms) string {
+	planned := Ms(max(r.DelayMs, 0))
+	var note string
+	switch {
+	case r.Fallback != "":
+		note = fmt.Sprintf("to %s (%s)", r.Fallback, r.Reason)
+	case r.Reason == retry.RetryAfter:
+		note = planned.String() + " set by Retry-After"
+	case r.Reason == retry.WithoutImages:
+		note = "to resend without images"
+	case r.Reason == retry.Backoff:
+		note = planned.String() + " of backoff"
+	default:
+		note = planned.String() + " planned"
+	}
+	if late := took - planned; late >= stall {
+		note += ", and the retrier was " + late.String() + " late"
+	}
+	return note
+}

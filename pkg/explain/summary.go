@@ -1,0 +1,223 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// spoken lists the kinds in the order that a summary names them.
+var spoken = []Kind{Wait, Failed, Queued, FirstChunk, Streaming, Tools, Closing}
+
+// maxCodes bounds the failure codes that a summary names.
+const maxCodes = 6
+
+// tally counts what a summary speaks of, other than time.
+type tally struct {
+	attempts, failed, retries, replayed int
+	codes                               []string
+	states                              map[State]int
+}
+
+func count(calls []Call) tally {
+	t := tally{states: map[State]int{}}
+	for i := range calls {
+		t.states[calls[i].State]++
+		for j := range calls[i].Attempts {
+			t.add(&calls[i].Attempts[j])
+		}
+	}
+	return t
+}
+
+func (t *tally) add(a *Attempt) {
+	t.attempts++
+	if a.Retry != nil {
+		t.retries++
+	}
+	if a.Replayed {
+		t.replayed++
+	}
+	if a.Failure == nil || a.Finish == llm.FinishAborted {
+		return
+	}
+	if t.failed++; len(t.codes) < maxCodes && !slices.Contains(t.codes, string(a.Failure.Code)) {
+		t.codes = append(t.codes, string(a.Failure.Code))
+	}
+}
+
+// word fills in the sentences of the cost of these calls.
+func (c *Cost) word(calls []Call) {
+	t := count(calls)
+	c.Tokens = c.wordTokens(t)
+	switch {
+	case len(calls) == 0:
+		c.Summary = "No calls"
+	case c.TotalMs == Unknown:
+		c.Summary = "The log gives no times: " + english.Plural(len(calls), "call", "") + ", " + english.Plural(t.attempts, "attempt", "")
+		if t.failed > 0 {
+			c.Summary += fmt.Sprintf(", %d of them failed (%s)", t.failed, strings.Join(t.codes, ", "))
+		}
+	default:
+		c.Summary = c.wordTime(len(calls), t)
+	}
+	c.Summary += t.ending(calls)
+}
+
+func (c *Cost) wordTime(calls int, t tally) string {
+	unit := unitFor(c.TotalMs)
+	shares := make([]Ms, len(spoken))
+	for i, kind := range spoken {
+		shares[i] = c.Parts[kind]
+	}
+	sentence := inUnit(round(shares, unit), unit)
+	if calls > 1 {
+		sentence += " over " + english.Plural(calls, "call", "")
+	}
+	var parts []string
+	for i, kind := range spoken {
+		// The part that names the codes is there however little time it took.
+		names := kind == Wait && t.retries > 0 || kind == Failed && t.retries == 0 && t.failed > 0
+		if names {
+			parts = append(parts, inUnit(shares[i], unit)+" "+t.phrase(kind)+" ("+strings.Join(t.codes, ", ")+")")
+		} else if shares[i] > 0 {
+			parts = append(parts, inUnit(shares[i], unit)+" "+t.phrase(kind))
+		}
+	}
+	if len(parts) == 0 {
+		return sentence
+	}
+	return sentence + ": " + strings.Join(parts, ", ")
+}
+
+func (t tally) phrase(kind Kind) string {
+	switch kind {
+	case Wait:
+		return "waiting on " + english.Plural(t.retries, "retry", "")
+	case Failed:
+		return "in " + english.Plural(t.failed, "failed attempt", "")
+	case FirstChunk:
+		return "to first chunk"
+	case Tools:
+		return "in tools"
+	default:
+		return string(kind)
+	}
+}
+
+func (t tally) ending(calls []Call) string {
+	if len(calls) == 1 && calls[0].Failure != nil {
+		return fmt.Sprintf("; %s (%s)", calls[0].State, calls[0].Failure.Code)
+	}
+	var said []string
+	for _, state := range []State{GaveUp, Cancelled} {
+		if n := t.states[state]; n > 0 {
+			said = append(said, english.Plural(n, "call", "")+" "+string(state))
+		}
+	}
+	if t.states[Running] > 0 {
+		said = append(said, "still under way")
+	}
+	if len(said) == 0 {
+		return ""
+	}
+	return "; " + strings.Join(said, ", ")
+}
+
+func (c *Cost) wordTokens(t tally) string {
+	var said []string
+	if c.Usage != (llm.Usage{}) {
+		said = append(said, wordUsage(c.Usage))
+	}
+	if c.FailedUsage != (llm.Usage{}) {
+		said = append(said, "failed attempts spent "+wordUsage(c.FailedUsage)+" of that")
+	}
+	if c.Unmetered > 0 {
+		said = append(said, english.Plural(c.Unmetered, "attempt", "")+" reported no usage")
+	}
+	if t.replayed > 0 {
+		said = append(said, english.Plural(t.replayed, "attempt", "")+" replayed at no cost")
+	}
+	return strings.Join(said, "; ")
+}
+
+func wordUsage(u llm.Usage) string {
+	number := func(n int) string { return humanize.Comma(int64(n)) }
+	text := number(u.InputTokens) + " in, "
+	if u.CacheReadTokens > 0 {
+		text += number(u.CacheReadTokens) + " read from cache, "
+	}
+	if u.CacheWriteTokens > 0 {
+		text += number(u.CacheWriteTokens) + " written to cache, "
+	}
+	if text += number(u.OutputTokens) + " out"; u.ReasoningTokens > 0 {
+		text += " (" + number(u.ReasoningTokens) + " reasoning)"
+	}
+	return text
+}
+
+const (
+	tenth  Ms = 100
+	second Ms = 1000
+	minute    = 60 * second
+	hour      = 60 * minute
+)
+
+func unitFor(d Ms) Ms {
+	switch {
+	case d < 2*second:
+		return 1
+	case d < 2*minute:
+		return tenth
+	default:
+		return second
+	}
+}
+
+// String gives the duration about as precisely as a person would say it.
+func (m Ms) String() string {
+	if m == Unknown {
+		return "?"
+	}
+	unit := unitFor(m)
+	return inUnit(round([]Ms{m}, unit), unit)
+}
+
+func inUnit(d, unit Ms) string {
+	switch {
+	case unit == 1:
+		return fmt.Sprintf("%d ms", d)
+	case unit == tenth:
+		return fmt.Sprintf("%d.%d s", d/second, d%second/tenth)
+	case d < minute:
+		return fmt.Sprintf("%d s", d/second)
+	case d < hour:
+		return fmt.Sprintf("%d min %d s", d/minute, d%minute/second)
+	default:
+		return fmt.Sprintf("%d h %d min %d s", d/hour, d%hour/minute, d%minute/second)
+	}
+}
+
+// round rounds the shares to the unit so that they still add up to their
+// rounded total, which it returns. The largest remainders go up.
+func round(shares []Ms, unit Ms) (total Ms) {
+	order := make([]int, len(shares))
+	var remainders Ms
+	for i, share := range shares {
+		order[i], remainders = i, remainders+share%unit
+	}
+	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(shares[j]%unit, shares[i]%unit) })
+	for rank, i := range order {
+		if shares[i] -= shares[i] % unit; Ms(rank) < (remainders+unit/2)/unit {
+			shares[i] += unit
+		}
+		total += shares[i]
+	}
+	return total
+}
