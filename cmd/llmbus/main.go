@@ -28,6 +28,8 @@ func main() {
 func commands() []*cli.Command {
 	return []*cli.Command{
 		serveCommand(),
+		provisionCommand(),
+		healthCommand(),
 
 		callCommand(),
 		cancelCommand(),

@@ -22,6 +22,7 @@ func serveCommand() *cli.Command {
 			&cli.StringFlag{Name: "http", Value: gateway.DefaultAddress, EnvVars: []string{"LLMBUS_HTTP"}, Usage: "`ADDR` of the HTTP gateway"},
 			&cli.StringFlag{Name: "only", EnvVars: []string{"LLMBUS_ONLY"}, Usage: "run just these `SERVICES`, such as caller,retrier"},
 			&cli.DurationFlag{Name: "drain", Value: caller.DefaultDrain, EnvVars: []string{"LLMBUS_DRAIN"}, Usage: "how long running requests, and then running attempts, may go on after SIGTERM"},
+			healthFlag("answer `ADDR`/healthz, for a container's health check"),
 		),
 		Before: noArguments, Action: serve,
 	}
@@ -60,10 +61,16 @@ func serve(c *cli.Context) (err error) {
 		return usage(err)
 	}
 	defer func() { err = errors.Join(err, link.Close(c.Context)) }()
+	link.ReportDurability()
 	group, err := link.Run(c.Context, pipeline, only...)
 	if err != nil {
 		return usage(err)
 	}
+	stopHealth, err := link.ServeHealth(c.String("health"))
+	if err != nil {
+		return usagef("--health: %w", err)
+	}
+	defer stopHealth()
 	link.Ready()
 	s.Logger.With(listening...).Info("ready", "nats", link.URL(), "namespace", s.Namespace)
 	select {

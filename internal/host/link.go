@@ -30,6 +30,8 @@ type Target struct {
 	Logger      *slog.Logger
 	// Listen is set by serve alone, which must own the data directory and listens there.
 	Listen string
+	// Provision is set by the provision command, which must bring the namespace up to date or fail.
+	Provision bool
 }
 
 // Link is a process's hold on the bus: a journal, and the embedded server under it if the process runs one.
@@ -56,11 +58,11 @@ func Connect(ctx context.Context, t Target) (*Link, error) {
 	l := &Link{target: t}
 	var err error
 	if t.NATS != "" {
-		l.nc, err = journal.Dial(t.NATS, l.natsOptions(t.Token)...)
+		err = l.dialOutside()
 	} else {
 		err = l.enter(ctx)
 	}
-	if err == nil && (l.Alone || t.Listen != "") {
+	if err == nil && (l.Alone || t.Listen != "" || t.Provision) {
 		err = l.provision(ctx)
 	}
 	if err == nil {
@@ -132,16 +134,6 @@ func (l *Link) own() (err error) {
 		return err
 	}
 	l.nc, err = l.server.Connect(l.natsOptions(t.Token)...)
-	return err
-}
-
-// provision sets the namespace up where it may. On a shared cluster that may be for an administrator to do.
-func (l *Link) provision(ctx context.Context) error {
-	err := journal.Provision(ctx, l.nc, l.target.Namespace, l.target.Storage)
-	if err != nil && errors.Is(l.nc.LastError(), nats.ErrPermissionViolation) {
-		l.target.Logger.Info("no permission to provision, so the namespace is used as it is")
-		return nil
-	}
 	return err
 }
 

@@ -31,6 +31,7 @@ const (
 	codeServerFull         = 10023
 	codeWrongLast          = 10071
 	codeStoreFailed        = 10077
+	codeStreamOffline      = 10118
 	codeWrongLastInFlight  = 10164
 	codeBatchIncomplete    = 10176
 	codeBatchesInFlight    = 10210

@@ -71,7 +71,7 @@ func Open(ctx context.Context, nc *nats.Conn, opts Options) (*Journal, error) {
 	if err != nil {
 		return nil, err
 	}
-	stream, err := openStream(ctx, js, names)
+	stream, err := awaitStream(ctx, js, names)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		err = fmt.Errorf("namespace %s: %w", names.Namespace, ErrNotProvisioned)
 	}
@@ -109,7 +109,11 @@ var errUnavailable = errors.New("JetStream did not answer")
 
 // persist repeats try while the server is unavailable.
 func (j *Journal) persist(ctx context.Context, try func() error) error {
-	start := time.Now()
+	return persist(ctx, j.nc, try)
+}
+
+func persist(ctx context.Context, nc *nats.Conn, try func() error) error {
+	start, refused := time.Now(), watchRefusals(nc)
 	for delay := 5 * time.Millisecond; ; delay = min(2*delay, 500*time.Millisecond) {
 		err := try()
 		switch {
@@ -117,13 +121,12 @@ func (j *Journal) persist(ctx context.Context, try func() error) error {
 			return nil
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case j.nc.IsClosed():
+		case nc.IsClosed():
 			return ErrClosed
 		case !unavailable(err), time.Since(start) > patience:
 			return err
-		case errors.Is(j.nc.LastError(), nats.ErrPermissionViolation) && j.nc.IsConnected() && time.Since(start) >= replyTimeout:
-			// The server drops a forbidden publish, and says so only out of band.
-			return fmt.Errorf("%w: %w", err, j.nc.LastError())
+		case refused.since() != nil && time.Since(start) >= replyTimeout:
+			return fmt.Errorf("%w: %w", err, refused.since())
 		}
 		if err := Sleep(ctx, delay); err != nil {
 			return err
@@ -142,7 +145,7 @@ func (j *Journal) ask(ctx context.Context, request func(context.Context) error) 
 
 func unavailable(err error) bool {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return api.ErrorCode == codeClusterUnavailable || api.ErrorCode == codeNotLeader
+		return api.ErrorCode == codeClusterUnavailable || api.ErrorCode == codeNotLeader || api.ErrorCode == codeStreamOffline
 	}
 	for _, passing := range []error{
 		errUnavailable, context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders,

@@ -14,99 +14,102 @@ import (
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
-// Lease is how long work stays with a service that has gone silent.
-const Lease = 6 * time.Second
+// JetStream error codes that provisioning meets.
+const (
+	codeNoPeers      = 10005
+	codeNotClustered = 10074
+)
 
-const formatKey = "llmbus.format"
+// settleTime is how long nodes may take to join, and other provisioners to get out of the way.
+const settleTime = 20 * time.Second
 
-// Storage says how a namespace is stored. A zero field keeps what is there, or the default.
-type Storage struct {
-	Replicas int
-	MaxBytes int64
-	InMemory bool // for tests: nothing outlives the server
-}
-
-// Plan is everything that a namespace needs on the server.
-type Plan struct {
-	Stream    jetstream.StreamConfig      `json:"stream"`
-	Consumers []jetstream.ConsumerConfig  `json:"consumers"`
-	Objects   jetstream.ObjectStoreConfig `json:"objects"`
-	Cooldowns jetstream.KeyValueConfig    `json:"cooldowns"`
-}
-
-// NewPlan describes a namespace.
-func NewPlan(names Names, storage Storage) Plan {
-	medium := jetstream.FileStorage
-	if storage.InMemory {
-		medium = jetstream.MemoryStorage
-	}
-	replicas := cmp.Or(storage.Replicas, 1)
-	logs := names.Subject("*", events.KindAny)
-	plan := Plan{
-		Stream: jetstream.StreamConfig{
-			Name: names.Stream(), Subjects: []string{logs, names.Stop("*"), names.Claims("*")},
-			Storage: medium, Replicas: replicas,
-			// A full stream refuses what is new. It never drops what is old.
-			MaxBytes: cmp.Or(storage.MaxBytes, -1), Discard: jetstream.DiscardNew,
-			AllowAtomicPublish: true,
-			// A replica can miss a message just acknowledged, so reads go to the leader.
-			AllowDirect: false,
-			RePublish:   &jetstream.RePublish{Source: logs, Destination: names.Live("{{wildcard(1)}}")},
-			Metadata:    map[string]string{formatKey: strconv.Itoa(events.FormatVersion)},
-		},
-		Objects:   jetstream.ObjectStoreConfig{Bucket: names.Objects(), Storage: medium, Replicas: replicas},
-		Cooldowns: jetstream.KeyValueConfig{Bucket: names.Cooldowns(), Storage: medium, Replicas: replicas},
-	}
-	for _, c := range names.Consumers() {
-		plan.Consumers = append(plan.Consumers, c.config())
-	}
-	return plan
-}
-
-func (c Consumer) config() jetstream.ConsumerConfig {
-	config := jetstream.ConsumerConfig{
-		Durable: c.Name, FilterSubject: c.Filter,
-		AckPolicy: jetstream.AckExplicitPolicy, AckWait: Lease,
-		// Running attempts and waiting retries are unacknowledged, and must not starve new work.
-		MaxAckPending: -1,
-	}
-	if c.Name == "" {
-		config.DeliverPolicy, config.MemoryStorage, config.InactiveThreshold = jetstream.DeliverLastPolicy, true, 2*patience
-	}
-	return config
-}
-
-// Provision creates a namespace's stream, buckets and consumers, or brings them up to date.
+// Provision creates a namespace's stream, buckets and consumers, or brings them
+// up to date. It waits for a cluster that is electing, and several may run at
+// once. Without the rights, it fails promptly with nats.ErrPermissionViolation.
 func Provision(ctx context.Context, nc *nats.Conn, namespace events.Namespace, storage Storage) error {
 	names := Names{cmp.Or(namespace, events.DefaultNamespace)}
 	js, err := connect(nc, names)
 	if err != nil {
 		return err
 	}
-	switch existing, err := openStream(ctx, js, names); {
-	case err == nil:
-		config := existing.CachedInfo().Config
-		storage = Storage{cmp.Or(storage.Replicas, config.Replicas), cmp.Or(storage.MaxBytes, config.MaxBytes), config.Storage == jetstream.MemoryStorage}
-	case !errors.Is(err, jetstream.ErrStreamNotFound):
+	ctx, stop := untilRefused(ctx, nc)
+	defer stop()
+	start := time.Now()
+	return persist(ctx, nc, func() error {
+		plan, _, err := currentPlan(ctx, js, names, storage)
+		if err != nil {
+			return err
+		}
+		err = plan.carryOut(ctx, js)
+		switch {
+		case hasCode(err, codeNotClustered):
+			return fmt.Errorf("storage.replicas is %d, but the NATS server is not part of a cluster: %w", plan.Stream.Replicas, err)
+		case unsettled(err) && time.Since(start) < settleTime:
+			return errUnavailable
+		case hasCode(err, codeNoPeers):
+			return fmt.Errorf("the cluster has no %d nodes that are up and have room for the storage settings: %w", plan.Stream.Replicas, err)
+		}
 		return err
-	}
-	plan := NewPlan(names, storage)
-	stream, err := js.CreateOrUpdateStream(ctx, plan.Stream)
+	})
+}
+
+// Provisioned reports whether Provision has been run with these settings. It needs no admin rights.
+func Provisioned(ctx context.Context, nc *nats.Conn, namespace events.Namespace, storage Storage) (done bool, err error) {
+	names := Names{cmp.Or(namespace, events.DefaultNamespace)}
+	js, err := connect(nc, names)
 	if err != nil {
-		return fmt.Errorf("create stream %s: %w", plan.Stream.Name, err)
+		return false, err
 	}
-	for _, config := range plan.Consumers {
+	_, done, err = currentPlan(ctx, js, names, storage)
+	return done, err
+}
+
+// currentPlan returns the plan for a namespace as it now is, and whether that plan has been carried out.
+func currentPlan(ctx context.Context, js jetstream.JetStream, names Names, storage Storage) (plan Plan, done bool, err error) {
+	stream, err := awaitStream(ctx, js, names)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return NewPlan(names, storage), false, nil
+	}
+	if err != nil {
+		return plan, false, err
+	}
+	existing := stream.CachedInfo().Config
+	plan = NewPlan(names, storage.over(existing))
+	return plan, existing.Metadata[planKey] == plan.digest(), nil
+}
+
+func (p Plan) carryOut(ctx context.Context, js jetstream.JetStream) error {
+	stream, err := js.CreateOrUpdateStream(ctx, p.Stream)
+	if err != nil {
+		return fmt.Errorf("create stream %s: %w", p.Stream.Name, err)
+	}
+	for _, config := range p.Consumers {
 		if _, err := stream.CreateOrUpdateConsumer(ctx, config); err != nil {
 			return fmt.Errorf("create consumer %s: %w", config.Durable, err)
 		}
 	}
-	if _, err := js.CreateOrUpdateObjectStore(ctx, plan.Objects); err != nil {
-		return fmt.Errorf("create object store %s: %w", plan.Objects.Bucket, err)
+	if _, err := js.CreateOrUpdateObjectStore(ctx, p.Objects); err != nil {
+		return fmt.Errorf("create object store %s: %w", p.Objects.Bucket, err)
 	}
-	if _, err := js.CreateOrUpdateKeyValue(ctx, plan.Cooldowns); err != nil {
-		return fmt.Errorf("create bucket %s: %w", plan.Cooldowns.Bucket, err)
+	if _, err := js.CreateOrUpdateKeyValue(ctx, p.Cooldowns); err != nil {
+		return fmt.Errorf("create bucket %s: %w", p.Cooldowns.Bucket, err)
+	}
+	// The mark comes last, so that a run which is cut short is taken up by the next.
+	p.Stream.Metadata[planKey] = p.digest()
+	if _, err := js.UpdateStream(ctx, p.Stream); err != nil {
+		return fmt.Errorf("update stream %s: %w", p.Stream.Name, err)
 	}
 	return nil
+}
+
+// unsettled picks the errors of a cluster whose nodes are still joining, and of a race with another provisioner.
+func unsettled(err error) bool {
+	return hasCode(err, codeNoPeers) || errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) || errors.Is(err, jetstream.ErrStreamNotFound)
+}
+
+func hasCode(err error, code jetstream.ErrorCode) bool {
+	api, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && api.ErrorCode == code
 }
 
 // connect checks that the server can hold a journal.
@@ -122,11 +125,24 @@ func connect(nc *nats.Conn, names Names) (jetstream.JetStream, error) {
 	return jetstream.New(nc)
 }
 
+// awaitStream is openStream that waits out an election or a restart.
+func awaitStream(ctx context.Context, js jetstream.JetStream, names Names) (stream jetstream.Stream, err error) {
+	ctx, stop := untilRefused(ctx, js.Conn())
+	defer stop()
+	err = persist(ctx, js.Conn(), func() error {
+		ctx, cancel := context.WithTimeout(ctx, replyTimeout)
+		defer cancel()
+		stream, err = openStream(ctx, js, names)
+		return err
+	})
+	return stream, err
+}
+
 func openStream(ctx context.Context, js jetstream.JetStream, names Names) (jetstream.Stream, error) {
 	stream, err := js.Stream(ctx, names.Stream())
 	switch {
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
-		return nil, fmt.Errorf("the NATS server has no JetStream for this account (start it with -js): %w", err)
+		return nil, fmt.Errorf("the NATS server has no JetStream for this account (start it with -js): %w", jetstream.ErrJetStreamNotEnabled)
 	case err != nil:
 		return nil, fmt.Errorf("open stream %s: %w", names.Stream(), err)
 	}

@@ -103,6 +103,9 @@ func (l *loop) start(ctx context.Context) (jetstream.ConsumeContext, error) {
 		}
 		return err
 	})
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		err = fmt.Errorf("%w: run `llmbus provision`", err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("open the consumer of %s: %w", c.Filter, err)
 	}

@@ -1,0 +1,61 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"github.com/llmbus/llmbus/internal/access"
+	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/pkg/journal"
+)
+
+func provisionCommand() *cli.Command {
+	return &cli.Command{
+		Name: "provision", Usage: "create or update a namespace's stream, buckets and consumers, so that serve needs no admin rights",
+		Flags: busFlags(
+			&cli.BoolFlag{Name: "print", Usage: "print them as JSON, and connect to nothing"},
+			&cli.BoolFlag{Name: "permissions", Usage: "print each role's least permissions as NATS configuration, and connect to nothing"},
+		),
+		Before: noArguments, Action: provision,
+	}
+}
+
+func provision(c *cli.Context) (err error) {
+	s, err := readSettings(c, slog.LevelWarn)
+	if err != nil {
+		return err
+	}
+	if err := s.Namespace.Validate(); err != nil {
+		return usage(err)
+	}
+	names := journal.Names{Namespace: s.Namespace}
+	switch {
+	case c.Bool("print") && c.Bool("permissions"):
+		return usagef("give either --print or --permissions")
+	case c.Bool("permissions"):
+		_, err := fmt.Fprint(c.App.Writer, access.ServerConfig(names))
+		return err
+	case c.Bool("print"):
+		out := json.NewEncoder(c.App.Writer)
+		out.SetIndent("", "  ")
+		out.SetEscapeHTML(false)
+		return out.Encode(journal.NewPlan(names, s.Storage))
+	}
+	s.Provision = true
+	link, err := host.Connect(c.Context, s.Target)
+	if err != nil {
+		return usage(err)
+	}
+	defer func() { err = errors.Join(err, link.Close(c.Context)) }()
+	stream, limit := link.Journal.Stream().CachedInfo().Config, "none"
+	if stream.MaxBytes > 0 {
+		limit = humanize.IBytes(uint64(stream.MaxBytes))
+	}
+	_, err = fmt.Fprintf(c.App.Writer, "provisioned namespace %s (replicas: %d, size limit: %s)\n", s.Namespace, stream.Replicas, limit)
+	return err
+}

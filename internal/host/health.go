@@ -1,0 +1,60 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+const healthTimeout = 3 * time.Second
+
+// ServeHealth answers /healthz at address, unless that is empty, until stop is
+// called: 200 while this process's own connection reaches a NATS server, else 503.
+// It tells nothing else, so it needs no token.
+func (l *Link) ServeHealth(address string) (stop func(), err error) {
+	if address == "" {
+		return func() {}, nil
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
+		if _, err := l.nc.RTT(); err != nil {
+			http.Error(w, "no connection to NATS", http.StatusServiceUnavailable)
+		}
+	})
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: healthTimeout}
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = server.Serve(listener) }) // a failure shows as a failed check
+	l.target.Logger.Info("health check", "address", listener.Addr().String())
+	return func() {
+		_ = server.Close()
+		serving.Wait()
+	}, nil
+}
+
+// CheckHealth asks for /healthz at address, and returns nil if the answer is 200.
+func CheckHealth(ctx context.Context, address string) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/healthz", nil)
+	if err != nil {
+		return err
+	}
+	// A proxy that is set for the providers has no say here.
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: healthTimeout}
+	resp, err := client.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		why, _ := io.ReadAll(io.LimitReader(resp.Body, 200)) // the status says enough
+		return fmt.Errorf("%s: %q", resp.Status, why)
+	}
+	return nil
+}
