@@ -1,0 +1,144 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/bus"
+)
+
+type gatewayLoad struct {
+	model   string
+	clients int
+}
+
+// gatewayPart streams through `llmbus serve` and through the floor, a new process each time.
+func gatewayPart(ctx context.Context, l *lab) error {
+	for _, g := range []gatewayLoad{{"burst-500", 64}, {"burst-20", 64}, {"burst-20", 1}, {"paced-200", 500}, {"paced-200", 1500}} {
+		if err := g.measure(ctx, l); err != nil {
+			return fmt.Errorf("%s: %w", g.model, err)
+		}
+	}
+	return nil
+}
+
+func (g gatewayLoad) measure(ctx context.Context, l *lab) error {
+	floor, err := startRole("http://" + l.provider.http)
+	if err != nil {
+		return err
+	}
+	base := g.run(ctx, floor)
+	baseCost := floor.stop()
+
+	server, err := l.serve()
+	if err != nil {
+		return err
+	}
+	ours := g.run(ctx, server)
+	behind, err := recorderLag(ctx, server)
+	ourCost := server.stop()
+
+	name := fmt.Sprintf("%s, %d clients: ", g.model, g.clients)
+	paced, tokens := readModel(g.model)
+	perToken := func(c cost, l load) float64 { return float64(c.cpu.Microseconds()) / float64(len(l.took)*tokens) }
+	switch {
+	case paced:
+		compare(name+"lag p99", "ms", percentileMs(ours.lags, 99), "floor", percentileMs(base.lags, 99))
+		compare(name+"CPU", "µs/token", perToken(ourCost, ours), "floor", perToken(baseCost, base))
+		compare(name+"peak memory", "MB", float64(ourCost.peakMB), "floor", float64(baseCost.peakMB))
+	case g.clients == 1:
+		compare(name+"call p50", "ms", percentileMs(ours.took, 50), "floor", percentileMs(base.took, 50))
+	case tokens > 100:
+		compare(name+"throughput", "tokens/s", ours.callsPerSecond()*float64(tokens), "floor", base.callsPerSecond()*float64(tokens))
+	default:
+		compare(name+"throughput", "calls/s", ours.callsPerSecond(), "floor", base.callsPerSecond())
+	}
+	report(name+"recorder done", "ms after", behind.Seconds()*1000)
+	return errors.Join(err, base.err(), ours.err())
+}
+
+// recorderLag times how long a session stored now takes to reach its file, behind all the others.
+func recorderLag(ctx context.Context, server *child) (time.Duration, error) {
+	began := time.Now()
+	client, err := bus.Connect(ctx, server.nats, bus.Options{})
+	if err != nil {
+		return 0, err
+	}
+	defer client.Close()
+	session := client.NewSession(nil)
+	if err := session.Record(ctx, "bench/end", nil); err != nil {
+		return 0, err
+	}
+	for ctx.Err() == nil {
+		if files, err := filepath.Glob(filepath.Join(server.data, "sessions", "*", "*", session.ID(), "session.jsonl")); err != nil || len(files) > 0 {
+			return time.Since(began), err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return 0, ctx.Err()
+}
+
+func (g gatewayLoad) run(ctx context.Context, server *child) load {
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: g.clients, DisableCompression: true}}
+	defer client.CloseIdleConnections()
+	var ramp time.Duration
+	if paced, _ := readModel(g.model); paced {
+		ramp = time.Second
+	}
+	return drive(ctx, g.clients, ramp, forAWhile(), func(ctx context.Context, prompt string) ([]time.Duration, error) {
+		return streamOnce(ctx, client, server.baseURL(), g.model, prompt)
+	})
+}
+
+var lineBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
+
+// streamOnce counts a reply only if all its tokens come, in order, and then its end.
+func streamOnce(ctx context.Context, client *http.Client, baseURL, model, prompt string) (lags []time.Duration, err error) {
+	body := `{"stream":true,"model":"` + model + `","messages":[{"role":"user","content":"` + prompt + `"}]}`
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, baseURL+"/chat/completions", strings.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	response, err := client.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+
+	buffer := lineBuffers.Get().(*[32 << 10]byte)
+	defer lineBuffers.Put(buffer)
+	lines := bufio.NewScanner(response.Body)
+	lines.Buffer(buffer[:], len(buffer))
+	paced, missing := readModel(model)
+	var latest int64
+	ended := false
+	for lines.Scan() {
+		_, token, ok := bytes.Cut(lines.Bytes(), []byte{stampMark})
+		if !ok {
+			ended = ended || string(lines.Bytes()) == "data: [DONE]"
+			continue
+		}
+		stamp, _, _ := bytes.Cut(token, []byte{'"'})
+		sent, _ := strconv.ParseInt(string(stamp), 36, 64)
+		if sent < latest {
+			return nil, errors.New("a token came out of order")
+		}
+		if latest, missing = sent, missing-1; paced {
+			lags = append(lags, time.Since(time.UnixMicro(sent)))
+		}
+	}
+	if lines.Err() != nil || missing != 0 || !ended {
+		return nil, errors.Join(lines.Err(), fmt.Errorf("%s with %d tokens missing", response.Status, missing))
+	}
+	return lags, nil
+}

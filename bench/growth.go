@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"os/exec"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/bus"
+)
+
+// growthPart shows what a longer session, a larger call and a fuller store cost.
+func growthPart(ctx context.Context, l *lab) error {
+	return errors.Join(
+		withClient(ctx, l, func(client *bus.Client, _ *child) error { return longSession(ctx, l, client) }),
+		withClient(ctx, l, func(client *bus.Client, _ *child) error { return largerCalls(ctx, client) }),
+		withClient(ctx, l, func(client *bus.Client, server *child) error { return fullStore(ctx, l, client, server) }),
+	)
+}
+
+func longSession(ctx context.Context, l *lab, client *bus.Client) error {
+	const model, sample = "burst-20", 20
+	session := client.NewSession(nil)
+	turns := func(count int) (p50, bytesPerTurn float64, err error) {
+		before, err := client.Journal().Stream().Info(ctx)
+		if err != nil {
+			return 0, 0, err
+		}
+		seen := drive(ctx, 1, 0, func(n int) bool { return n <= count }, func(ctx context.Context, prompt string) ([]time.Duration, error) {
+			return nil, follow(ctx, session, model, prompt)
+		})
+		after, err := client.Journal().Stream().Info(ctx)
+		if err != nil {
+			return 0, 0, err
+		}
+		return percentileMs(seen.took, 50), float64(after.State.Bytes-before.State.Bytes) / float64(count), seen.err()
+	}
+	firstMs, firstBytes, errFirst := turns(sample)
+	_, _, errBetween := turns(1000 - 2*sample)
+	lastMs, lastBytes, errLast := turns(sample)
+
+	history := strings.Repeat(filler+strings.Repeat("x", 11*20), 1000)
+	direct := drive(ctx, 1, 0, func(n int) bool { return n <= sample }, func(ctx context.Context, _ string) ([]time.Duration, error) {
+		return streamOnce(ctx, http.DefaultClient, l.provider.baseURL(), model, history)
+	})
+	compare("turn 1,000, beyond turn 1", "ms", lastMs-firstMs, "its bytes, already encoded, sent direct", percentileMs(direct.took, 50))
+	compare("turn 1,000 stores", "bytes", lastBytes, "turn 1", firstBytes)
+	return errors.Join(errFirst, errBetween, errLast, direct.err())
+}
+
+func largerCalls(ctx context.Context, client *bus.Client) error {
+	var errs []error
+	p50 := func(model string, promptBytes int) float64 {
+		prompt := strings.Repeat("prompt \n", promptBytes/8)
+		seen := drive(ctx, 1, 0, func(n int) bool { return n <= 5 }, func(ctx context.Context, _ string) ([]time.Duration, error) {
+			return nil, follow(ctx, client.NewSession(nil), model, prompt)
+		})
+		errs = append(errs, seen.err())
+		return percentileMs(seen.took, 50)
+	}
+	compare("a reply of 500,000 tokens", "ms", p50("burst-500000", 8), "a tenth of it", p50("burst-50000", 8))
+	compare("a prompt of 20 MB", "ms", p50("burst-20", 20e6), "a tenth of it", p50("burst-20", 2e6))
+	return errors.Join(errs...)
+}
+
+// readPause is the time between reads of old sessions: a person or a script paging through them.
+const readPause = 50 * time.Millisecond
+
+func fullStore(ctx context.Context, l *lab, client *bus.Client, server *child) error {
+	var (
+		mu  sync.Mutex
+		ids []string
+	)
+	calls := func(count int) load {
+		return drive(ctx, busClients, 0, func(n int) bool { return n <= count }, func(ctx context.Context, prompt string) ([]time.Duration, error) {
+			session := client.NewSession(nil)
+			mu.Lock()
+			ids = append(ids, session.ID())
+			mu.Unlock()
+			return nil, follow(ctx, session, "burst-20", prompt)
+		})
+	}
+	sample := *sessions / 20
+	first, between, last := calls(sample), calls(*sessions-2*sample), calls(sample)
+	compare(fmt.Sprintf("the last %d of %d one-call sessions", sample, *sessions), "calls/s", last.callsPerSecond(), "the first", first.callsPerSecond())
+
+	reading, stop := context.WithCancel(ctx)
+	old, reads := ids[:len(ids):len(ids)], make(chan load)
+	go func() {
+		reads <- drive(reading, 1, 0, func(int) bool { time.Sleep(readPause); return true }, func(context.Context, string) ([]time.Duration, error) {
+			session, err := client.Session(old[rand.N(len(old))], nil)
+			if err != nil {
+				return nil, err
+			}
+			return nil, session.Export(ctx, io.Discard)
+		})
+	}()
+	contended := calls(sample)
+	stop()
+	read := <-reads
+	compare(fmt.Sprintf("the same while %.0f old ones a second are read", read.callsPerSecond()), "calls/s", contended.callsPerSecond(), "the first", first.callsPerSecond())
+
+	listing, err := timed(exec.CommandContext(ctx, l.binary, "sessions", "--data", server.data))
+	report("llmbus sessions, all of them", "ms", listing.wall.Seconds()*1000)
+	report("the server's peak memory", "MB", float64(peakMB(server.cmd.Process.Pid)))
+	return errors.Join(first.err(), between.err(), last.err(), contended.err(), read.err(), err)
+}

@@ -1,0 +1,154 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// lab is a scratch folder with the llmbus binary, and a provider.
+type lab struct {
+	dir, binary, config string
+	provider            *child
+}
+
+func newLab(ctx context.Context) (l *lab, err error) {
+	l = &lab{}
+	if l.dir, err = os.MkdirTemp("", "llmbus-bench-"); err != nil {
+		return nil, err
+	}
+	l.binary, l.config = filepath.Join(l.dir, "llmbus"), filepath.Join(l.dir, "llmbus.yaml")
+	if _, err = timed(exec.CommandContext(ctx, "go", "build", "-o", l.binary, "github.com/llmbus/llmbus/cmd/llmbus")); err == nil {
+		l.provider, err = startRole("provider")
+	}
+	if err == nil {
+		err = os.WriteFile(l.config, fmt.Appendf(nil, "routes: {main: {dialect: openai-chat, baseURL: %q}}", l.provider.baseURL()), 0o600)
+	}
+	if err != nil {
+		l.close()
+		return nil, err
+	}
+	return l, nil
+}
+
+func (l *lab) close() {
+	if l.provider != nil {
+		l.provider.stop()
+	}
+	os.RemoveAll(l.dir)
+}
+
+// serve starts `llmbus serve`, every service on, in a data directory of its own.
+func (l *lab) serve() (*child, error) {
+	data, err := os.MkdirTemp(l.dir, "data-")
+	if err != nil {
+		return nil, err
+	}
+	c, err := start(exec.Command(l.binary, "serve", "--data", data, "--config", l.config, "--http", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"))
+	if err == nil {
+		c.data = data
+	}
+	return c, err
+}
+
+// child is a server in another process.
+type child struct {
+	cmd              *exec.Cmd
+	http, nats, data string
+}
+
+func startRole(role string) (*child, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	return start(exec.Command(self, "-role", role))
+}
+
+var readyField = regexp.MustCompile(`\b(http|nats)=(?:http://)?(\S+)`)
+
+// start returns once the child has logged that it is ready, and passes on what it logs later.
+func start(cmd *exec.Cmd) (*child, error) {
+	logs, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	cmd.Stderr = cmd.Stdout
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	c, lines, said := &child{cmd: cmd}, bufio.NewScanner(logs), ""
+	for lines.Scan() {
+		if said += lines.Text() + "\n"; !strings.Contains(lines.Text(), "ready") {
+			continue
+		}
+		for _, field := range readyField.FindAllStringSubmatch(lines.Text(), -1) {
+			*map[string]*string{"http": &c.http, "nats": &c.nats}[field[1]] = field[2]
+		}
+		go func() {
+			for lines.Scan() {
+				if !strings.Contains(lines.Text(), "level=INFO") {
+					fmt.Fprintln(os.Stderr, lines.Text())
+				}
+			}
+		}()
+		return c, nil
+	}
+	return nil, fmt.Errorf("%s did not start (%w): %s", cmd.Path, cmd.Wait(), said)
+}
+
+func (c *child) baseURL() string { return "http://" + c.http + "/v1" }
+
+// stop returns the CPU time that the child used, and its peak memory.
+func (c *child) stop() cost {
+	peak := peakMB(c.cmd.Process.Pid)
+	_ = c.cmd.Process.Signal(syscall.SIGTERM) // it may have ended already
+	_ = c.cmd.Wait()                          // a role dies of the signal
+	return cost{cpu: c.cmd.ProcessState.UserTime() + c.cmd.ProcessState.SystemTime(), peakMB: peak}
+}
+
+type cost struct {
+	wall, cpu time.Duration
+	peakMB    int
+}
+
+// timed runs a command to its end.
+func timed(cmd *exec.Cmd) (cost, error) {
+	var said strings.Builder
+	cmd.Stdout, cmd.Stderr = io.Discard, &said
+	began := time.Now()
+	if err := cmd.Start(); err != nil {
+		return cost{}, err
+	}
+	ended, c := make(chan error), cost{}
+	go func() { ended <- cmd.Wait() }()
+	for {
+		select {
+		case err := <-ended:
+			if err != nil {
+				return c, fmt.Errorf("%s: %w: %.500s", strings.Join(cmd.Args, " "), err, said.String())
+			}
+			c.wall = time.Since(began)
+			return c, nil
+		case <-time.After(10 * time.Millisecond):
+			c.peakMB = max(c.peakMB, peakMB(cmd.Process.Pid))
+		}
+	}
+}
+
+// peakMB is a process's high-water mark on Linux, and 0 elsewhere.
+func peakMB(pid int) (mb int) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if at := strings.Index(string(status), "VmHWM:"); at >= 0 {
+		_, _ = fmt.Sscanf(string(status[at:]), "VmHWM: %d", &mb)
+	}
+	return mb >> 10
+}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/goccy/go-json"
+)
+
+// tokenGap is the pace of a paced reply: 50 tokens a second.
+const tokenGap = 20 * time.Millisecond
+
+// stampMark begins each token. The rest is when it was sent, so a reader can tell its lag.
+const stampMark = '^'
+
+// playRole serves as the provider, or as the floor: a proxy that parses and stores nothing.
+func playRole(role string) error {
+	handler := http.Handler(http.HandlerFunc(provide))
+	if role != "provider" {
+		target, err := url.Parse(role)
+		if err != nil {
+			return err
+		}
+		floor := &httputil.ReverseProxy{
+			Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(target) },
+			Transport: &http.Transport{MaxIdleConnsPerHost: 4096},
+		}
+		handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/1 always can
+			floor.ServeHTTP(w, r)
+		})
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	fmt.Printf("ready http=%s\n", listener.Addr())
+	return http.Serve(listener, handler)
+}
+
+// provide answers the model burst-N with N tokens at once, and paced-N with N tokens one by one.
+// The mock would do, but it flushes every event and would be what is measured.
+func provide(w http.ResponseWriter, r *http.Request) {
+	var request struct{ Model string }
+	err := json.NewDecoder(r.Body).Decode(&request)
+	paced, tokens := readModel(request.Model)
+	if err != nil || tokens == 0 {
+		http.Error(w, "want the model burst-N or paced-N", http.StatusBadRequest)
+		return
+	}
+	const opening = `data: {"id":"chatcmpl-0123456789","object":"chat.completion.chunk","created":1700000000,"model":"benchmark","system_fingerprint":"fp_1","choices":[`
+	w.Header().Set("Content-Type", "text/event-stream")
+	pending, due := make([]byte, 0, 20<<10), time.Now()
+	for range tokens {
+		pending = append(pending, opening+`{"index":0,"delta":{"content":"`+string(stampMark)...)
+		pending = strconv.AppendInt(pending, time.Now().UnixMicro(), 36)
+		pending = append(pending, `"},"logprobs":null,"finish_reason":null}]}`+"\n\n"...)
+		if paced || len(pending) > 16<<10 {
+			if _, err := w.Write(pending); err != nil {
+				return
+			}
+			pending = pending[:0]
+		}
+		if paced {
+			w.(http.Flusher).Flush()
+			due = due.Add(tokenGap)
+			time.Sleep(time.Until(due))
+		}
+	}
+	pending = append(pending, opening+`{"index":0,"delta":{},"finish_reason":"stop"}]}`+"\n\n"...)
+	pending = fmt.Appendf(pending, opening+`],"usage":{"prompt_tokens":400,"completion_tokens":%d}}`+"\n\ndata: [DONE]\n\n", tokens)
+	_, _ = w.Write(pending) // the client counts what arrives
+}
+
+func readModel(model string) (paced bool, tokens int) {
+	shape, count, _ := strings.Cut(model, "-")
+	tokens, _ = strconv.Atoi(count)
+	return shape == "paced", tokens
+}
