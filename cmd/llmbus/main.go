@@ -36,6 +36,7 @@ func commands() []*cli.Command {
 		tailCommand(),
 		sessionsCommand(),
 		exportCommand(),
+		verifyCommand(),
 		forkCommand(),
 		rewindCommand(),
 		explainCommand(),

@@ -18,7 +18,7 @@ func AppendLines(dst []byte, e Event) ([]byte, error) {
 	var sources []int64
 	switch d := e.Data.(type) {
 	case *Header:
-		return appendHeaderLines(dst, *d)
+		return appendHeaderLines(dst, d)
 	case *Pruned:
 		return dst, nil
 	case *Run:
@@ -74,12 +74,10 @@ func appendMembers(dst, object []byte) []byte {
 	return dst
 }
 
-func appendHeaderLines(dst []byte, h Header) ([]byte, error) {
-	seed := h.Seed
-	h.Seed = nil
-	fields, _ := EncodeData(&h) // strings and numbers only
+func appendHeaderLines(dst []byte, h *Header) ([]byte, error) {
+	fields := plainJSON(h.withoutSeed())
 	dst = append(append(append(dst, `{"type":"session",`...), fields[1:]...), '\n')
-	return appendSeedLines(dst, seed)
+	return appendSeedLines(dst, h.Seed)
 }
 
 func appendChunkLines(dst []byte, e Event, run *Run) ([]byte, error) {

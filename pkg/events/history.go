@@ -26,40 +26,40 @@ func (h history) unanswered() []string {
 	if asker < 0 {
 		return nil
 	}
-	var open []string
-	for _, call := range h[asker].ToolCalls() {
-		open = append(open, call.ID)
+	calls := h[asker].ToolCalls()
+	if len(calls) == 0 {
+		return nil
 	}
+	results := map[string]int{}
 	for _, m := range h[asker+1:] {
-		open, _ = answer(open, m)
+		results[m.Content[0].ToolCallID]++
+	}
+	var open []string
+	for _, call := range calls {
+		if results[call.ID]--; results[call.ID] < 0 {
+			open = append(open, call.ID)
+		}
 	}
 	return open
 }
 
-func answer(open []string, result llm.Message) ([]string, error) {
-	id := result.Content[0].ToolCallID
-	i := slices.Index(open, id)
-	if i < 0 {
-		return open, fmt.Errorf("tool result %.140q answers no open tool call", id)
-	}
-	return slices.Delete(open, i, i+1), nil
+func errUnasked(id string) error {
+	return fmt.Errorf("tool result %.140q answers no open tool call", id)
 }
 
-func errUnanswered(open []string) error {
-	if len(open) == 0 {
-		return nil
+func (h history) checkAnswered() error {
+	if open := h.unanswered(); len(open) > 0 {
+		return fmt.Errorf("tool call %.140q has no result", open[0])
 	}
-	return fmt.Errorf("tool call %.140q has no result", open[0])
+	return nil
 }
-
-func (h history) checkAnswered() error { return errUnanswered(h.unanswered()) }
 
 func (h history) withResult(m llm.Message) (history, error) {
 	if !isResult(m) {
 		return h, errors.New("a tool result must hold exactly one tool-result block")
 	}
-	if _, err := answer(h.unanswered(), m); err != nil {
-		return h, err
+	if id := m.Content[0].ToolCallID; !slices.Contains(h.unanswered(), id) {
+		return h, errUnasked(id)
 	}
 	return append(h, m), nil
 }
@@ -69,20 +69,33 @@ func (h history) replaced(r *HistoryReplace) (history, error) {
 		return h, fmt.Errorf("cannot replace messages %d to %d of a history of %d", r.Start, r.End, len(h))
 	}
 	next := slices.Concat(h[:r.Start], r.Messages, h[r.End:])
-	var open []string
-	for _, m := range next {
-		err := errUnanswered(open)
-		if isResult(m) {
-			open, err = answer(open, m)
-		}
-		if err != nil {
-			return h, fmt.Errorf("tool pairs must stay whole: %w", err)
-		}
-		for _, call := range m.ToolCalls() {
-			open = append(open, call.ID)
-		}
+	if err := next.checkPairs(); err != nil {
+		return h, fmt.Errorf("tool pairs must stay whole: %w", err)
 	}
 	return next, nil
+}
+
+func (h history) checkPairs() error {
+	open, left := map[string]int{}, 0
+	for i, m := range h {
+		if isResult(m) {
+			id := m.Content[0].ToolCallID
+			if open[id] == 0 {
+				return errUnasked(id)
+			}
+			open[id]--
+			left--
+			continue
+		}
+		if left > 0 {
+			return h[:i].checkAnswered()
+		}
+		for _, call := range m.ToolCalls() {
+			open[call.ID]++
+			left++
+		}
+	}
+	return nil
 }
 
 // SplitResults returns messages as a history holds them: each tool result in a

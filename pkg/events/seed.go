@@ -41,9 +41,8 @@ func (h *Header) Inherited() iter.Seq2[Event, error] {
 	if len(h.Seed) == 0 {
 		return func(func(Event, error) bool) {}
 	}
-	bare, seed := *h, h.Seed
-	bare.Seed = nil
-	opening, _ := appendHeaderLines(nil, bare)
+	seed := h.Seed
+	opening, _ := appendHeaderLines(nil, h.withoutSeed())
 	return func(yield func(Event, error) bool) {
 		for e, err := range ReadFile(io.MultiReader(bytes.NewReader(opening), s2.NewReader(bytes.NewReader(seed)))) {
 			if _, header := e.Data.(*Header); !header && !yield(e, err) {
@@ -51,6 +50,12 @@ func (h *Header) Inherited() iter.Seq2[Event, error] {
 			}
 		}
 	}
+}
+
+func (h *Header) withoutSeed() *Header {
+	bare := *h
+	bare.Seed = nil
+	return &bare
 }
 
 func appendSeedLines(dst, seed []byte) ([]byte, error) {

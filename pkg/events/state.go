@@ -124,9 +124,7 @@ func (s *State) open(h *Header) error {
 	if s.Header != nil {
 		return fmt.Errorf("a second header is %w", ErrOutOfOrder)
 	}
-	bare := *h
-	bare.Seed = nil
-	opened := State{Header: &bare}
+	opened := State{Header: h.withoutSeed()}
 	for e, err := range h.Inherited() {
 		if err == nil {
 			err = opened.Apply(e)

@@ -30,13 +30,21 @@ type Submission struct {
 
 // Submit returns the events that start a call on an idle session. It changes nothing.
 func (s *State) Submit(sub Submission) ([]Data, error) {
+	if s.Call != nil {
+		return nil, fmt.Errorf("call %s is still under way", s.Call.Request.CallID)
+	}
+	if _, used := s.calls[sub.Request.CallID]; used {
+		return nil, fmt.Errorf("call id %s is already in use", sub.Request.CallID)
+	}
 	if err := validateMessages(sub.Messages); err != nil {
 		return nil, err
 	}
 	draft := State{Header: &Header{}, Next: s.Next, history: s.History(), pending: slices.Clip(s.pending), inputSeqs: slices.Clip(s.inputSeqs), last: s.last}
 	var out []Data
 	add := func(d Data) error {
-		out = append(out, d)
+		if out = append(out, d); len(out) > maxInputEvents {
+			return fmt.Errorf("too many new user messages and tool results in one call: the limit is %d", maxInputEvents)
+		}
 		return draft.Apply(Event{Seq: draft.Next, Data: d})
 	}
 	earlier, input := splitInput(SplitResults(sub.Messages))
@@ -61,9 +69,6 @@ func (s *State) Submit(sub Submission) ([]Data, error) {
 	}
 	if err := draft.history.checkAnswered(); err != nil {
 		return nil, err
-	}
-	if len(out) > maxInputEvents {
-		return nil, fmt.Errorf("%d new user messages and tool results in one call: the limit is %d", len(out), maxInputEvents)
 	}
 	return append(out, s.request(sub.Request, &draft)), nil
 }
@@ -122,11 +127,17 @@ func (s *State) inputEvents(m llm.Message) []Data {
 	return append(out, (*UserMessage)(&m))
 }
 
-func (s *State) request(r Request, draft *State) *Request {
-	r.Turn, r.Step, r.InputSeqs = s.last.Turn, s.last.Step+1, draft.inputSeqs
-	if len(draft.pending) > 0 || r.Turn == 0 {
-		r.Turn, r.Step = r.Turn+1, 1
+// nextCall numbers the call that would begin now.
+func (s *State) nextCall() (turn, step int) {
+	if len(s.pending) > 0 || s.last.Turn == 0 {
+		return s.last.Turn + 1, 1
 	}
+	return s.last.Turn, s.last.Step + 1
+}
+
+func (s *State) request(r Request, draft *State) *Request {
+	r.Turn, r.Step = draft.nextCall()
+	r.InputSeqs, r.SystemSeq, r.ToolsSeq = draft.inputSeqs, nil, nil
 	if r.System != "" && r.System == s.system.value {
 		r.System, r.SystemSeq = "", s.system.seq
 	}

@@ -71,6 +71,8 @@ func (p Policy) Validate() error {
 	switch {
 	case p.MaxRetries < Unlimited:
 		return errors.New("maxRetries must not be negative")
+	case p.MaxRetryAfterMs < Unlimited:
+		return errors.New("maxRetryAfter must not be negative")
 	case p.InitialDelayMs < 0 || p.MaxDelayMs < p.InitialDelayMs:
 		return errors.New("initialDelay must be between zero and maxDelay")
 	case !(p.Jitter >= 0 && p.Jitter <= 1):
