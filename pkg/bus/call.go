@@ -106,7 +106,7 @@ func (c *Call) outcome(ctx context.Context) (Outcome, error) {
 
 func (c *Call) conclude(ctx context.Context, r journal.Record) (Outcome, error) {
 	j := c.session.client.j
-	e, err := j.Decode(ctx, r)
+	e, err := j.Peek(ctx, r)
 	if err != nil {
 		return Outcome{}, err
 	}

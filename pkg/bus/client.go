@@ -106,7 +106,8 @@ func New(ctx context.Context, nc *nats.Conn, opts Options) (*Client, error) {
 	return &Client{j: j, close: j.Close}, nil
 }
 
-// On returns a client on a journal that stays yours to close.
+// On returns a client on a journal that stays yours to close. If services run
+// on the same journal, updates and outcomes are shared with them: do not change those.
 func On(j *journal.Journal) *Client { return &Client{j: j, close: func() {}} }
 
 // Close releases the client. Calls under way carry on without it.

@@ -67,7 +67,7 @@ func (c *Call) update(ctx context.Context, r journal.Record, attempt *attemptVie
 		}
 		return Update{Kind: Done, Attempt: attempt.ref, SoFar: outcome.Text(), Outcome: &outcome}, outcome.Err()
 	}
-	e, err := c.session.client.j.Decode(ctx, r)
+	e, err := c.session.client.j.Peek(ctx, r)
 	switch d := e.Data.(type) {
 	case *events.Attempt:
 		*attempt = attemptView{ref: d.AttemptRef}

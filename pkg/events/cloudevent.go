@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/cloudevents/sdk-go/v2/event"
-	"github.com/cloudevents/sdk-go/v2/types"
+	"github.com/goccy/go-json"
 )
 
 // ContentType is the Content-Type header of every event on the bus.
@@ -85,29 +86,44 @@ func (v Envelope) Marshal(namespace Namespace) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// ParseEnvelope reads and checks a CloudEvent.
+// ParseEnvelope reads and checks a CloudEvent. The SDK's own reader would spend
+// longer stepping over the data than decoding it takes, so it only checks the attributes.
 func ParseEnvelope(body []byte) (Envelope, error) {
-	var ce event.Event
-	err := ce.UnmarshalJSON(body)
+	var wire struct {
+		SpecVersion string          `json:"specversion"`
+		ID          string          `json:"id"`
+		Source      string          `json:"source"`
+		Type        Type            `json:"type"`
+		Subject     string          `json:"subject"`
+		Time        time.Time       `json:"time"`
+		Data        json.RawMessage `json:"data"`
+		Seq         json.Number     `json:"seq"` // an SDK may write an extension as a string
+		DataRef     string          `json:"dataref"`
+		Trace       string          `json:"traceparent"`
+		Harness     *string         `json:"harness"`
+	}
+	err := json.UnmarshalOf(body, &wire)
+	if err == nil && wire.SpecVersion != event.CloudEventsVersionV1 {
+		err = fmt.Errorf("specversion is %.20q", wire.SpecVersion)
+	}
 	if err == nil {
+		ce := event.New()
+		ce.SetID(wire.ID)
+		ce.SetSource(wire.Source)
+		ce.SetType(string(wire.Type))
 		err = ce.Validate()
 	}
 	if err != nil {
 		return Envelope{}, fmt.Errorf("not a CloudEvent: %w", err)
 	}
-	v := Envelope{Event: Event{Session: ce.Subject(), Seq: NoSeq, Time: ce.Time()}, Type: Type(ce.Type()), Raw: ce.DataEncoded}
-	extensions := ce.Extensions()
-	v.Trace, _ = extensions[extTrace].(string)
-	v.DataRef, _ = extensions[extDataRef].(string)
-	if beside, ok := extensions[extHarness].(string); ok {
-		v.Original = &Original{Beside: []byte(beside)}
+	v := Envelope{Event: Event{Session: wire.Subject, Seq: NoSeq, Time: wire.Time, Trace: wire.Trace}, Type: wire.Type, Raw: wire.Data, DataRef: wire.DataRef}
+	if wire.Harness != nil {
+		v.Original = &Original{Beside: []byte(*wire.Harness)}
 	}
 	if v.Type != TypeHeader && v.Type != TypePruned {
-		seq, err := types.ToInteger(extensions[extSeq])
-		if err != nil || seq < 0 {
-			return Envelope{}, fmt.Errorf("event %.140q has no valid seq", ce.ID())
+		if v.Seq, err = strconv.ParseInt(string(wire.Seq), 10, 32); err != nil || v.Seq < 0 {
+			return Envelope{}, fmt.Errorf("event %.140q has no valid seq", wire.ID)
 		}
-		v.Seq = int64(seq)
 	}
 	return v, ValidateID("session", v.Session)
 }

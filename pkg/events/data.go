@@ -40,6 +40,10 @@ func DecodeData(t Type, raw []byte) (Data, error) {
 		}
 	}
 	d := definition.newData()
+	if run, ok := d.(*Run); ok {
+		// Every chunk has a type, so this is enough room, and growing the slice would cost more than the count.
+		run.Chunks = make([]llm.Chunk, 0, bytes.Count(raw, []byte(`{"type":`)))
+	}
 	if err := json.Unmarshal(raw, d); err != nil {
 		return nil, fmt.Errorf("%s: %w", t, err)
 	}

@@ -78,7 +78,7 @@ func (j *Journal) foldUpTo(ctx context.Context, s *session, r Record) error {
 }
 
 func (j *Journal) fold(ctx context.Context, s *session, r Record) error {
-	e, size, err := j.decode(ctx, r)
+	e, size, err := j.peek(ctx, r)
 	if err != nil {
 		return err
 	}

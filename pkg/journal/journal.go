@@ -58,6 +58,7 @@ type Journal struct {
 	logger   *slog.Logger
 	appender *appender
 	cache    cache
+	recent   recent
 	readers  chan struct{}
 
 	objectsMu sync.Mutex

@@ -18,6 +18,7 @@ import (
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -173,4 +174,36 @@ func TestOpenNamesWhatIsMissing(t *testing.T) {
 	if provisioned := journal.Provision(rig.Context(t), r.Conn(), "", journal.Storage{}); !errors.Is(opened, events.ErrNewerFormat) || !errors.Is(provisioned, events.ErrNewerFormat) {
 		t.Errorf("a newer format: %v, and %v", opened, provisioned)
 	}
+}
+
+// What a writer remembers of an event must give the same file as what another process decodes.
+func TestPeekAgreesWithDecode(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, journal.Storage{InMemory: true})
+	j := r.Journal()
+	text := gen.SliceOf(gen.OneConstOf("a", "\xff", "\xf0\x9f", "\ufffd", `\ufffd`, "<&>", "\u2028", "\x00", `"`, "🦊")).Map(func(parts []string) string { return strings.Join(parts, "") })
+	proptest.Check(t, 60, prop.ForAll(func(delta, whole, why string) (bool, error) {
+		session, ref := j.NewSession(), events.CallRef{CallID: "c", Turn: 1, Step: 1}
+		_, err := j.Update(rig.Context(t), session, func(*events.State) ([]events.Event, error) {
+			return journal.Data(
+				&events.Header{Version: events.FormatVersion, ID: session}, new(events.UserMessage(llm.User(llm.Text(delta)))),
+				&events.Request{CallRef: ref, System: whole}, &events.Attempt{AttemptRef: events.AttemptRef{CallRef: ref, Attempt: 1}},
+				&events.Run{Turn: 1, Step: 1, Attempt: 1, Chunks: []llm.Chunk{
+					{Type: llm.ChunkTextDelta, Text: delta}, {Type: llm.ChunkBlockEnd, Block: new(llm.Text(whole))},
+					llm.FailedChunk(&llm.Failure{Code: llm.CodeServer, Message: why}),
+				}},
+			), nil
+		})
+		var peeked, decoded []byte
+		for record, readErr := range j.Records(rig.Context(t), session, 0) {
+			a, errA := j.Peek(rig.Context(t), record)
+			b, errB := j.Decode(rig.Context(t), record)
+			if err = errors.Join(err, readErr, errA, errB); err != nil {
+				break
+			}
+			peeked, _ = events.AppendLines(peeked, a)
+			decoded, _ = events.AppendLines(decoded, b)
+		}
+		return len(decoded) > 0 && string(peeked) == string(decoded), err
+	}, text, text, text))
 }

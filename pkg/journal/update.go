@@ -93,14 +93,7 @@ func (j *Journal) append(ctx context.Context, s *session, decided []events.Event
 	}
 	for i := range decided {
 		decided[i].Position = first + uint64(i)
-		e := decided[i]
-		if sealed[i].Type.Kind() == events.KindInput {
-			// The client keeps its own slices, and every process must fold the same bytes.
-			if e.Data, err = events.DecodeData(sealed[i].Type, sealed[i].Raw); err != nil {
-				return err
-			}
-		}
-		if err := s.apply(e, len(sealed[i].Raw), false); err != nil {
+		if err := s.apply(decided[i], len(sealed[i].Raw), false); err != nil {
 			return fmt.Errorf("session %s: %w", s.id, err)
 		}
 	}
@@ -128,12 +121,16 @@ func (s *session) seal(decided []events.Event) ([]events.Envelope, error) {
 		if sealed[i], err = events.Seal(*e); err != nil {
 			return nil, fmt.Errorf("%s: %w: %w", t, ErrNotJSON, err)
 		}
-		if e.Seq != events.NoSeq && t.Kind() == events.KindInput {
-			input += len(sealed[i].Raw)
+		if e.Seq == events.NoSeq || t.Kind() != events.KindInput {
+			continue
 		}
-	}
-	if input > llm.MaxRequestBytes {
-		return nil, fmt.Errorf("%w: it has %d bytes, and the limit is %d MiB", ErrTooLarge, input, llm.MaxRequestBytes>>20)
+		if input += len(sealed[i].Raw); input > llm.MaxRequestBytes {
+			return nil, fmt.Errorf("%w: it has %d bytes or more, and the limit is %d MiB", ErrTooLarge, input, llm.MaxRequestBytes>>20)
+		}
+		// The client keeps its own slices, and every process must fold the same bytes.
+		if e.Data, err = events.DecodeData(t, sealed[i].Raw); err != nil {
+			return nil, fmt.Errorf("%s: %w: %w", t, ErrNotJSON, err)
+		}
 	}
 	return sealed, nil
 }
@@ -153,7 +150,9 @@ func (j *Journal) messages(ctx context.Context, s *session, decided []events.Eve
 		if msg.Data, err = envelope.Marshal(j.names.Namespace); err != nil {
 			return nil, refs, err
 		}
-		msgs = append(msgs, msg)
+		if msgs = append(msgs, msg); envelope.DataRef == "" {
+			j.recent.add(msg.Data, decided[i], len(envelope.Raw))
+		}
 	}
 	if r, ok := decided[len(decided)-1].Data.(*events.Request); ok && !r.Deadline.IsZero() {
 		msgs = append(msgs, j.stopMessage(Stop{Session: s.id, CallID: r.CallID, Deadline: r.Deadline}))

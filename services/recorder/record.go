@@ -78,7 +78,7 @@ func (r *recorder) newDraft(e entry) *draft {
 
 // add puts a session's next record in its draft, or leaves that as it was.
 func (r *recorder) add(ctx context.Context, d *draft, record journal.Record) error {
-	event, err := r.j.Decode(ctx, record)
+	event, err := r.j.Peek(ctx, record)
 	if err != nil {
 		return err
 	}

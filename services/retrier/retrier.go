@@ -56,7 +56,7 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 }
 
 func (r retrier) wait(ctx context.Context, t journal.Trigger) error {
-	e, err := r.j.Decode(ctx, t.Record)
+	e, err := r.j.Peek(ctx, t.Record)
 	if err != nil {
 		return err
 	}
