@@ -121,10 +121,10 @@ func (s *session) seal(decided []events.Event) ([]events.Envelope, error) {
 		if sealed[i], err = events.Seal(*e); err != nil {
 			return nil, fmt.Errorf("%s: %w: %w", t, ErrNotJSON, err)
 		}
-		if e.Seq == events.NoSeq || t.Kind() != events.KindInput {
+		if t.Kind() != events.KindInput {
 			continue
 		}
-		if input += len(sealed[i].Raw); input > llm.MaxRequestBytes {
+		if input += len(sealed[i].Raw); input > llm.MaxRequestBytes && t != events.TypeHeader {
 			return nil, fmt.Errorf("%w: it has %d bytes or more, and the limit is %d MiB", ErrTooLarge, input, llm.MaxRequestBytes>>20)
 		}
 		// The client keeps its own slices, and every process must fold the same bytes.
