@@ -87,3 +87,14 @@ func TestCorpusLogsLoseNothingOnTheBusOrInAFile(t *testing.T) {
 		checkNothingIsLost(t, file)
 	})
 }
+
+func TestEveryCorpusLogVerifiesButTheEditedOne(t *testing.T) {
+	eachCorpusLog(t, func(t *testing.T, path string) {
+		want := ""
+		if strings.Contains(path, "edited-after-recording") {
+			want = "13: turn 1 step 1 does not match|24: step 2 does not match|35: step 3 does not match|46: step 4 does not match"
+		}
+		checkBreaches(t, "as it is", events.Verify(events.ReadPath(path)), want)
+		checkBreaches(t, "compressed", events.Verify(read(compressed(string(must(os.ReadFile(path)))))), want)
+	})
+}

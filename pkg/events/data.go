@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/goccy/go-json"
 
@@ -16,14 +17,31 @@ var ErrNewerFormat = errors.New("stored by a newer llmbus: upgrade to read it")
 
 // EncodeData returns the JSON of an event's data.
 func EncodeData(d Data) ([]byte, error) {
+	var value any = d
 	switch d := d.(type) {
 	case *Run:
 		return d.encode()
 	case *Custom:
-		return json.MarshalWithOption(d.Data, json.DisableHTMLEscape())
-	default:
-		return json.MarshalWithOption(d, json.DisableHTMLEscape())
+		value = d.Data
 	}
+	raw, err := json.MarshalWithOption(value, json.DisableHTMLEscape())
+	return validFrom(raw, 0), err
+}
+
+// validFrom puts U+FFFD for what is not UTF-8 in b[start:]. The encoder does so in strings, but passes raw JSON through.
+func validFrom(b []byte, start int) []byte {
+	if utf8.Valid(b[start:]) {
+		return b
+	}
+	return append(b[:start], bytes.ToValidUTF8(b[start:], []byte("\ufffd"))...)
+}
+
+func appendChunk(dst []byte, c *llm.Chunk) ([]byte, error) {
+	b, err := c.AppendJSON(dst)
+	if c.ReplayState != nil {
+		b = validFrom(b, len(dst))
+	}
+	return b, err
 }
 
 // DecodeData is the inverse of EncodeData.
@@ -33,10 +51,8 @@ func DecodeData(t Type, raw []byte) (Data, error) {
 		return newCustom(t, raw), nil
 	}
 	if t == TypeHeader {
-		// The version comes first: a later format may give the other fields other shapes.
-		var h struct{ Version int }
-		if json.Unmarshal(raw, &h) == nil && h.Version > FormatVersion {
-			return nil, fmt.Errorf("session format %d (this is format %d) was %w", h.Version, FormatVersion, ErrNewerFormat)
+		if err := checkVersion(raw); err != nil {
+			return nil, err
 		}
 	}
 	d := definition.newData()
@@ -48,6 +64,15 @@ func DecodeData(t Type, raw []byte) (Data, error) {
 		return nil, fmt.Errorf("%s: %w", t, err)
 	}
 	return d, checkShape(d)
+}
+
+// checkVersion looks at nothing else in a header: a later format may give its other fields other shapes.
+func checkVersion(header []byte) error {
+	var h struct{ Version int }
+	if json.Unmarshal(header, &h) == nil && h.Version > FormatVersion {
+		return fmt.Errorf("session format %d (this is format %d) was %w", h.Version, FormatVersion, ErrNewerFormat)
+	}
+	return nil
 }
 
 func newCustom(t Type, raw []byte) *Custom { return &Custom{Type: t, Data: bytes.Clone(raw)} }
@@ -85,7 +110,7 @@ func (r *Run) encode() ([]byte, error) {
 			b = append(b, ',')
 		}
 		var err error
-		if b, err = r.Chunks[i].AppendJSON(b); err != nil {
+		if b, err = appendChunk(b, &r.Chunks[i]); err != nil {
 			return nil, err
 		}
 	}

@@ -3,6 +3,8 @@
 // them into a history. It knows nothing of NATS.
 package events
 
+//go:generate go test -run ^TestSchemasAreUpToDate$ -update-schemas
+
 import (
 	"encoding/json"
 	"time"

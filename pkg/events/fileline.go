@@ -43,6 +43,8 @@ func ParseLine(line []byte) (Event, error) {
 		return Event{}, err
 	case r.Type == TypeHeader:
 		return r.header()
+	case r.isPacked():
+		return Event{}, errors.New("a packed row can be read only as part of its file")
 	default:
 		return r.event(false)
 	}
@@ -57,6 +59,9 @@ func parseRow(line []byte) (*row, error) {
 	}
 	r := &row{Seq: NoSeq, Seq0: NoSeq, line: line}
 	if err := json.Unmarshal(line, r); err != nil {
+		if newer := checkVersion(line); newer != nil {
+			return nil, newer
+		}
 		return nil, fmt.Errorf("not one whole event in JSON: %w", err)
 	}
 	if r.isPacked() {
@@ -97,7 +102,7 @@ func (r *row) header() (Event, error) {
 func (r *row) event(harness bool) (e Event, err error) {
 	e = Event{Seq: r.Seq, Time: fromUnixMs(r.Time), Trace: r.Trace}
 	switch {
-	case r.Data == nil:
+	case r.Data == nil, string(r.Data) == "null" && !harness && definitions[r.Type].newData != nil:
 		err = fmt.Errorf("%.140q has no data", r.Type)
 	case r.Type == TypePruned:
 		err = errors.New("a tombstone does not belong in a file")

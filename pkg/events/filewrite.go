@@ -86,7 +86,7 @@ func appendChunkLines(dst []byte, e Event, run *Run) ([]byte, error) {
 		dst = append(dst, `{"type":"assistant/chunk"`...)
 		dst = append(appendSeqAndTime(dst, e.Seq+int64(i), run.ChunkTime(e.Time, i)), opening...)
 		var err error
-		if dst, err = run.Chunks[i].AppendJSON(dst); err != nil {
+		if dst, err = appendChunk(dst, &run.Chunks[i]); err != nil {
 			return dst, err
 		}
 		dst = append(dst, "}}\n"...)
