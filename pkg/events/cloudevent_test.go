@@ -26,6 +26,12 @@ func TestACloudEventsAttributes(t *testing.T) {
 	equal(t, "a header's id", valuesOf(t, string(must(must(events.Seal(s.log[0])).Marshal("prod"))))[0]["id"], any("s1:session"))
 }
 
+func TestAHarnessAttributeThatIsNoObjectAddsNothingToALine(t *testing.T) {
+	body := `{"specversion":"1.0","id":"s1:0","source":"/x","subject":"s1","type":"turn/end","seq":0,"harness":"},{","data":{"turn":1}}`
+	e := must(must(events.ParseEnvelope([]byte(body))).Open())
+	equal(t, "the line", fileOf([]events.Event{e}), `{"type":"turn/end","seq":0,"data":{"turn":1}}`+"\n")
+}
+
 func TestWhatIsNoEventOfALogIsRefused(t *testing.T) {
 	const good = `{"specversion":"1.0","id":"s1:0","source":"/llmbus","subject":"s1","type":"assistant/chunk","seq":0,"datacontenttype":"application/json","data":{"chunks":[{"type":"usage"}]}}`
 	open := func(body string) error {
@@ -41,6 +47,7 @@ func TestWhatIsNoEventOfALogIsRefused(t *testing.T) {
 	for _, c := range [][3]string{
 		{good, "hello", "not a CloudEvent"},
 		{`"id":"s1:0",`, ``, "not a CloudEvent"},
+		{`"1.0"`, `"2.0"`, "not a CloudEvent"},
 		{`"seq":0,`, ``, "no valid seq"},
 		{`"seq":0`, `"seq":-1`, "no valid seq"},
 		{`"subject":"s1"`, `"subject":"a.b"`, "bad session id"},

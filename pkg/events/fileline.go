@@ -102,7 +102,7 @@ func (r *row) header() (Event, error) {
 func (r *row) event(harness bool) (e Event, err error) {
 	e = Event{Seq: r.Seq, Time: fromUnixMs(r.Time), Trace: r.Trace}
 	switch {
-	case r.Data == nil, string(r.Data) == "null" && !harness && definitions[r.Type].newData != nil:
+	case r.Data == nil, string(r.Data) == "null" && definitions[r.Type].newData != nil:
 		err = fmt.Errorf("%.140q has no data", r.Type)
 	case r.Type == TypePruned:
 		err = errors.New("a tombstone does not belong in a file")

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"iter"
 	"os"
 	"slices"
@@ -30,7 +29,7 @@ func (e *LineError) Unwrap() error { return e.Err }
 // bounded size, and a finish ends its run.
 //
 // A line that is damaged, missing or repeated yields a *LineError. A loop that
-// goes on after one gets whatever can still be read.
+// goes on after one gets whatever can still be read. An error of r itself is passed on as it is.
 func ReadFile(r io.Reader) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		lines, release := scanLines(r)
@@ -44,10 +43,10 @@ func ReadFile(r io.Reader) iter.Seq2[Event, error] {
 		}
 		f.flush()
 		f.line++
-		var unreadable *fs.PathError
+		var unreadable sourceError
 		switch err := lines.Err(); {
 		case errors.As(err, &unreadable):
-			f.send(Event{}, err)
+			f.send(Event{}, unreadable.error)
 		case err != nil:
 			f.fail(err)
 		case f.session == "":
@@ -125,8 +124,8 @@ func (f *fileReader) read(line []byte) {
 	case f.session == "":
 		err = f.open(row)
 	case row.Type == TypeHeader:
-		err = errors.New("a second header: a file holds one session")
-		defer func() { f.done = true }()
+		f.fail(errors.New("a second header: a file holds one session"))
+		f.done = true
 	case row.isPacked():
 		err = row.unpack(f.gather)
 	default:

@@ -201,6 +201,16 @@ func TestAFileIsReadNoFurtherThanItsEventsAreUsed(t *testing.T) {
 	}
 }
 
+func TestAFailedReadIsNotTakenForDamage(t *testing.T) {
+	file := headerLine + chunkLine(0, textDelta)
+	for _, part := range []string{"", file[:len(file)-9], compressed(headerLine), compressed(file)[:100]} {
+		report := events.Verify(events.ReadFile(io.MultiReader(strings.NewReader(part), iotest.ErrReader(io.ErrClosedPipe))))
+		if !errors.Is(report.Unread, io.ErrClosedPipe) || len(report.Breaches) > 0 {
+			t.Errorf("after %q: %v", part, report.Err())
+		}
+	}
+}
+
 func TestReadPathNamesTheFile(t *testing.T) {
 	dir := t.TempDir()
 	path := filepath.Join(dir, "session.jsonl")

@@ -26,7 +26,7 @@ var errNotObject = errors.New("not a JSON object: want one event on each line, i
 
 // scanLines returns the lines of a file in UTF-8, and what to call after the last use of them.
 func scanLines(r io.Reader) (lines *bufio.Scanner, release func()) {
-	buffered := bufio.NewReaderSize(r, readBuffer)
+	buffered := bufio.NewReaderSize(source{r}, readBuffer)
 	r, release = buffered, func() {}
 	if magic, _ := buffered.Peek(len(zstdMagic)); string(magic) == zstdMagic {
 		// Its only errors are bad options.
@@ -35,13 +35,29 @@ func scanLines(r io.Reader) (lines *bufio.Scanner, release func()) {
 	}
 	lines = bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, maxLineBytes)
-	lines.Split(new(lineSplitter).split)
+	lines.Split((&lineSplitter{scanner: lines}).split)
 	return lines, release
+}
+
+// source marks its reader's errors, which say nothing against the file.
+type source struct{ io.Reader }
+
+type sourceError struct{ error }
+
+func (s source) Read(p []byte) (int, error) {
+	n, err := s.Reader.Read(p)
+	if err != nil && err != io.EOF { //nolint:errorlint // only the bare value ends a stream
+		err = sourceError{err}
+	}
+	return n, err
 }
 
 // lineSplitter ends a line at LF, CRLF or CR. Unlike bufio.ScanLines it does not
 // search a line again after each read, which is quadratic for a long reply.
-type lineSplitter struct{ searched int }
+type lineSplitter struct {
+	scanner  *bufio.Scanner
+	searched int
+}
 
 func (s *lineSplitter) split(data []byte, atEOF bool) (advance int, line []byte, err error) {
 	const window = 512
@@ -58,7 +74,7 @@ func (s *lineSplitter) split(data []byte, atEOF bool) (advance int, line []byte,
 		advance = end + 2
 	case len(rest) > 0 && (rest[0] == '\n' || len(rest) > 1 || atEOF):
 		advance = end + 1
-	case atEOF && end > 0:
+	case atEOF && end > 0 && s.scanner.Err() == nil: // and not cut short by a failed read
 		advance = end
 	case end > readBuffer && bytes.IndexByte(data[:window], '{') < 0:
 		return 0, nil, errNotObject // without first reading maxLineBytes of it

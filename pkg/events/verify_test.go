@@ -102,6 +102,13 @@ func TestVerifyNamesTheLineOfEachBreach(t *testing.T) {
 	})
 }
 
+func TestADifferenceIsQuotedInWholeCharacters(t *testing.T) {
+	s := newSession(t)
+	s.ask(user("hi"))
+	s.attempt(delta("世界世界世界世界 yes"), finish(llm.FinishStop))
+	checkEdits(t, fileOf(s.log), []edit{{7, "界 yes", "界!!", "7: block 1 has `世界世界世界!!\"}` in the place of `世界世界世界 yes\"}`"}})
+}
+
 func TestVerifyGoesOnAfterABreach(t *testing.T) {
 	lines := slices.Collect(strings.Lines(fileOf(sample(t).log)))
 	lines[4], lines[33] = "junk\n", strings.Replace(lines[33], "Done", "Gone", 1)
