@@ -68,6 +68,7 @@ type gateway struct {
 	// draining ends when the gateway is told to stop, and life when its requests have had their time.
 	draining, life context.Context
 	running        sync.WaitGroup
+	replies        replyIndex
 	lastRoutes     atomic.Pointer[journal.Presence]
 }
 
@@ -85,11 +86,18 @@ func Run(ctx context.Context, client *bus.Client, c Config, ready func()) error 
 		if address, ok := c.Listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() && c.Token == "" {
 			return fmt.Errorf("%s is open to other machines, so it needs a token", address)
 		}
+	}
+	api, err := g.serveNATS()
+	if err != nil {
+		return err
+	}
+	if c.Listener != nil {
 		g.running.Go(func() { g.serveHTTP(fail) })
 	}
 	ready()
 	<-ctx.Done()
 	defer time.AfterFunc(c.Drain, func() { end(errStopping) }).Stop()
+	api.stop()
 	g.running.Wait()
 	return context.Cause(ctx)
 }
@@ -131,7 +139,10 @@ func (g *gateway) handler() http.Handler {
 	for _, root := range []string{"/v1", "", "/v1/v1"} {
 		handle("POST "+root+"/chat/completions", false, g.calls(dialect.OpenAI{}))
 		handle("POST "+root+"/messages", false, g.calls(dialect.Anthropic{}))
+		handle("GET "+root+"/models", false, g.models)
+		handle("GET "+root+"/models/{id...}", false, g.models)
 	}
+	handle("GET /v1/sessions/{id}/events", false, g.sessionEvents)
 	mux.HandleFunc("GET /healthz", g.health)
 	for _, m := range g.Mounts {
 		handle(m.Pattern, m.Public, m.Handler.ServeHTTP)

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"net/http"
 	"os"
@@ -117,34 +116,4 @@ func readBody(w http.ResponseWriter, r *http.Request, into *[]byte) error {
 	default:
 		return nil
 	}
-}
-
-// routes falls back on the last table that it saw, so that a stored call can be rejoined while no caller runs.
-func (g *gateway) routes(ctx context.Context) (journal.Presence, error) {
-	routes, err := g.client.Routes(ctx)
-	if err == nil {
-		g.lastRoutes.Store(&routes)
-	} else if last := g.lastRoutes.Load(); last != nil {
-		return *last, nil
-	}
-	return routes, err
-}
-
-// resolve reads a client's model: route/model, a route, or a model on the default route.
-func resolve(routes journal.Presence, name string) (route journal.RouteInfo, model string) {
-	prefix, rest, _ := strings.Cut(name, "/")
-	for _, r := range routes.Routes {
-		switch r.Name {
-		case prefix:
-			return r, rest
-		case routes.DefaultRoute:
-			route = r
-		}
-	}
-	return route, name
-}
-
-// isProvider is false of a recording, and of a route that is unknown.
-func isProvider(d llm.Dialect) bool {
-	return d == llm.OpenAIChat || d == llm.OpenAIResponses || d == llm.Anthropic || d == llm.Gemini
 }

@@ -21,8 +21,6 @@ func problemOf(err error) dialect.Problem {
 		p.Status = http.StatusRequestEntityTooLarge
 	case errors.Is(err, bus.ErrIDReused):
 		p.Status = http.StatusUnprocessableEntity
-	case errors.Is(err, bus.ErrBusy):
-		p.Status = http.StatusConflict
 	case errors.Is(err, bus.ErrPruned):
 		p.Status = http.StatusGone
 	case errors.Is(err, bus.ErrNoSession), errors.Is(err, bus.ErrNoCall):

@@ -38,18 +38,19 @@ func (g *gateway) calls(d dialect.Dialect) http.HandlerFunc {
 		w.Header().Set(headerSession, call.Session().ID())
 		w.Header().Set(headerCall, call.Ref().CallID)
 		rl := relay{dialect: d, out: out, head: dialect.Head{CallID: call.Ref().CallID, Created: time.Now().Unix(), StreamUsage: o.StreamUsage}}
-		streamed, keyed := o.Stream, o.key != ""
+		streamed, keyed, named := o.Stream, o.key != "", o.session != ""
 		if streamed {
 			out.keepAlive(g.KeepAlive, d.KeepAlive())
 			defer out.close()
 		}
 		outcome, err := rl.follow(r.Context(), call)
 		if err == nil {
+			g.remember(call, *outcome.Message)
 			rl.finish(outcome, streamed)
 			return
 		}
 		if outcome.Failure == nil && !keyed {
-			g.cancel(call.Call)
+			g.cancel(r.Context(), call.Call, named)
 		}
 		out.fail(d, err)
 	}
@@ -127,10 +128,15 @@ func (rl *relay) finish(outcome bus.Outcome, streamed bool) {
 	_ = rl.out.flush() // the answer is stored, whether or not the client stayed for it
 }
 
-func (g *gateway) cancel(call *bus.Call) {
+// cancel ends a call that its client will not see the rest of. With settle it waits,
+// while the client does, so that the client's next try does not find the session busy.
+func (g *gateway) cancel(client context.Context, call *bus.Call, settle bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), cancelTimeout)
 	defer cancel()
 	if err := call.Cancel(ctx); err != nil {
 		g.logger.Warn("a call that nobody is waiting for could not be cancelled", "session", call.Session().ID(), "error", err)
+	} else if settle {
+		defer context.AfterFunc(client, cancel)()
+		_, _ = call.Wait(ctx) // the client is told why its stream broke, whatever the outcome
 	}
 }

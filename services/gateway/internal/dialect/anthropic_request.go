@@ -9,6 +9,7 @@ import (
 	"github.com/goccy/go-json"
 
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/gateway/internal/conversation"
 )
 
 // Anthropic is the dialect of POST /v1/messages.
@@ -209,6 +210,6 @@ func inputObject(arguments string) json.RawMessage {
 	case raw[0] == '{' && json.Valid(raw):
 		return raw
 	default:
-		return append(appendString([]byte(`{"INVALID_JSON":`), arguments), '}')
+		return append(appendString([]byte(`{"`+conversation.InvalidArguments+`":`), arguments), '}')
 	}
 }

@@ -140,9 +140,8 @@ func (f *chatFramer) end(dst []byte, a Answer) []byte {
 	return append(dst, "data: [DONE]\n\n"...)
 }
 
-// KeepAlive implements Dialect. The comment has no blank line after it, which
-// some SDKs take for an event with no data, and fail to parse.
-func (OpenAI) KeepAlive() string { return ": keep-alive\n" }
+// KeepAlive implements Dialect.
+func (OpenAI) KeepAlive() string { return ": keep-alive\n\n" }
 
 type chatError struct {
 	Error struct {

@@ -1,0 +1,91 @@
+package conversation
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// InvalidArguments is the one member of the object that stands for tool arguments which are not a JSON object.
+const InvalidArguments = "INVALID_JSON"
+
+// Fingerprint identifies a conversation, however a client has rewritten the replies in it.
+type Fingerprint [sha256.Size]byte
+
+// FingerprintOf returns the fingerprint of everything that a model was given.
+func FingerprintOf(system string, messages []llm.Message) Fingerprint {
+	h := sha256.New()
+	write(h, system)
+	for _, m := range messages {
+		if write(h, string(m.Role)); m.Role == llm.RoleAssistant {
+			write(h, gist(m))
+		} else {
+			writeInput(h, m.Content)
+		}
+	}
+	return Fingerprint(h.Sum(nil))
+}
+
+// Key names one reply to the conversation. A tool call's id would not do
+// alone: some servers give every first call the same one.
+func (f Fingerprint) Key(reply llm.Message) string {
+	sum := sha256.Sum256(append(f[:], gist(reply)...))
+	return hex.EncodeToString(sum[:16])
+}
+
+// LastToolKey returns the Key of the last reply that called tools, or "" if none did.
+func LastToolKey(system string, messages []llm.Message) string {
+	for i := len(messages) - 1; i >= 0; i-- {
+		if len(messages[i].ToolCalls()) > 0 {
+			return FingerprintOf(system, messages[:i]).Key(messages[i])
+		}
+	}
+	return ""
+}
+
+// gist is what every client keeps of a reply: its tool calls, or else its words.
+func gist(reply llm.Message) string {
+	var b strings.Builder
+	for _, call := range reply.ToolCalls() {
+		write(&b, call.ID, call.Name, canonical(call.Arguments))
+	}
+	if b.Len() == 0 {
+		for word := range strings.FieldsSeq(reply.Text()) {
+			b.WriteString(word)
+		}
+	}
+	return b.String()
+}
+
+// canonical writes tool arguments in one way. Numbers become float64, as they do in a JavaScript client.
+func canonical(arguments string) string {
+	var object map[string]any
+	if strings.TrimSpace(arguments) == "" {
+		return "{}"
+	}
+	if json.Unmarshal([]byte(arguments), &object) != nil || object == nil {
+		object = map[string]any{InvalidArguments: arguments}
+	}
+	text, _ := json.Marshal(object) // it came from JSON
+	return string(text)
+}
+
+func writeInput(w io.Writer, blocks []llm.Block) {
+	for _, b := range blocks {
+		write(w, string(b.Type), b.Text, b.Data, b.URL, b.ToolCallID)
+		writeInput(w, b.Content)
+	}
+	write(w, "")
+}
+
+// write puts its length before each text, so that no two lists read the same.
+func write(w io.Writer, texts ...string) {
+	for _, text := range texts {
+		fmt.Fprintf(w, "%d:%s", len(text), text)
+	}
+}

@@ -1,0 +1,209 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/goccy/go-json"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+const (
+	apiVersion = "1.0.0"
+	// flushTimeout bounds the wait for the server to confirm a change of subscriptions.
+	flushTimeout = 10 * time.Second
+	// maxDescription keeps an error's header short. The body has all of it.
+	maxDescription = 200
+)
+
+// natsAPI is the micro service on <namespace>-api.
+type natsAPI struct {
+	*gateway
+	nc      *nats.Conn
+	service micro.Service
+
+	mu       sync.Mutex
+	stopped  bool
+	answered sync.WaitGroup
+}
+
+// endpointStats supplements micro's own, which end when a handler returns, and so before the reply.
+type endpointStats struct{ running, failed atomic.Int64 }
+
+func (s *endpointStats) MarshalJSON() ([]byte, error) {
+	return fmt.Appendf(nil, `{"running":%d,"failed":%d}`, s.running.Load(), s.failed.Load()), nil
+}
+
+// endpoint answers one request. With an error, its reply may be nil.
+type endpoint func(micro.Request) (reply []byte, err error)
+
+func (g *gateway) serveNATS() (api *natsAPI, err error) {
+	j := g.client.Journal()
+	api = &natsAPI{gateway: g, nc: j.Conn()}
+	namespace := string(j.Names().Namespace)
+	stats := map[string]*endpointStats{"call": {}, "cancel": {}, "routes": {}}
+	api.service, err = micro.AddService(api.nc, micro.Config{
+		Name: namespace, Version: apiVersion, Description: "LLM calls, recorded on JetStream", QueueGroup: j.Names().Of("gateway"),
+		StatsHandler: func(e *micro.Endpoint) any { return stats[e.Name] },
+	})
+	if err != nil {
+		return nil, fmt.Errorf("start the NATS API: %w", err)
+	}
+	group := api.service.AddGroup(namespace + "-api")
+	for name, answer := range map[string]endpoint{"call": api.call, "cancel": api.cancelCall, "routes": api.listRoutes} {
+		if err == nil {
+			err = group.AddEndpoint(name, api.handler(answer, stats[name]))
+		}
+	}
+	if err == nil {
+		err = api.nc.FlushTimeout(flushTimeout)
+	}
+	if err != nil {
+		api.stop()
+		return nil, fmt.Errorf("start the NATS API: %w", err)
+	}
+	return api, nil
+}
+
+// stop takes no more requests, and waits for those that it took.
+func (a *natsAPI) stop() {
+	_ = a.service.Stop() // it fails only on a connection that is closing, where no more requests come
+	a.mu.Lock()
+	a.stopped = true
+	a.mu.Unlock()
+	a.answered.Wait()
+}
+
+// handler gives each request a goroutine, since micro hands an endpoint one at a time.
+func (a *natsAPI) handler(answer endpoint, stats *endpointStats) micro.HandlerFunc {
+	return func(req micro.Request) {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if a.stopped {
+			a.reply(req, nil, errStopping)
+			return
+		}
+		a.answered.Go(func() {
+			stats.running.Add(1)
+			body, err := answer(req)
+			if stats.running.Add(-1); err != nil {
+				stats.failed.Add(1)
+			}
+			a.reply(req, body, err)
+		})
+	}
+}
+
+// reply publishes for itself, because a micro.Request may not be answered once its handler has returned.
+func (a *natsAPI) reply(req micro.Request, body []byte, err error) {
+	if req.Reply() == "" {
+		return
+	}
+	msg := &nats.Msg{Subject: req.Reply(), Data: body}
+	if err != nil {
+		p := problemOf(err)
+		description := fmt.Sprintf("%.*s", maxDescription, p.Failure.Error())
+		msg.Header = nats.Header{
+			micro.ErrorCodeHeader: {strconv.Itoa(p.Status)},
+			micro.ErrorHeader:     {strings.Join(strings.FieldsFunc(description, func(r rune) bool { return r <= ' ' }), " ")},
+		}
+		if body == nil {
+			msg.Data = plainJSON(struct {
+				Failure llm.Failure `json:"failure"`
+			}{p.Failure})
+		}
+	}
+	if err := a.nc.PublishMsg(msg); err != nil {
+		a.logger.Warn("a NATS request got no reply", "subject", req.Subject(), "error", err)
+	}
+}
+
+func (a *natsAPI) call(msg micro.Request) ([]byte, error) {
+	req, err := a.readCall(msg.Data())
+	if err != nil {
+		return nil, err
+	}
+	session, err := req.session(a.client)
+	if err != nil {
+		return nil, err
+	}
+	outcome := bus.Outcome{Session: session.ID()}
+	call, err := session.Send(a.life, req.busRequest(traceparentOf(msg.Headers())))
+	if err == nil {
+		if outcome.CallRef = call.Ref(); req.Wait != nil && !*req.Wait || msg.Reply() == "" {
+			return plainJSON(receiptOf(a.client.Journal().Names(), call)), nil
+		}
+		var ended bus.Outcome
+		if ended, err = call.Wait(a.life); ended.CallID != "" {
+			outcome = ended
+		}
+	}
+	if err != nil && outcome.Failure == nil {
+		outcome.Failure = new(problemOf(err).Failure)
+	}
+	body, spillErr := a.fit(outcome)
+	if spillErr != nil {
+		return nil, fmt.Errorf("call %s of session %s has ended, but its outcome is too large to send: %w", outcome.CallID, outcome.Session, spillErr)
+	}
+	return body, err
+}
+
+// fit returns an outcome's JSON or, if that is too large for a message, a dataref to it.
+func (a *natsAPI) fit(outcome bus.Outcome) ([]byte, error) {
+	j := a.client.Journal()
+	body, err := json.Marshal(outcome)
+	if err != nil || len(body) <= j.InlineLimit() {
+		return body, err
+	}
+	ref, err := j.PutData(a.life, outcome.Session, body)
+	return plainJSON(receipt{Session: outcome.Session, CallRef: outcome.CallRef, DataRef: ref}), err
+}
+
+func (a *natsAPI) cancelCall(msg micro.Request) ([]byte, error) {
+	var req struct {
+		Session string `json:"session"`
+		ID      string `json:"id"`
+	}
+	if err := decodeStrictly(msg.Data(), &req); err != nil {
+		return nil, err
+	}
+	session, err := a.client.Session(req.Session, nil)
+	if err != nil {
+		return nil, err
+	}
+	find := session.Current
+	if req.ID != "" {
+		find = func(ctx context.Context) (*bus.Call, error) { return session.Join(ctx, req.ID) }
+	}
+	call, err := find(a.life)
+	if err == nil {
+		err = call.Cancel(a.life)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return plainJSON(receiptOf(a.client.Journal().Names(), call)), nil
+}
+
+func (a *natsAPI) listRoutes(micro.Request) ([]byte, error) {
+	routes, err := a.client.Routes(a.life)
+	if err != nil {
+		return nil, err
+	}
+	return plainJSON(routes), nil
+}
+
+// plainJSON encodes a struct of strings and numbers, which cannot fail.
+func plainJSON(v any) []byte {
+	body, _ := json.Marshal(v)
+	return body
+}
