@@ -1,0 +1,129 @@
+package conversation
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+type messages = []llm.Message
+
+func user(text string) llm.Message { return llm.User(llm.Text(text)) }
+
+func reply(content ...llm.Block) llm.Message {
+	return llm.Message{Role: llm.RoleAssistant, Content: content}
+}
+
+func signed(issuer string, content ...llm.Block) llm.Message {
+	m := reply(append([]llm.Block{{Type: llm.BlockReasoning, Text: "hm"}}, content...)...)
+	m.Source.ReplayState = &llm.ReplayState{Issuer: issuer}
+	return m
+}
+
+func call(arguments string) llm.Block {
+	return llm.Block{Type: llm.BlockToolCall, ID: "c", Name: "f", Arguments: arguments}
+}
+
+func marked(m llm.Message) llm.Message {
+	m.Content = slices.Clone(m.Content)
+	m.Content[len(m.Content)-1].Cache = llm.Cache5m
+	return m
+}
+
+// outline gives each message as its issuer, or else its text, with a star for a cache mark.
+func outline(list messages) string {
+	var words []string
+	for _, m := range list {
+		word := m.Text()
+		if isResult(m) {
+			word = "result"
+		} else if state := m.Source.ReplayState; state != nil {
+			word = state.Issuer
+		}
+		if lastMark(m) != "" {
+			word += "*"
+		}
+		words = append(words, word)
+	}
+	return strings.Join(words, " ")
+}
+
+func TestReconcile(t *testing.T) {
+	q, result := user("q"), llm.ToolResult("c", llm.Text("ok"))
+	stored := signed("A", llm.Text("one"), llm.Text("two"), call(`{"b": 1.0, "a": "é"}`))
+	echoed := reply(llm.Text("onetwo"), call(`{"a":"\u00e9","b":1}`))
+	for _, tt := range []struct {
+		name          string
+		history, sent messages
+		want          string
+	}{
+		{"a new session", nil, messages{q}, "0: q"},
+		{"rewritten arguments and merged text", messages{q, stored}, messages{q, echoed, result}, "2: result"},
+		{"text joined by lines", messages{q, stored}, messages{q, reply(llm.Text("one\ntwo\n"), echoed.Content[1]), result}, "2: result"},
+		{"only the calls kept", messages{q, stored}, messages{q, reply(echoed.Content[1]), result}, "2: result"},
+		{"edited text", messages{q, stored}, messages{q, reply(llm.Text("one"), echoed.Content[1]), result}, "1: one result"},
+		{"edited arguments", messages{q, stored}, messages{q, reply(llm.Text("onetwo"), call(`{}`)), result}, "1: onetwo result"},
+		{"no arguments", messages{q, signed("A", call(""))}, messages{q, reply(call("{ }")), result}, "2: result"},
+		{"broken arguments, wrapped", messages{q, signed("A", call("{"))}, messages{q, reply(call(`{"INVALID_JSON":"{"}`)), result}, "2: result"},
+		{"a result and a prompt in one message", messages{q, stored, result}, messages{q, echoed, llm.User(result.Content[0], llm.Text("more"))}, "3: more"},
+		{"a retry of a failed step", messages{q, stored, result}, messages{q, echoed, result}, "3: "},
+		{"a regenerated answer", messages{q, stored}, messages{q}, "1: "},
+		{"a trimmed start", messages{user("old"), reply(llm.Text("a")), q, stored}, messages{q, echoed, result}, "0: q A result"},
+		{"equal replies, trimmed", messages{user("old"), signed("A", llm.Text("ok")), q, signed("B", llm.Text("ok"))}, messages{q, reply(llm.Text("ok"))}, "0: q B"},
+		{"a call that the log closed", messages{q, stored, llm.ToolError("c", "not run"), user("stop")}, messages{q, echoed, user("stop"), user("next")}, "4: next"},
+		{"a cache mark that has moved on", messages{marked(q), stored}, messages{q, echoed, marked(result)}, "0: q A result*"},
+		{"a cache mark on a reply", messages{q, stored}, messages{q, marked(echoed), result}, "1: A* result"},
+		{"a cache mark that has left a reply", messages{q, marked(stored)}, messages{q, echoed, result}, "1: A result"},
+		{"another role", messages{q}, messages{{Role: llm.RoleSystem, Content: q.Content}}, "0: q"},
+	} {
+		before := outline(tt.history) + outline(tt.sent)
+		keep, rest := Reconcile(tt.history, tt.sent)
+		if got := fmt.Sprintf("%d: %s", keep, outline(rest)); got != tt.want {
+			t.Errorf("%s: got %q, want %q", tt.name, got, tt.want)
+		}
+		if outline(tt.history)+outline(tt.sent) != before {
+			t.Errorf("%s: the arguments were changed", tt.name)
+		}
+	}
+}
+
+func TestKeyNamesOneReplyToOneConversation(t *testing.T) {
+	key := FingerprintOf("system", messages{user("q")}).Key(signed("A", llm.Text("text"), call(`{"a": 1}`)))
+	echoed, result := reply(call(`{"a":1}`)), llm.ToolResult("c", llm.Text("ok"))
+	if got := LastToolKey("system", messages{marked(user("q")), echoed, result, reply(llm.Text("done")), user("more")}); got != key {
+		t.Errorf("key = %q, want %q", got, key)
+	}
+	for name, got := range map[string]string{
+		"system":    LastToolKey("other", messages{user("q"), echoed}),
+		"boundary":  LastToolKey("syste", messages{user("mq"), echoed}),
+		"prompt":    LastToolKey("system", messages{user("other"), echoed}),
+		"arguments": LastToolKey("system", messages{user("q"), reply(call(`{"a":2}`))}),
+		"step":      LastToolKey("system", messages{user("q"), echoed, result, echoed}),
+	} {
+		if got == key || got == "" {
+			t.Errorf("another %s has the key %q", name, got)
+		}
+	}
+	if got := LastToolKey("system", messages{user("q")}); got != "" {
+		t.Errorf("a conversation with no tool call has the key %q", got)
+	}
+}
+
+// BenchmarkReconcile is step 1,000 of a tool loop.
+func BenchmarkReconcile(b *testing.B) {
+	var history, sent messages
+	for i := range 1000 {
+		asked := call(fmt.Sprintf(`{"step":%d}`, i))
+		history = append(history, signed("A", asked), llm.ToolResult("c", llm.Text(strings.Repeat("word ", 200))))
+		sent = append(sent, reply(asked), llm.ToolResult("c", llm.Text(strings.Repeat("word ", 200))))
+	}
+	b.ReportAllocs()
+	for b.Loop() {
+		if keep, _ := Reconcile(history, sent); keep != len(history) {
+			b.Fatalf("kept %d", keep)
+		}
+	}
+}
