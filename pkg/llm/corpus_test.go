@@ -128,6 +128,26 @@ func TestCorpusStreamsAtAnySplit(t *testing.T) {
 	})
 }
 
+// A stream that is cut anywhere fails, unless all its content has come.
+func TestCorpusStreamsCutShort(t *testing.T) {
+	eachCapture(t, "streams", "*.sse", func(t *testing.T, d dialect, path string) {
+		stream := string(readFile(t, path))
+		whole := d.read(t, stream)
+		// Nothing tells a STOP that more will follow from the last one.
+		if !whole.Finish.Succeeded() || strings.Count(stream, `"finishReason"`) > 1 {
+			return
+		}
+		for cut := 1; cut < len(stream); cut += 1 + (len(stream)-cut)/3 {
+			if got := d.read(t, stream[:cut]); got.Finish.Succeeded() {
+				equal(t, "text", got.message().Text(), whole.message().Text())
+				equal(t, "blocks", len(got.Content), len(whole.Content))
+			} else {
+				got.wantFailure(t, llm.CodeTransport)
+			}
+		}
+	})
+}
+
 func TestCorpusOpaqueStringsGoOnlyToTheirIssuer(t *testing.T) {
 	eachCapture(t, "streams", "*.sse", func(t *testing.T, d dialect, path string) {
 		home := serve(t, d, streamOf(string(readFile(t, path))))

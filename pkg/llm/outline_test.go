@@ -84,7 +84,9 @@ func outlineResponses(t testing.TB, body string) (entries []entry) {
 		case "reasoning":
 			e.kind, e.text, e.private = "reasoning", item.joined("summary")+item.joined("content"), item.json("encrypted_content")
 		case "function_call", "custom_tool_call":
-			e.kind, e.name, e.text = "call", item.text("name"), item.text("arguments")
+			if !strings.HasPrefix(e.id, "xs_call") { // which xAI runs itself
+				e.kind, e.name, e.text = "call", item.text("name"), item.text("arguments")
+			}
 		case "function_call_output", "custom_tool_call_output":
 			e.role, e.kind, e.text = "user", "result", item.joined("output")
 		}

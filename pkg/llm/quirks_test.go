@@ -135,7 +135,8 @@ func TestUsageIsDisjoint(t *testing.T) {
 		{responses, `{"type":"response.completed","response":{"usage":{"input_tokens":10,"output_tokens":5,"total_tokens":15,"input_tokens_details":{"cached_tokens":4},"output_tokens_details":{"reasoning_tokens":2}}}}`, [5]int{6, 5, 4, 0, 2}},
 		{claude, `{"type":"message_start","message":{"usage":{"input_tokens":3,"cache_read_input_tokens":4,"cache_creation_input_tokens":2,"output_tokens":1}}}` + "\n" +
 			`{"type":"message_delta","usage":{"input_tokens":0,"output_tokens":9,"output_tokens_details":{"thinking_tokens":5}}}`, [5]int{3, 9, 4, 2, 5}},
-		{claude, `{"type":"message_delta","usage":{"input_tokens":3,"output_tokens":1,"iterations":[{"type":"compaction","input_tokens":100,"output_tokens":10},{"type":"message","input_tokens":3,"output_tokens":1}]}}`, [5]int{103, 11, 0, 0, 0}},
+		{claude, `{"type":"message_start","message":{"usage":{"input_tokens":100,"cache_read_input_tokens":50}}}` + "\n" +
+			`{"type":"message_delta","usage":{"input_tokens":3,"cache_read_input_tokens":0,"output_tokens":1,"iterations":[{"type":"compaction","cache_read_input_tokens":50,"input_tokens":100,"output_tokens":10},{"type":"message","input_tokens":3,"output_tokens":1}]}}`, [5]int{103, 11, 50, 0, 0}},
 		{google, `{"usageMetadata":{"promptTokenCount":10,"toolUsePromptTokenCount":2,"cachedContentTokenCount":4,"candidatesTokenCount":3,"thoughtsTokenCount":2}}`, [5]int{8, 5, 4, 0, 2}},
 	} {
 		u := c.read(t, c.say("a")+events(strings.Split(c.events, "\n")...)+c.finish()).Usage
@@ -261,6 +262,19 @@ func TestResponsesItemsGoBack(t *testing.T) {
 		`{"type":"response.custom_tool_call_input.delta","delta":"ls"}`)+doneItems(`{"type":"custom_tool_call","call_id":"a","name":"sh","input":"ls -l"}`)+responses.finish())
 	wantCalls(t, got, call("a", "sh", "ls -l"))
 	contains(t, body, `{"type":"custom_tool_call","call_id":"a","name":"sh","input":"ls -l"},{"type":"custom_tool_call_output"`)
+}
+
+func TestResponsesCallThatTheServerRunsItself(t *testing.T) {
+	const search = `{"type":"custom_tool_call","call_id":"xs_call-1","name":"x_keyword_search","input":"{}"}`
+	got, body := responses.roundTrip(t, events(`{"type":"response.output_item.added","item":`+search+`}`,
+		`{"type":"response.custom_tool_call_input.delta","delta":"{}"}`)+doneItems(search)+responses.say("Found.")+responses.finish())
+	got.wantText(t, "Found.")
+	contains(t, body, search)
+}
+
+func TestResponsesItemThatIsNeverDoneKeepsItsType(t *testing.T) {
+	_, body := responses.roundTrip(t, events(`{"type":"response.output_item.added","item":{"type":"custom_tool_call","call_id":"a","name":"sh","input":"ls"}}`)+responses.finish())
+	contains(t, body, `{"type":"custom_tool_call","call_id":"a","name":"sh","input":"ls"}`)
 }
 
 func TestResponsesEventsThatLeaveThingsOut(t *testing.T) {

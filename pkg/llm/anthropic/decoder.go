@@ -6,7 +6,6 @@ import (
 
 	"github.com/goccy/go-json"
 
-	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
@@ -137,44 +136,4 @@ func (d *decoder) Flush() {
 	if d.codeCalled {
 		d.reply.State = wire.Marshal(messageState{d.container})
 	}
-}
-
-type usage struct {
-	Type       string      `json:"type"` // of an iteration
-	Input      *wire.Count `json:"input_tokens"`
-	Output     wire.Count  `json:"output_tokens"`
-	CacheRead  wire.Count  `json:"cache_read_input_tokens"`
-	CacheWrite wire.Count  `json:"cache_creation_input_tokens"`
-	Details    struct {
-		Thinking wire.Count `json:"thinking_tokens"`
-	} `json:"output_tokens_details"`
-	Iterations []usage `json:"iterations"`
-}
-
-// revise takes the counts that a later event restates. Proxies write 0 for those that they do not.
-func (u *usage) revise(later *usage) {
-	if later.Input != nil && *later.Input+later.CacheRead+later.CacheWrite > 0 {
-		u.Input = later.Input
-	}
-	u.Output = cmp.Or(later.Output, u.Output)
-	u.CacheRead = cmp.Or(later.CacheRead, u.CacheRead)
-	u.CacheWrite = cmp.Or(later.CacheWrite, u.CacheWrite)
-	u.Details.Thinking = cmp.Or(later.Details.Thinking, u.Details.Thinking)
-	if later.Iterations != nil {
-		u.Iterations = later.Iterations
-	}
-}
-
-func (u *usage) counts() llm.Usage {
-	sum := llm.Usage{
-		InputTokens: cmp.Or(u.Input, new(wire.Count)).Int(), OutputTokens: u.Output.Int(), ReasoningTokens: u.Details.Thinking.Int(),
-		CacheReadTokens: u.CacheRead.Int(), CacheWriteTokens: u.CacheWrite.Int(),
-	}
-	// These passes are billed, but left out of the totals.
-	for _, pass := range u.Iterations {
-		if pass.Type == "compaction" || pass.Type == "advisor_message" {
-			sum = sum.Add(pass.counts())
-		}
-	}
-	return sum
 }

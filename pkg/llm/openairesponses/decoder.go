@@ -72,14 +72,14 @@ func (d *decoder) Event(data []byte) error {
 	case "response.custom_tool_call_input.delta":
 		return d.extend(customCall, &e)
 	case "response.function_call_arguments.done":
-		d.find(functionCall, e.Index, e.ItemID).complete(e.Arguments)
+		d.find(e.about(functionCall), e.Index).complete(e.Arguments)
 	case "response.output_item.added", "response.output_item.done":
 		fields, err := parseItem(e.Item)
 		if err != nil {
 			return err
 		}
 		if e.Type == "response.output_item.added" {
-			d.add(fields.Type, e.Index, fields.ID).identify(fields)
+			d.add(fields, e.Index).announce(fields)
 		} else {
 			d.findDone(fields, e.Index).finish(fields)
 		}
@@ -93,8 +93,15 @@ func (d *decoder) extend(kind string, e *event) error {
 	if e.Text.malformed {
 		return errors.New("a delta is not a string")
 	}
-	d.find(kind, e.Index, e.ItemID).block.Append(e.Text.text)
+	if it := d.find(e.about(kind), e.Index); it.block != nil {
+		it.block.Append(e.Text.text)
+	}
 	return nil
+}
+
+// about returns what an event that carries no item says of the one that it adds to.
+func (e *event) about(kind string) *itemFields {
+	return &itemFields{itemState: itemState{Type: kind, ID: e.ItemID}}
 }
 
 // piece is a delta. Those of events that we pass over need not be strings.
@@ -108,38 +115,39 @@ func (p *piece) UnmarshalJSON(data []byte) error {
 	return p.text.UnmarshalJSON(data)
 }
 
-func (d *decoder) add(kind string, index int, id string) *item {
-	it := newItem(d.reply, kind)
-	d.items, d.latest[kind] = append(d.items, it), it
+func (d *decoder) add(f *itemFields, index int) *item {
+	it := newItem(d.reply, f)
+	d.items, d.latest[f.Type] = append(d.items, it), it
 	if index != noIndex {
 		d.byIndex[index] = it
 	}
-	if id != "" {
-		d.byID[id] = it
+	if f.ID != "" {
+		d.byID[f.ID] = it
 	}
 	return it
 }
 
 // find trusts the index first, since Copilot changes an item's id with each
 // event. llama.cpp sends no index, and some proxies never announce an item.
-func (d *decoder) find(kind string, index int, id string) *item {
+func (d *decoder) find(f *itemFields, index int) *item {
+	kind := f.Type
 	if it := d.byIndex[index]; it != nil && it.kind == kind {
 		return it
 	}
-	if it := d.byID[id]; it != nil && it.kind == kind && !it.done {
+	if it := d.byID[f.ID]; it != nil && it.kind == kind && !it.done {
 		return it
 	}
 	if it := d.latest[kind]; it != nil && index == noIndex && !it.done {
 		return it
 	}
-	return d.add(kind, index, id)
+	return d.add(f, index)
 }
 
 // findDone also allows for a server that gives every call the same index.
 func (d *decoder) findDone(fields *itemFields, index int) *item {
-	it := d.find(fields.Type, index, fields.ID)
+	it := d.find(fields, index)
 	if it.done && it.callID != fields.CallID {
-		return d.add(fields.Type, index, fields.ID)
+		return d.add(fields, index)
 	}
 	return it
 }
@@ -182,10 +190,17 @@ func (d *decoder) readOutput(output []json.RawMessage) error {
 			streamed[fields.Type] = same[1:]
 		// Text that was streamed as one item may be listed as several.
 		case same == nil || fields.CallID != "":
-			d.add(fields.Type, noIndex, "").finish(fields)
+			d.add(fields, noIndex).finish(fields)
 		}
 	}
 	return nil
 }
 
-func (d *decoder) Flush() {}
+// Flush finishes the blocks that were announced and never said to be done.
+func (d *decoder) Flush() {
+	for _, it := range d.items {
+		if !it.done && it.block != nil && it.opening != nil {
+			it.finish(it.opening)
+		}
+	}
+}

@@ -68,29 +68,34 @@ type item struct {
 	reply     *wire.Reply
 	kind      string
 	block     *wire.Block // nil for the server's own
+	opening   *itemFields // as it was announced, if it was
 	callID    string
 	done      bool
 	encrypted bool
 }
 
-func newItem(reply *wire.Reply, kind string) *item {
-	it := &item{reply: reply, kind: kind}
-	if blockKind, visible := blockKinds[kind]; visible {
+func newItem(reply *wire.Reply, f *itemFields) *item {
+	it := &item{reply: reply, kind: f.Type}
+	// xAI lists the searches that it runs itself as calls, and only their ids tell.
+	if blockKind, visible := blockKinds[f.Type]; visible && !strings.HasPrefix(f.CallID, "xs_call") {
 		it.block = reply.Open(blockKind)
 	}
 	return it
 }
 
-func (it *item) identify(f *itemFields) {
+func (it *item) announce(f *itemFields) {
 	it.reply.Spend(len(f.raw))
-	it.callID = f.CallID
-	if blockKinds[it.kind] == llm.BlockToolCall {
+	it.opening = f
+	if it.block != nil && blockKinds[it.kind] == llm.BlockToolCall {
 		it.block.Identify(f.CallID, f.Name)
 	}
 }
 
 // complete adds whatever of the whole text the deltas have not brought.
 func (it *item) complete(whole wire.Text) {
+	if it.block == nil {
+		return
+	}
 	if rest, ok := strings.CutPrefix(string(whole), it.block.Text()); ok {
 		it.block.Append(wire.Text(rest))
 	}
@@ -106,21 +111,19 @@ func (it *item) finish(f *itemFields) {
 	if it.done {
 		return
 	}
-	it.done = true
-	if it.block == nil {
+	it.done, it.callID = true, f.CallID
+	it.complete(f.text())
+	switch {
+	case it.block == nil:
 		it.reply.Hide(f.raw)
 		return
-	}
-	it.callID = f.CallID
-	switch it.kind {
-	case reasoningItem:
+	case it.kind == reasoningItem:
 		it.block.Start()
-	case messageItem:
+	case it.kind == messageItem:
 		it.block.SetState(wire.Marshal(f.itemState))
 	default:
 		it.block.Identify(f.CallID, f.Name)
 		it.block.SetState(wire.Marshal(f.itemState))
 	}
-	it.complete(f.text())
 	it.block.Close()
 }
