@@ -293,13 +293,13 @@ func (r result) comparable() string {
 	return madeUpID.ReplaceAllString(string(data), "made-up")
 }
 
-func (r result) wantFailure(t testing.TB, code llm.Code, inMessage ...string) *llm.Failure {
+func (r result) wantFailure(t testing.TB, code llm.Code, inMessage ...string) llm.Failure {
 	t.Helper()
 	if f := r.Finish.Failure; f == nil || f.Code != code {
 		t.Fatalf("finish = %s, %v; want %s", r.Finish.Kind, f, code)
 	}
 	contains(t, r.Finish.Failure.Message, inMessage...)
-	return r.Finish.Failure
+	return *r.Finish.Failure
 }
 
 func (r result) wantText(t testing.TB, text string) {

@@ -2,7 +2,6 @@ package anthropic
 
 import (
 	"cmp"
-	"regexp"
 	"strings"
 
 	"github.com/goccy/go-json"
@@ -59,12 +58,10 @@ type history struct {
 	inUnsignedTurn bool
 }
 
-var acceptedID = regexp.MustCompile(`^[\w-]{1,64}$`)
-
 func encodeHistory(messages []llm.Message) history {
 	var h history
 	inLoop, signed := false, false
-	for _, m := range wire.Arrange(messages, func(_ *llm.Message, id string) bool { return acceptedID.MatchString(id) }) {
+	for _, m := range wire.Arrange(messages, wire.PlainID) {
 		if m.Role != llm.RoleAssistant {
 			h.add(llm.RoleUser, userContent(m))
 			continue

@@ -2,7 +2,6 @@ package openairesponses
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 
 	"github.com/goccy/go-json"
@@ -41,15 +40,13 @@ type part struct {
 	Detail      string          `json:"detail,omitempty"`
 }
 
-var acceptedID = regexp.MustCompile(`^[\w-]{1,64}$`)
-
 func encodeInput(req llm.Request) []any {
 	input := make([]any, 0, len(req.Messages)+1)
 	if req.System != "" {
 		input = append(input, inputItem{Role: "developer", Content: req.System})
 	}
 	callTypes := map[string]string{}
-	for _, m := range wire.Arrange(req.Messages, func(_ *llm.Message, id string) bool { return acceptedID.MatchString(id) }) {
+	for _, m := range wire.Arrange(req.Messages, wire.PlainID) {
 		switch {
 		case m.Role == llm.RoleAssistant:
 			input = appendAssistant(input, m, callTypes)
