@@ -37,6 +37,7 @@ func commands() []*cli.Command {
 		sessionsCommand(),
 		exportCommand(),
 		verifyCommand(),
+		replayCommand(),
 		forkCommand(),
 		rewindCommand(),
 		explainCommand(),

@@ -13,6 +13,7 @@ import (
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/gateway"
 	"github.com/llmbus/llmbus/services/recorder"
+	"github.com/llmbus/llmbus/services/replayer"
 	"github.com/llmbus/llmbus/services/retrier"
 )
 
@@ -41,6 +42,9 @@ func (p Pipeline) Services(only ...string) ([]Service, error) {
 		}},
 		{Name: "assembler", BeforeStop: p.handOver(j.Names().Chunks()), Run: func(ctx context.Context, ready func()) error {
 			return assembler.Run(ctx, j, ready)
+		}},
+		{Name: "replayer", Run: func(ctx context.Context, ready func()) error {
+			return replayer.Run(ctx, j, ready)
 		}},
 		{Name: "caller", Run: func(ctx context.Context, ready func()) error {
 			return caller.Run(ctx, j, p.Caller, ready)

@@ -134,6 +134,12 @@ func (c *Client) caller(ctx context.Context, session string) (journal.Presence, 
 // with its data fetched from the object store if it was too large to travel.
 func (c *Client) Decode(ctx context.Context, body []byte) (events.Event, error) {
 	e, err := c.j.Decode(ctx, journal.Record{Body: body})
+	if errors.Is(err, journal.ErrUnreadable) {
+		// A replayed event's large data has a store of its own.
+		if replayed, err := journal.DecodeReplayed(ctx, c.j.JetStream(), body); err == nil {
+			return replayed, nil
+		}
+	}
 	if err != nil {
 		return e, fmt.Errorf("decode event: %w", err)
 	}

@@ -19,6 +19,7 @@ const (
 	stockMaxPayload = 1 << 20
 	// envelopeRoom covers a CloudEvent's attributes and a message's headers.
 	envelopeRoom = 4 << 10
+	refScheme    = "nats-object:"
 	// objectTimeout bounds moving one object.
 	objectTimeout = 45 * time.Second
 )
@@ -59,7 +60,7 @@ func (j *Journal) withObjects(ctx context.Context, use func(context.Context, jet
 }
 
 // refPrefix makes a dataref a URI reference that names its bucket.
-func (j *Journal) refPrefix() string { return "nats-object:" + j.names.Objects() + "/" }
+func (j *Journal) refPrefix() string { return refScheme + j.names.Objects() + "/" }
 
 // spill stores data that is too large for a message, and returns its dataref.
 func (j *Journal) spill(ctx context.Context, session string, data []byte) (string, error) {

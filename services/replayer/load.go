@@ -19,6 +19,11 @@ func Load(path string, matching Matching) (*Tape, error) {
 	if err != nil {
 		return nil, err
 	}
+	return LoadFiles(path, paths, matching)
+}
+
+// LoadFiles derives a tape from just these session files. name stands for them in messages.
+func LoadFiles(name string, paths []string, matching Matching) (*Tape, error) {
 	var scripts []*script
 	for _, path := range paths {
 		s, err := derive(events.ReadPath(path), matching)
@@ -30,7 +35,7 @@ func Load(path string, matching Matching) (*Tape, error) {
 		}
 		s.path, scripts = path, append(scripts, s)
 	}
-	return newTape(path, scripts, matching), nil
+	return newTape(name, scripts, matching), nil
 }
 
 // Files returns the session files of a recording: path itself, or those in and below that folder.

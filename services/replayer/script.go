@@ -26,6 +26,7 @@ type call struct {
 	seq        int64
 	turn, step int
 	at         time.Time
+	route      string // that the request named, if any
 	key        digest // of its request, less the model
 	model      string // that the request went to; empty if the log does not say
 	namesModel bool   // rather than leaving it to the route
@@ -124,7 +125,7 @@ func (d *deriver) take(e events.Event) error {
 // takeOwn takes an event that the log's rules have accepted.
 func (d *deriver) takeOwn(e events.Event) error {
 	if r, ok := e.Data.(*events.Request); ok {
-		c := &call{script: d.script, seq: e.Seq, turn: r.Turn, step: r.Step, at: e.Time, model: r.Model, namesModel: r.Model != ""}
+		c := &call{script: d.script, seq: e.Seq, turn: r.Turn, step: r.Step, at: e.Time, route: r.Route, model: r.Model, namesModel: r.Model != ""}
 		if !d.ByOrder {
 			c.key = d.current().key()
 		}

@@ -205,3 +205,16 @@ func (t *Tape) Unspent(ctx context.Context, j *journal.Journal, route string) ([
 	}
 	return unspent, nil
 }
+
+// Routes returns the routes that the recorded requests named.
+func (t *Tape) Routes() []string {
+	var routes []string
+	for _, s := range t.scripts {
+		for _, c := range s.calls {
+			if c.route != "" && !slices.Contains(routes, c.route) {
+				routes = append(routes, c.route)
+			}
+		}
+	}
+	return routes
+}

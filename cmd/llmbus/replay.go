@@ -1,0 +1,106 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/dustin/go-humanize/english"
+	"github.com/nats-io/nats.go"
+	"github.com/urfave/cli/v2"
+
+	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/journal"
+)
+
+func replayCommand() *cli.Command {
+	return &cli.Command{
+		Name: "replay", ArgsUsage: "SESSION|SUBJECT|FILE",
+		Usage: "publish recorded events again, unchanged and in order, to PREFIX.<session>.<kind>",
+		Flags: busFlags(append(periodFlags("events"),
+			labelFlag("only calls with"),
+			&cli.StringFlag{Name: "to", Usage: "the subjects' `PREFIX`; never a live namespace", DefaultText: "llmbus-replay"},
+			&cli.StringFlag{Name: "to-nats", Usage: "publish on the server at `URL`, which gets none of the bus's credentials"},
+			&cli.StringFlag{Name: "to-nats-creds", Usage: "user credentials `FILE` for that server"},
+			&cli.Float64Flag{Name: "speed", Usage: "go at `X` times the recorded pace", DefaultText: "no waiting"},
+			jsonFlag("where the events went as one JSON object"),
+		)...),
+		Action: replay,
+	}
+}
+
+func replay(c *cli.Context) error {
+	source, err := oneArgument(c)
+	if err != nil {
+		return err
+	}
+	opts := bus.ReplayOptions{To: c.String("to"), Speed: c.Float64("speed")}
+	if opts.Since, opts.Until, err = period(c); err != nil {
+		return err
+	}
+	if opts.Labels, err = labels(c); err != nil {
+		return err
+	}
+	if opts.Target, err = dialTarget(c); err != nil {
+		return usage(err)
+	}
+	defer opts.Target.Close()
+	namespace := cmp.Or(events.Namespace(c.String("namespace")), events.DefaultNamespace)
+	_, missing := os.Stat(source)
+	isSubject := missing != nil && (strings.ContainsAny(source, "*>") || namespace.ValidateFilter(source) == nil)
+	fromFile := !isSubject && isFile(source)
+	switch {
+	case fromFile && missing != nil:
+		return usagef("%.140q is not a session id, a subject such as %s, or a file: %w", source, namespace.Subject("*", events.KindRetry), missing)
+	case fromFile && opts.Target != nil:
+		result, err := bus.ReplayFile(c.Context, namespace, source, opts)
+		return showReplay(c, result, err)
+	}
+	return withBus(c, func(conn connection) error {
+		publish := conn.client.Replay
+		if fromFile {
+			publish = conn.client.ReplayFile
+		}
+		result, err := publish(c.Context, source, opts)
+		return showReplay(c, result, err)
+	})
+}
+
+// dialTarget returns nil if the replay stays on the bus's own server.
+func dialTarget(c *cli.Context) (*nats.Conn, error) {
+	url, creds := c.String("to-nats"), c.String("to-nats-creds")
+	switch {
+	case url == "" && (c.IsSet("to-nats") || creds != ""):
+		return nil, usagef("--to-nats needs a URL")
+	case url == "":
+		return nil, nil
+	case creds == "":
+		return journal.Dial(url)
+	default:
+		return journal.Dial(url, nats.UserCredentials(creds))
+	}
+}
+
+func showReplay(c *cli.Context, r bus.Replayed, err error) error {
+	count := english.Plural(r.Events, "event", "")
+	switch {
+	case err != nil && r.Events > 0:
+		return fmt.Errorf("the replay stopped after %s: %w", count, err)
+	case err != nil:
+		return err
+	case r.WithoutPruned:
+		fmt.Fprintln(c.App.ErrWriter, "no recorder is running, so pruned sessions were left out")
+	}
+	switch {
+	case c.Bool("json"):
+		return json.NewEncoder(c.App.Writer).Encode(r)
+	case r.Events == 0:
+		_, err = fmt.Fprintln(c.App.Writer, "replayed 0 events: none matches")
+	default:
+		_, err = fmt.Fprintf(c.App.Writer, "replayed %s to %s (stream %s, from sequence %d)\n", count, r.Subject, r.Stream, r.FirstSequence)
+	}
+	return err
+}

@@ -1,0 +1,94 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/llmbus/llmbus/pkg/events"
+)
+
+// clockSlack is how far a writer's clock may be ahead of the server's.
+const clockSlack = time.Hour
+
+// Scan yields the records that a subject filter matches, in the stream's order, up
+// to its end at the time of the call. It may leave out those older than since.
+func (j *Journal) Scan(ctx context.Context, filter string, since time.Time) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		if err := j.scan(ctx, filter, since, func(r Record) bool { return r.Foreign() || yield(r, nil) }); err != nil {
+			yield(Record{}, fmt.Errorf("read %s: %w", filter, err))
+		}
+	}
+}
+
+func (j *Journal) scan(ctx context.Context, filter string, since time.Time, visit func(Record) bool) error {
+	end, err := j.LastPosition(ctx)
+	if err != nil {
+		return err
+	}
+	config := jetstream.OrderedConsumerConfig{FilterSubjects: []string{filter}, InactiveThreshold: patience}
+	if since.Unix() > int64(clockSlack/time.Second) {
+		config.DeliverPolicy, config.OptStartTime = jetstream.DeliverByStartTimePolicy, new(since.Add(-clockSlack))
+	}
+	consumer, err := j.stream.OrderedConsumer(ctx, config)
+	if err != nil {
+		return err
+	}
+	if consumer.CachedInfo().NumPending == 0 {
+		return nil
+	}
+	messages, err := consumer.Messages(jetstream.PullMaxBytes(pullBytes), jetstream.WithMessagesErrOnMissingHeartbeat(false))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	for position, delivered := uint64(0), uint64(0); position < end; {
+		wait, cancel := context.WithTimeout(ctx, replyTimeout)
+		msg, err := messages.Next(jetstream.NextContext(wait))
+		cancel()
+		if ctx.Err() == nil && (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout)) {
+			// What was still to come may have been pruned or deleted meanwhile.
+			if info, err := consumer.Info(ctx); err != nil || info.NumPending == 0 && info.Delivered.Consumer <= delivered {
+				return err
+			}
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		meta, err := msg.Metadata()
+		if err != nil {
+			return err
+		}
+		position, delivered = meta.Sequence.Stream, meta.Sequence.Consumer
+		if position > end || !visit(Record{msg.Subject(), position, msg.Headers(), msg.Data()}) || meta.NumPending == 0 {
+			break
+		}
+	}
+	return nil
+}
+
+// Outline is Events without the attempts, chunks and retries of calls that have ended.
+func (j *Journal) Outline(ctx context.Context, id string) iter.Seq2[events.Event, error] {
+	return func(yield func(events.Event, error) bool) {
+		tip, _, err := j.tip(ctx, id, 0)
+		if err != nil {
+			yield(events.Event{}, err)
+			return
+		}
+		for r, err := range j.walk(ctx, tip, 0, true) {
+			var e events.Event
+			if err == nil {
+				e, err = j.Decode(ctx, r)
+			}
+			if !yield(e, err) || err != nil {
+				return
+			}
+		}
+	}
+}
