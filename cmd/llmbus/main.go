@@ -27,6 +27,7 @@ func main() {
 
 func commands() []*cli.Command {
 	return []*cli.Command{
+		demoCommand(),
 		serveCommand(),
 		provisionCommand(),
 		healthCommand(),
