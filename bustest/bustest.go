@@ -1,0 +1,143 @@
+// Package bustest runs the llmbus pipeline inside a test, on a NATS server of
+// its own that keeps everything in memory. The provider is a scripted mock or a
+// recording, so the test needs no key and no network.
+//
+//	kit := bustest.Start(t, bustest.Mock(mock.PartialDisconnect, mock.Say("hello")))
+//	if got := kit.Ask(t, "hi"); got.Text() != "hello" || got.Attempts != 2 {
+//		t.Errorf("outcome = %+v, want hello on attempt 2", got)
+//	}
+//
+// A retry starts at once, while llm/retry still shows the planned delay. A test
+// that fails prints its sessions' logs. Kits share nothing, so tests may run in parallel.
+package bustest
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/llmbus/llmbus/internal/embedded"
+	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/mock"
+	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/journal"
+)
+
+const (
+	// drain is how long a call that the test left running holds up its end.
+	drain = time.Millisecond
+	// reviewTimeout bounds reading the logs back when the test has ended.
+	reviewTimeout = time.Minute
+)
+
+// Kit is a running bus. It stops when its test ends.
+type Kit struct {
+	// Client is for the agent under test.
+	Client *bus.Client
+	// Conn is a connection for your own subscriptions and consumers. The namespace is "llmbus".
+	Conn *nats.Conn
+	// URL is the NATS server's, for code that dials by itself.
+	URL string
+	// HTTP is the gateway's base URL, for a vendor's SDK. An OpenAI client takes HTTP + "/v1".
+	HTTP string
+	// Mock is the provider, or nil if there is no mock.
+	Mock *mock.Server
+	// Rerecording says that this run replaces the recording; see [RecordVariable].
+	Rerecording bool
+}
+
+// Start runs the pipeline until the test ends. With no [Mock] or [Recording], every call succeeds with mock.DefaultText.
+func Start(t testing.TB, options ...Option) *Kit {
+	t.Helper()
+	var s settings
+	for _, option := range options {
+		option(&s)
+	}
+	source, err := s.source(t)
+	check(t, err)
+	logger := slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	server, err := embedded.Start(embedded.Options{StoreDir: t.TempDir(), Listen: embedded.AnyPort, Logger: logger})
+	check(t, err)
+	t.Cleanup(server.Close)
+
+	ctx := context.WithoutCancel(t.Context())
+	own := connect(t, server)
+	check(t, journal.Provision(ctx, own, events.DefaultNamespace, journal.Storage{InMemory: true}))
+	j, err := journal.Open(ctx, own, journal.Options{Logger: logger})
+	check(t, err)
+	t.Cleanup(j.Close)
+
+	pipeline := host.Pipeline{Journal: j}
+	pipeline.Caller.Routes, pipeline.Retrier.SkipWaits = source.routes, !source.live
+	pipeline.Caller.Drain, pipeline.Gateway.Drain = drain, drain
+	listener, err := host.ListenHTTP(embedded.AnyPort, "")
+	check(t, err)
+	t.Cleanup(func() { listener.Close() })
+	pipeline.Gateway.Listener = listener
+	services, err := pipeline.Start(ctx)
+	check(t, err)
+
+	kit := &Kit{
+		Client: bus.On(j), Conn: connect(t, server), URL: server.URL(), HTTP: "http://" + listener.Addr().String(),
+		Mock: source.mock, Rerecording: source.rerecords,
+	}
+	t.Cleanup(func() {
+		t.Helper()
+		ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+		defer cancel()
+		if err := errors.Join(kit.review(ctx, t, s, source), services.Stop()); err != nil {
+			t.Errorf("bustest: %v", err)
+		}
+	})
+	return kit
+}
+
+func connect(t testing.TB, server *embedded.Server) *nats.Conn {
+	t.Helper()
+	nc, err := server.Connect()
+	check(t, err)
+	t.Cleanup(nc.Close)
+	return nc
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("bustest: %v", err)
+	}
+}
+
+// Session returns a new session.
+func (k *Kit) Session() *bus.Session { return k.Client.NewSession(nil) }
+
+// Ask sends a prompt in a new session. A call that fails is an outcome with a
+// Failure; only trouble with the bus itself ends the test.
+func (k *Kit) Ask(t testing.TB, prompt string) bus.Outcome {
+	t.Helper()
+	outcome, err := k.Session().Ask(t.Context(), bus.Prompt(prompt))
+	if outcome.Failure == nil {
+		check(t, err)
+	}
+	return outcome
+}
+
+// Events returns a session's log as it stands: only the events of the given types, if there are any.
+func (k *Kit) Events(t testing.TB, session string, types ...events.Type) []events.Event {
+	t.Helper()
+	s, err := k.Client.Session(session, nil)
+	check(t, err)
+	var log []events.Event
+	for e, err := range s.Events(context.WithoutCancel(t.Context())) {
+		check(t, err)
+		if len(types) == 0 || slices.Contains(types, e.Type()) {
+			log = append(log, e)
+		}
+	}
+	return log
+}

@@ -1,0 +1,74 @@
+package bustest
+
+import (
+	"time"
+
+	"github.com/llmbus/llmbus/mock"
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/retry"
+)
+
+// RecordVariable names the switch for recording again. With LLMBUS_RECORD=1, a
+// kit with a [Recording] calls the real route, and replaces the recording if its test passes.
+const RecordVariable = "LLMBUS_RECORD"
+
+// Option changes how a kit starts.
+type Option func(*settings)
+
+type settings struct {
+	mock    *mock.Config
+	dialect llm.Dialect
+	policy  *retry.Policy
+	timeout time.Duration
+
+	recording string
+	byOrder   bool
+	ignore    []string
+	config    string
+
+	routes       []string
+	allowUnspent bool
+}
+
+// Mock makes the provider a mock that plays these steps. The test fails if it
+// leaves any unplayed. Together with a [Recording], the mock is what is recorded from.
+func Mock(steps ...mock.Step) Option { return MockConfig(mock.Config{Script: steps}) }
+
+// MockConfig is [Mock] with all of the mock's settings.
+func MockConfig(c mock.Config) Option { return func(s *settings) { s.mock = &c } }
+
+// Dialect sets the wire format between the caller and the mock. The default is openai-chat.
+func Dialect(d llm.Dialect) Option { return func(s *settings) { s.dialect = d } }
+
+// Policy sets the retry policy of the mock's route. The default is retry.Normal.
+func Policy(p retry.Policy) Option { return func(s *settings) { s.policy = &p } }
+
+// IdleTimeout sets how long the mock may be silent. The default is five minutes,
+// or half a second if the script has a step that only a timeout can end.
+func IdleTimeout(d time.Duration) Option { return func(s *settings) { s.timeout = d } }
+
+// Recording makes a recording stand in for the provider. path is a folder of
+// session files, or one such as x.jsonl, whose further sessions are x.1.jsonl,
+// x.2.jsonl and so on. The test fails if it leaves a recorded call unplayed.
+func Recording(path string) Option { return func(s *settings) { s.recording = path } }
+
+// ByOrder gives each session the next recorded session's calls in turn, whatever its requests say.
+func ByOrder() Option { return func(s *settings) { s.byOrder = true } }
+
+// Ignore declares text that matching skips on both sides, as regular expressions.
+func Ignore(patterns ...string) Option {
+	return func(s *settings) { s.ignore = append(s.ignore, patterns...) }
+}
+
+// Config names the configuration file with the real routes, which is read only to record.
+// The default is LLMBUS_CONFIG or, failing that, the usual key variables.
+func Config(path string) Option { return func(s *settings) { s.config = path } }
+
+// Routes names the routes that lead to the mock or the recording. The first is
+// the default, also while recording. Without it there is "main", and any that a recording's requests named.
+func Routes(names ...string) Option {
+	return func(s *settings) { s.routes = append(s.routes, names...) }
+}
+
+// AllowUnspent lets a test pass that does not play all of its script or recording.
+func AllowUnspent() Option { return func(s *settings) { s.allowUnspent = true } }

@@ -1,0 +1,162 @@
+package bustest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/llmbus/llmbus/internal/config"
+	"github.com/llmbus/llmbus/mock"
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/caller"
+	"github.com/llmbus/llmbus/services/replayer"
+)
+
+const (
+	defaultRoute = "main"
+	mockModel    = "mock"
+	stallTimeout = 500 * time.Millisecond
+)
+
+// source is where a kit's answers come from.
+type source struct {
+	routes    caller.Routes
+	mock      *mock.Server
+	tape      *replayer.Tape
+	rerecords bool
+	live      bool // a real provider, whose waits have to be kept
+}
+
+func (s settings) source(t testing.TB) (src source, err error) {
+	t.Helper()
+	if text := os.Getenv(RecordVariable); text != "" && s.recording != "" {
+		if src.rerecords, err = strconv.ParseBool(text); err != nil {
+			return src, fmt.Errorf("%s=%.40q: want 1 or 0", RecordVariable, text)
+		}
+	}
+	if src.rerecords {
+		if err := checkWritable(s.recording); err != nil {
+			return src, err
+		}
+	}
+	switch {
+	case s.recording != "" && !src.rerecords:
+		if src.tape, err = s.loadTape(); err == nil {
+			src.routes = s.table(caller.Route{Dialect: replayer.Dialect, StandIn: oneRoute{src.tape}}, src.tape.Routes()...)
+		}
+	case src.rerecords && s.mock == nil:
+		src.live = true
+		src.routes, err = s.realRoutes()
+	default:
+		src.mock = mock.StartConfig(t, *cmp.Or(s.mock, &mock.Config{Script: []mock.Step{mock.Success}, RepeatLast: true}))
+		src.routes, err = s.mockRoutes(src.mock)
+	}
+	return src, err
+}
+
+// table returns one route under all of its names.
+func (s settings) table(route caller.Route, more ...string) caller.Routes {
+	names := s.routes
+	if len(names) == 0 {
+		names = []string{defaultRoute}
+	}
+	routes := caller.Routes{Default: names[0], ByName: map[string]caller.Route{}}
+	for _, name := range slices.Concat(names, more) {
+		routes.ByName[name] = route
+	}
+	return routes
+}
+
+func (s settings) loadTape() (*replayer.Tape, error) {
+	matching := replayer.Matching{ByOrder: s.byOrder}
+	for _, pattern := range s.ignore {
+		compiled, err := regexp.Compile(pattern)
+		if err != nil {
+			return nil, fmt.Errorf("ignore: %w", err)
+		}
+		matching.Ignore = append(matching.Ignore, compiled)
+	}
+	paths, err := recordedFiles(s.recording)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w: to record it, run this test with %s=1", err, RecordVariable)
+	} else if err != nil {
+		return nil, err
+	}
+	return replayer.LoadFiles(s.recording, paths, matching)
+}
+
+// oneRoute plays a tape once over, whichever of its route's names a call uses.
+type oneRoute struct{ *replayer.Tape }
+
+func (r oneRoute) Cue(ctx context.Context, j *journal.Journal, call journal.LiveCall) (journal.Cue, error) {
+	call.Route = defaultRoute
+	return r.Tape.Cue(ctx, j, call)
+}
+
+func (s settings) realRoutes() (caller.Routes, error) {
+	loaded, err := config.Load(cmp.Or(s.config, os.Getenv("LLMBUS_CONFIG")), os.Getenv)
+	if err != nil {
+		return caller.Routes{}, err
+	}
+	routes, err := loaded.Build(os.Getenv)
+	if err != nil {
+		return routes, err
+	}
+	if len(s.routes) > 0 {
+		routes.Default = s.routes[0]
+	}
+	switch route, ok := routes.ByName[routes.Default]; {
+	case !ok && (routes.Default != "" || len(routes.ByName) == 0):
+		return routes, fmt.Errorf("cannot record: %w", routes.Unknown(routes.Default))
+	case route.Unusable != nil:
+		return routes, fmt.Errorf("cannot record: %w", route.Unusable)
+	}
+	return routes, nil
+}
+
+func (s settings) mockRoutes(up *mock.Server) (caller.Routes, error) {
+	dialect := cmp.Or(s.dialect, llm.OpenAIChat)
+	settings := config.Route{Dialect: string(dialect), BaseURL: up.URL, Model: mockModel, IdleTimeout: config.Duration(s.timeout)}
+	if s.timeout == 0 && s.mock != nil && slices.ContainsFunc(s.mock.Script, mayStall) {
+		settings.IdleTimeout = config.Duration(stallTimeout)
+	}
+	built, err := config.OneRoute(defaultRoute, settings)
+	if err != nil {
+		return caller.Routes{}, err
+	}
+	if s.policy != nil {
+		built.Policy, err = *s.policy, s.policy.Validate()
+	}
+	up.Watch(context.Background()) // from now on a refusal waits for its dial, however late
+	built.Adapter = watched{built.Adapter.(pooled), up}
+	return s.table(built), err
+}
+
+func mayStall(step mock.Step) bool {
+	return slices.Contains([]mock.Behaviour{mock.Stall.Behaviour, mock.NoHeaders.Behaviour, mock.KeepaliveOnly.Behaviour, mock.Random.Behaviour}, step.Behaviour)
+}
+
+type pooled interface {
+	llm.Adapter
+	CloseIdleConnections()
+}
+
+// watched tells the mock of each dial that it refused, so that a connection_refused step fails exactly one attempt.
+type watched struct {
+	pooled
+	up *mock.Server
+}
+
+func (w watched) Stream(ctx context.Context, req llm.Request) iter.Seq[llm.Chunk] {
+	return w.pooled.Stream(w.up.Watch(ctx), req)
+}
