@@ -28,7 +28,7 @@ type draft struct {
 // take records the stream's next message.
 func (r *recorder) take(ctx context.Context, record journal.Record) {
 	id := record.Session()
-	if record.Subject == r.j.Names().Stop(id) {
+	if record.Subject != r.j.Names().Subject(events.SplitSubject(record.Subject)) { // a stop request, or a claim on a recording
 		return
 	}
 	if record.Foreign() || events.ValidateID("session", id) != nil {
