@@ -20,6 +20,7 @@ func serveCommand() *cli.Command {
 		Flags: busFlags(
 			&cli.StringFlag{Name: "nats-listen", Value: "127.0.0.1:4222", EnvVars: []string{"LLMBUS_NATS_LISTEN"}, Usage: "`ADDR` of the embedded server"},
 			&cli.StringFlag{Name: "http", Value: gateway.DefaultAddress, EnvVars: []string{"LLMBUS_HTTP"}, Usage: "`ADDR` of the HTTP gateway"},
+			&cli.StringFlag{Name: "metrics", EnvVars: []string{"LLMBUS_METRICS"}, Usage: "also serve /metrics at `ADDR`, for a process with no gateway"},
 			&cli.StringFlag{Name: "only", EnvVars: []string{"LLMBUS_ONLY"}, Usage: "run just these `SERVICES`, such as caller,retrier"},
 			&cli.DurationFlag{Name: "drain", Value: caller.DefaultDrain, EnvVars: []string{"LLMBUS_DRAIN"}, Usage: "how long running requests, and then running attempts, may go on after SIGTERM"},
 			healthFlag("answer `ADDR`/healthz, for a container's health check"),
@@ -62,6 +63,11 @@ func serve(c *cli.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, link.Close(c.Context)) }()
 	link.ReportDurability()
+	stopMetrics, err := link.Measure(&pipeline, c.String("metrics"))
+	if err != nil {
+		return usage(err)
+	}
+	defer stopMetrics()
 	group, err := link.Run(c.Context, pipeline, only...)
 	if err != nil {
 		return usage(err)

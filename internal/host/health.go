@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"sync"
 	"time"
 )
 
@@ -29,14 +28,8 @@ func (l *Link) ServeHealth(address string) (stop func(), err error) {
 			http.Error(w, "no connection to NATS", http.StatusServiceUnavailable)
 		}
 	})
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: healthTimeout}
-	var serving sync.WaitGroup
-	serving.Go(func() { _ = server.Serve(listener) }) // a failure shows as a failed check
 	l.target.Logger.Info("health check", "address", listener.Addr().String())
-	return func() {
-		_ = server.Close()
-		serving.Wait()
-	}, nil
+	return serveUntilStopped(&http.Server{Handler: mux, ReadHeaderTimeout: healthTimeout}, listener), nil
 }
 
 // CheckHealth asks for /healthz at address, and returns nil if the answer is 200.

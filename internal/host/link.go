@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/llmbus/llmbus/internal/embedded"
+	"github.com/llmbus/llmbus/internal/telemetry"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/journal"
 )
@@ -47,6 +48,8 @@ type Link struct {
 	server *embedded.Server
 	nc     *nats.Conn
 	groups []*Group
+
+	flushSpans func() // nil until a service runs
 }
 
 // Connect reaches the bus. With a data directory it joins the server running
@@ -150,6 +153,9 @@ func (l *Link) Embedded() bool { return l.server != nil }
 
 // Run starts some of a pipeline's services, or all if none is named, until Close.
 func (l *Link) Run(ctx context.Context, p Pipeline, only ...string) (*Group, error) {
+	if l.flushSpans == nil {
+		l.flushSpans = telemetry.Trace(ctx, l.Journal)
+	}
 	p.Journal = l.Journal
 	group, err := p.Start(ctx, only...)
 	if err == nil {
@@ -175,6 +181,9 @@ func (l *Link) Close(ctx context.Context) error {
 		errs = append(errs, group.Stop())
 	}
 	l.release()
+	if l.flushSpans != nil {
+		l.flushSpans()
+	}
 	return errors.Join(errs...)
 }
 

@@ -40,7 +40,8 @@ type Request struct {
 	Labels map[string]string
 	// Deadline ends the call as DEADLINE, whether it is queued, streaming or waiting to retry.
 	Deadline time.Time
-	// Traceparent is the W3C trace context that the call's events carry.
+	// Traceparent is the W3C trace context that the call's events carry. If it is
+	// empty or invalid, that of the OpenTelemetry span in the call's context is taken.
 	Traceparent string
 
 	// Queue accepts the call with no caller running, and lets it wait for one.
@@ -100,6 +101,7 @@ func (c *Call) see(ctx context.Context, watch func(Update)) (outcome Outcome, er
 // Send stores a call and returns without waiting for its reply. Once stored,
 // the call runs to exactly one outcome, whatever happens to ctx or to this process.
 func (s *Session) Send(ctx context.Context, req Request) (*Call, error) {
+	req.Traceparent = traceparent(ctx, req.Traceparent)
 	sub, err := req.submission()
 	if err != nil {
 		return nil, invalid(err)
@@ -180,8 +182,8 @@ func (r Request) submission() (events.Submission, error) {
 	if err := sub.Request.Labels.Validate(); err != nil {
 		return sub, err
 	}
-	if len(r.Route) > maxNameLength || len(r.Model) > maxNameLength || len(r.Traceparent) > maxNameLength {
-		return sub, fmt.Errorf("a route, model or traceparent is longer than the limit of %d bytes", maxNameLength)
+	if len(r.Route) > maxNameLength || len(r.Model) > maxNameLength {
+		return sub, fmt.Errorf("a route or model is longer than the limit of %d bytes", maxNameLength)
 	}
 	if r.ID == "" {
 		sub.Request.CallID = events.NewID()

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -60,6 +61,7 @@ type Journal struct {
 	cache    cache
 	recent   recent
 	readers  chan struct{}
+	onAppend atomic.Pointer[[]Appended]
 
 	objectsMu sync.Mutex
 	objects   jetstream.ObjectStore

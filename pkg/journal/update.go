@@ -93,6 +93,7 @@ func (j *Journal) append(ctx context.Context, s *session, decided []events.Event
 	}
 	for i := range decided {
 		decided[i].Position = first + uint64(i)
+		j.appended(decided[i], s.state.Call)
 		if err := s.apply(decided[i], len(sealed[i].Raw), false); err != nil {
 			return fmt.Errorf("session %s: %w", s.id, err)
 		}
