@@ -54,8 +54,8 @@ func TestRequestOnADyingConnectionIsNotResent(t *testing.T) {
 		}
 		_, _ = io.WriteString(w, chat.say("hi")+chat.finish())
 	}, func(e *llm.Endpoint) { e.Headers = map[string]string{"Idempotency-Key": "same"} })
-	idle := make(chan error, 1)
-	traced := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{PutIdleConn: func(err error) { idle <- err }})
+	idle := make(chan struct{}, 1)
+	traced := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{PutIdleConn: func(error) { idle <- struct{}{} }})
 	collect(traced, t, p, hello).wantText(t, "hi")
 	<-idle
 	p.ask(t, hello).wantFailure(t, llm.CodeTransport)
@@ -106,8 +106,8 @@ func TestConnectionsAreReused(t *testing.T) {
 	defer server.Close()
 	adapter := chat.open(t, llm.Endpoint{BaseURL: server.URL})
 	adapter.DrainTime = time.Minute // however loaded the machine is
-	idle := make(chan error, streams)
-	traced := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{PutIdleConn: func(err error) { idle <- err }})
+	idle := make(chan struct{}, streams)
+	traced := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{PutIdleConn: func(error) { idle <- struct{}{} }})
 	for range rounds {
 		arrived.Add(streams)
 		var calls sync.WaitGroup
