@@ -54,6 +54,7 @@ func serve(c *cli.Context) (err error) {
 		}
 		defer listener.Close()
 		pipeline.Gateway.Listener, pipeline.Gateway.Token, pipeline.Gateway.Drain = listener, s.Token, c.Duration("drain")
+		pipeline.Timeline = true
 		listening = []any{"http", "http://" + listener.Addr().String()}
 	}
 

@@ -12,6 +12,7 @@ import (
 	"github.com/llmbus/llmbus/services/assembler"
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/gateway"
+	"github.com/llmbus/llmbus/services/gateway/timeline"
 	"github.com/llmbus/llmbus/services/recorder"
 	"github.com/llmbus/llmbus/services/replayer"
 	"github.com/llmbus/llmbus/services/retrier"
@@ -28,6 +29,8 @@ type Pipeline struct {
 	// Recorder runs only if it has a directory, or is asked for by name.
 	Recorder recorder.Config
 	Gateway  gateway.Config
+	// Timeline has the gateway serve the timeline page.
+	Timeline bool
 }
 
 // Services returns the services with the given names, or all if there are none, in the order to start them in.
@@ -50,7 +53,11 @@ func (p Pipeline) Services(only ...string) ([]Service, error) {
 			return caller.Run(ctx, j, p.Caller, ready)
 		}},
 		{Name: "gateway", Run: func(ctx context.Context, ready func()) error {
-			return gateway.Run(ctx, bus.On(j), p.Gateway, ready)
+			client, config := bus.On(j), p.Gateway
+			if p.Timeline {
+				config.Mounts = slices.Concat(config.Mounts, timeline.Mounts(ctx, client))
+			}
+			return gateway.Run(ctx, client, config, ready)
 		}},
 	}
 	var names []string

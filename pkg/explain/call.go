@@ -8,6 +8,9 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
+// handOver is how soon after a wait a caller takes a retry up if nothing holds it back. That counts as part of the wait.
+const handOver Ms = 25
+
 // openCall is the call under way. Its last segment is the one that time now goes to.
 type openCall struct {
 	Call
@@ -78,6 +81,9 @@ func (c *openCall) take(e events.Event) (ended bool) {
 }
 
 func (c *openCall) beginAttempt(route, model string, replayed bool) {
+	if n := len(c.Segments); n > 1 && c.Segments[n-2].Kind == Wait && c.current().Kind == Queued && c.clock.since(c.StartedAt)-c.current().StartMs < handOver {
+		c.Segments = c.Segments[:n-1]
+	}
 	number := len(c.Attempts) + 1
 	c.Attempts = append(c.Attempts, Attempt{Attempt: number, Route: route, Model: model, Replayed: replayed, FirstChunkMs: Unknown, LongestGapMs: Unknown})
 	c.attemptAt, c.reply = c.clock.now, replyQuoter{limit: c.reply.limit}

@@ -76,6 +76,11 @@ func TestWhatIsSaid(t *testing.T) {
 			asked().attempt(0, "main").fail(0, llm.CodeRateLimit).schedule(600_000, retry.RetryAfter, "").giveUp(200_000, llm.CodeDeadline),
 			"3 min 20 s: 3 min 20 s waiting on 1 retry (RATE_LIMIT); cancelled (DEADLINE)", "1 attempt reported no usage", nil,
 		},
+		"a retry is queued only if something holds it back": {
+			asked().attempt(0, "main").fail(0, llm.CodeServer).wait(100, retry.Backoff, "").attempt(24, "main").fail(0, llm.CodeServer).
+				wait(100, retry.Backoff, "").attempt(25, "main"),
+			"249 ms: 224 ms waiting on 2 retries (SERVER), 25 ms queued; still under way", "2 attempts reported no usage", nil,
+		},
 		"no caller yet": {asked().pass(3000), "3.0 s: 3.0 s queued; still under way", "", []string{"queued 3000"}},
 		"no calls":      {newScript(), "No calls", "", nil},
 		"a Harness log with times": {
