@@ -37,7 +37,7 @@ func Seal(e Event) (Envelope, error) {
 	sealed := Envelope{Event: e, Type: e.Type()}
 	sealed.Data = nil
 	if e.Original != nil {
-		sealed.Raw = e.Original.Data
+		sealed.Raw = e.Original.onBus(e.Data)
 		return sealed, nil
 	}
 	var err error
@@ -49,10 +49,12 @@ func Seal(e Event) (Envelope, error) {
 func (v Envelope) Open() (Event, error) {
 	decode := DecodeData
 	if v.Original != nil {
-		decode, v.Original = decodeHarness, &Original{Data: bytes.Clone(v.Raw), Beside: v.Original.Beside}
+		decode = decodeHarness
 	}
 	data, err := decode(v.Type, v.Raw)
-	v.Data = data
+	if v.Data = data; v.Original != nil {
+		v.Original = v.Original.fromBus(data, v.Raw)
+	}
 	return v.Event, err
 }
 

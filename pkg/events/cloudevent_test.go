@@ -32,6 +32,12 @@ func TestAHarnessAttributeThatIsNoObjectAddsNothingToALine(t *testing.T) {
 	equal(t, "the line", fileOf([]events.Event{e}), `{"type":"turn/end","seq":0,"data":{"turn":1}}`+"\n")
 }
 
+func TestARunOfSeveralChunksIsWrittenWholeEvenIfMarkedAsTheHarnesss(t *testing.T) {
+	body := `{"specversion":"1.0","id":"s1:0","source":"/x","subject":"s1","type":"assistant/chunk","seq":0,"harness":"{}","data":{"chunks":[{"type":"usage"},{"type":"usage"}]}}`
+	e := must(must(events.ParseEnvelope([]byte(body))).Open())
+	equal(t, "lines", strings.Count(fileOf([]events.Event{e}), "\n"), 2)
+}
+
 func TestWhatIsNoEventOfALogIsRefused(t *testing.T) {
 	const good = `{"specversion":"1.0","id":"s1:0","source":"/llmbus","subject":"s1","type":"assistant/chunk","seq":0,"datacontenttype":"application/json","data":{"chunks":[{"type":"usage"}]}}`
 	open := func(body string) error {

@@ -2,6 +2,7 @@ package events
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -18,20 +19,14 @@ const (
 	maxTimeMs = 253402300799999
 )
 
-// row is a line of a file, with its data still JSON.
+// row is a line of a file, with its data still JSON. It is valid for as long as the line is.
 type row struct {
-	Type            Type            `json:"type"`
-	Seq             int64           `json:"seq"`
-	Time            int64           `json:"time"`
-	Data            json.RawMessage `json:"data"`
-	SourceEventSeqs []int64         `json:"sourceEventSeqs"`
-	Trace           string          `json:"traceparent"`
+	Type      Type
+	Seq, Time int64
+	Trace     string
 
-	// A packed row has these in the place of Seq and Time.
-	Seq0  int64 `json:"seq0"`
-	Time0 int64 `json:"time0"`
-
-	line []byte
+	line, data []byte
+	beside     members // whatever else the line has
 }
 
 // ParseLine reads one line that AppendLines wrote. The event has no Session,
@@ -57,20 +52,22 @@ func parseRow(line []byte) (*row, error) {
 	if !utf8.Valid(line) {
 		return nil, errors.New("not UTF-8: the file was saved in another encoding, or is damaged")
 	}
-	r := &row{Seq: NoSeq, Seq0: NoSeq, line: line}
-	if err := json.Unmarshal(line, r); err != nil {
-		if newer := checkVersion(line); newer != nil {
-			return nil, newer
-		}
+	fields, err := splitObject(line)
+	if err != nil {
 		return nil, fmt.Errorf("not one whole event in JSON: %w", err)
 	}
-	if r.isPacked() {
-		r.Seq, r.Time = r.Seq0, r.Time0
-	}
-	if r.Type == "" {
+	r := &row{Seq: NoSeq, line: line, data: fields.take("data"), beside: fields}
+	seq, at := "seq", "time"
+	switch err := fields.decode("type", &r.Type); {
+	case err != nil || r.Type == "":
 		return nil, errors.New("an event has no type")
+	case r.Type == TypeHeader:
+		return r, nil
+	case r.isPacked():
+		seq, at = "seq0", "time0"
 	}
-	return r, checkSeqAndTime(r.Seq, r.Time)
+	err = cmp.Or(fields.decode(seq, &r.Seq), fields.decode(at, &r.Time), fields.decode("traceparent", &r.Trace))
+	return r, cmp.Or(err, checkSeqAndTime(r.Seq, r.Time))
 }
 
 func checkSeqAndTime(seq, timeMs int64) error {
@@ -95,29 +92,29 @@ func (r *row) header() (Event, error) {
 	default:
 		err = ValidateID("session", h.ID)
 	}
-	return e, errors.Join(err, checkSeqAndTime(NoSeq, h.CreatedAt))
+	return e, cmp.Or(err, checkSeqAndTime(NoSeq, h.CreatedAt))
 }
 
 // event decodes any line but a header or a packed row.
 func (r *row) event(harness bool) (e Event, err error) {
 	e = Event{Seq: r.Seq, Time: fromUnixMs(r.Time), Trace: r.Trace}
 	switch {
-	case r.Data == nil, string(r.Data) == "null" && definitions[r.Type].newData != nil:
+	case r.data == nil, string(r.data) == "null" && definitions[r.Type].newData != nil:
 		err = fmt.Errorf("%.140q has no data", r.Type)
 	case r.Type == TypePruned:
 		err = errors.New("a tombstone does not belong in a file")
 	case r.Type == TypeChunk:
-		e.Data, err = decodeChunkLine(r.Data)
+		e.Data, err = decodeChunkLine(r.data)
 	case harness:
-		e.Data, err = decodeHarness(r.Type, r.Data)
+		e.Data, err = decodeHarness(r.Type, r.data)
 	default:
-		e.Data, err = DecodeData(r.Type, r.Data)
+		e.Data, err = DecodeData(r.Type, r.data)
+	}
+	if m, ok := e.Data.(*Message); ok && err == nil {
+		m.SourceEventSeqs, err = wholeNumbers(sourceSeqs, r.beside.take(sourceSeqs))
 	}
 	if err != nil {
 		return Event{}, err
-	}
-	if m, ok := e.Data.(*Message); ok {
-		m.SourceEventSeqs = r.SourceEventSeqs
 	}
 	if harness {
 		e.Original = r.original(e.Data)

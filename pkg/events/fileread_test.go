@@ -108,7 +108,12 @@ func TestADamagedFileIsRefusedWithItsLine(t *testing.T) {
 		{good + `{"type":"user/message","seq":1,"data":[]}`, 3, "user/message: "},
 		{good + `{"type":"session/pruned","data":{}}`, 3, "tombstone"},
 		{harnessLine + `{"type":"assistant/message","data":{"turn":"one"}}`, 2, "assistant/message: "},
-		{packed(`"data":{"texts":"a"}`), 2, "text-chunks: "},
+		{packed(`"data":{"texts":"a"}`), 2, "text-chunks: 0 deltas"},
+		{packed(`"data":{"texts":["a",{}],"dt":[1]}`), 2, "delta 2 is not a string"},
+		{packed(`"data":{"texts":["a","b"],"dt":[0.5]}`), 2, "dt cannot hold 0.5"},
+		{good + `{"type":"assistant/message","data":{},"sourceEventSeqs":"all"}`, 3, `sourceEventSeqs cannot be "all"`},
+		{good + `{"type":"app/note","seq":"1","data":{}}`, 3, `seq cannot be "1"`},
+		{good + `{"type":"app/note","seq":1,"seq":2,"data":{}}`, 3, "duplicate"},
 		{packed(`"data":{"texts":["a","b"],"dt":[]}`), 2, "2 deltas and 0 gaps"},
 		{packed(`"seq0":0,"time0":5,"data":{"texts":["a","b"],"dt":[-6]}`), 2, "out of range"},
 		{packed(`"seq0":3,"time0":5,"data":{"texts":["a"],"dt":[]}`), 2, "want 0"},
@@ -289,7 +294,11 @@ func longFile(t testing.TB, calls, chunks int) string {
 func BenchmarkMillionChunks(b *testing.B) {
 	const total = 1_000_000
 	for _, calls := range []int{2, 5000} {
-		file := longFile(b, calls, total/calls)
+		// On disk, because a large heap of the benchmark's own would hide what collecting garbage costs.
+		path := filepath.Join(b.TempDir(), "session.jsonl")
+		if err := os.WriteFile(path, []byte(longFile(b, calls, total/calls)), 0o600); err != nil {
+			b.Fatal(err)
+		}
 		measure := func(name string, use func() error) {
 			b.Run(fmt.Sprint(name, "/calls=", calls), func(b *testing.B) {
 				b.ReportAllocs()
@@ -301,9 +310,9 @@ func BenchmarkMillionChunks(b *testing.B) {
 				b.ReportMetric(total*float64(b.N)/b.Elapsed().Seconds(), "chunks/s")
 			})
 		}
-		measure("verify", func() error { return events.Verify(read(file)).Err() })
+		measure("verify", func() error { return events.Verify(events.ReadPath(path)).Err() })
 		measure("read", func() (err error) {
-			for _, err = range read(file) {
+			for _, err = range events.ReadPath(path) {
 				if err != nil {
 					break
 				}

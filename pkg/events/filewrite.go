@@ -4,7 +4,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/goccy/go-json"
 	"github.com/goccy/go-json/jsontext"
 )
 
@@ -13,7 +12,7 @@ import (
 // tombstone has no line.
 func AppendLines(dst []byte, e Event) ([]byte, error) {
 	if e.Original != nil {
-		return appendOriginalLine(dst, e), nil
+		return e.Original.appendLine(dst, e), nil
 	}
 	var sources []int64
 	switch d := e.Data.(type) {
@@ -36,10 +35,7 @@ func AppendLines(dst []byte, e Event) ([]byte, error) {
 	if err != nil {
 		return dst, err
 	}
-	dst = appendOpenLine(dst, e, data)
-	if sources != nil {
-		dst = append(appendNumbers(append(dst, `,"sourceEventSeqs":[`...), sources), ']')
-	}
+	dst = appendSourceSeqs(appendOpenLine(dst, e, data), sources)
 	if t := e.Type(); t == TypeUserMessage || t == TypeToolResult || t == TypeMessage {
 		dst = append(dst, `,"surfaceOp":"append"`...)
 	}
@@ -58,20 +54,11 @@ func closeLine(dst []byte, trace string) []byte {
 	return append(dst, "}\n"...)
 }
 
-func appendOriginalLine(dst []byte, e Event) []byte {
-	data, beside := e.Original.inFile(e.Data)
-	if e.Type() == TypeHeader {
-		return closeLine(appendMembers(append(dst, `{"type":"session"`...), data), "")
+func appendSourceSeqs(dst []byte, seqs []int64) []byte {
+	if seqs == nil {
+		return dst
 	}
-	return closeLine(appendMembers(appendOpenLine(dst, e, plainJSON(json.RawMessage(data))), beside), e.Trace)
-}
-
-// appendMembers adds an object's fields to the object that dst leaves open.
-func appendMembers(dst, object []byte) []byte {
-	if fields := plainJSON(membersOf(object)); len(fields) > len("{}") {
-		dst = append(append(dst, ','), fields[1:len(fields)-1]...)
-	}
-	return dst
+	return append(appendNumbers(append(dst, `,"sourceEventSeqs":[`...), seqs), ']')
 }
 
 func appendHeaderLines(dst []byte, h *Header) ([]byte, error) {

@@ -1,7 +1,8 @@
 package events
 
 import (
-	"reflect"
+	"bytes"
+	"slices"
 
 	"github.com/goccy/go-json"
 )
@@ -10,89 +11,69 @@ import (
 // package's structs lack. Seal and AppendLines write it in the place of
 // Event.Data, so whoever changes the data must drop it.
 type Original struct {
-	// Data is the data as the bus carries it: a chunk in a list of one, a message with its sourceEventSeqs.
+	// Data is the data of its line; for a header, the line less its type.
 	Data json.RawMessage
-	// Beside is an object of the line's further fields, such as surfaceOp.
+	// Beside is an object of the line's further fields, such as surfaceOp, but not a message's sourceEventSeqs.
 	Beside json.RawMessage
 }
 
-// members is a JSON object whose fields are only passed on.
-type members map[string]json.RawMessage
-
-// membersOf returns none if raw is no object.
-func membersOf(raw []byte, without ...string) members {
-	var m members
-	if json.Unmarshal(raw, &m) != nil || m == nil {
-		return members{}
-	}
-	for _, key := range without {
-		delete(m, key)
-	}
-	return m
-}
-
-// move does nothing if the field is absent.
-func (m members) move(key string, to members) {
-	if value, ok := m[key]; ok {
-		to[key] = value
-		delete(m, key)
-	}
-}
-
-// plainJSON encodes a value that cannot fail to: strings, integers, and JSON that was just parsed.
-func plainJSON(v any) []byte {
-	raw, _ := json.MarshalWithOption(v, json.DisableHTMLEscape())
-	return raw
-}
+const sourceSeqs = "sourceEventSeqs"
 
 func (r *row) originalHeader() *Original {
-	return &Original{Data: plainJSON(membersOf(r.line, "type")), Beside: json.RawMessage("{}")}
+	fields := membersOf(r.line)
+	fields.take("type")
+	return &Original{Data: fields.object(), Beside: json.RawMessage("{}")}
 }
 
 // original returns nil for a chunk that loses nothing in its struct, so that it can join a run.
 func (r *row) original(decoded Data) *Original {
-	data, beside := r.Data, membersOf(r.line, "type", "seq", "time", "data", "traceparent")
+	if d, ok := decoded.(*Run); ok && len(r.beside) == 0 && sameValue(r.data, plainJSON(chunkData{d.Turn, d.Step, d.Attempt, d.Chunks[0]})) {
+		return nil
+	}
+	return &Original{Data: bytes.Clone(r.data), Beside: r.beside.object()}
+}
+
+// onBus returns the data in the shape of llmbus's own: a chunk in a list, a message with its sourceEventSeqs.
+func (o *Original) onBus(decoded Data) []byte {
 	switch d := decoded.(type) {
 	case *Run:
-		if len(beside) == 0 && sameValue(data, plainJSON(chunkData{d.Turn, d.Step, d.Attempt, d.Chunks[0]})) {
-			return nil
-		}
-		fields := membersOf(data, "chunk")
-		fields["chunks"] = plainJSON([]json.RawMessage{membersOf(data)["chunk"]})
-		data = plainJSON(fields)
+		fields := membersOf(o.Data)
+		fields["chunks"] = slices.Concat([]byte("["), fields.take("chunk"), []byte("]"))
+		return fields.object()
 	case *Message:
-		fields := membersOf(data)
-		beside.move("sourceEventSeqs", fields)
-		data = plainJSON(fields)
+		if fields := membersOf(o.Data); d.SourceEventSeqs != nil {
+			fields[sourceSeqs] = plainJSON(d.SourceEventSeqs)
+			return fields.object()
+		}
 	}
-	return &Original{Data: data, Beside: plainJSON(beside)}
+	return o.Data
 }
 
-// inFile undoes what original did for the bus.
-func (o *Original) inFile(decoded Data) (data, beside []byte) {
+// fromBus is the inverse of onBus. Only a run of one chunk has an Original.
+func (o *Original) fromBus(decoded Data, raw []byte) *Original {
+	fields := membersOf(raw)
 	switch decoded.(type) {
 	case *Run:
-		var run struct {
-			Chunks [1]json.RawMessage `json:"chunks"`
+		var chunks []json.RawMessage
+		if _ = fields.decode("chunks", &chunks); len(chunks) != 1 {
+			return nil
 		}
-		_ = json.Unmarshal(o.Data, &run) // it has been decoded before
-		fields := membersOf(o.Data, "chunks")
-		fields["chunk"] = run.Chunks[0]
-		return plainJSON(fields), o.Beside
+		fields["chunk"] = chunks[0]
 	case *Message:
-		fields, outer := membersOf(o.Data), membersOf(o.Beside)
-		fields.move("sourceEventSeqs", outer)
-		return plainJSON(fields), plainJSON(outer)
+		fields.take(sourceSeqs)
 	default:
-		return o.Data, o.Beside
+		return &Original{Data: bytes.Clone(raw), Beside: o.Beside}
 	}
+	return &Original{Data: fields.object(), Beside: o.Beside}
 }
 
-// sameValue compares two JSON texts, whatever their spelling and order of keys.
-func sameValue(a, b []byte) bool {
-	if string(a) == string(b) {
-		return true
+func (o *Original) appendLine(dst []byte, e Event) []byte {
+	if e.Type() == TypeHeader {
+		return closeLine(membersOf(o.Data).appendTo(append(dst, `{"type":"session"`...)), "")
 	}
-	var left, right any
-	return json.Unmarshal(a, &left) == nil && json.Unmarshal(b, &right) == nil && reflect.DeepEqual(left, right)
+	dst = appendOpenLine(dst, e, oneLine(o.Data))
+	if m, ok := e.Data.(*Message); ok {
+		dst = appendSourceSeqs(dst, m.SourceEventSeqs)
+	}
+	return closeLine(membersOf(o.Beside).appendTo(dst), e.Trace)
 }

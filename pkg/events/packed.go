@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/goccy/go-json"
-
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -31,39 +29,46 @@ func (r *row) isPacked() bool { return packedRows[r.Type] != "" }
 
 // unpack gives use each delta of a packed row with about the size of its JSON, or none if the row is damaged.
 func (r *row) unpack(use func(c *chunkLine, size int)) error {
-	var d packedData
-	if err := json.Unmarshal(r.Data, &d); err != nil {
+	c, fields := chunkLine{packed: true, chunk: llm.Chunk{Type: packedRows[r.Type]}}, membersOf(r.data)
+	pieces, piece := fields["texts"], &c.chunk.Text
+	gaps, err := wholeNumbers("dt", fields["dt"])
+	err = cmp.Or(err, fields.decode("turn", &c.turn), fields.decode("step", &c.step), fields.decode("index", &c.chunk.Index))
+	if c.chunk.Type == llm.ChunkToolCallDelta {
+		pieces, piece = fields["args"], &c.chunk.ArgumentsDelta
+		err = cmp.Or(err, fields.decode("id", &c.chunk.ID), fields.decode("name", &c.chunk.Name))
+	}
+	if err = cmp.Or(err, r.checkPacked(pieces, gaps)); err != nil {
 		return fmt.Errorf("%s: %w", r.Type, err)
 	}
-	kind, pieces, id := packedRows[r.Type], d.Texts, *cmp.Or(d.ID, new(""))
-	if kind == llm.ChunkToolCallDelta {
-		pieces = d.Args
+	c.seq, c.paceMs = r.Seq, r.Time
+	for *piece = range stringsIn(pieces) {
+		if r.Time != 0 {
+			c.timeMs = c.paceMs
+		}
+		use(&c, 64+len(c.chunk.ID)+len(c.chunk.Name)+len(*piece))
+		if len(gaps) > 0 {
+			c.seq, c.paceMs, gaps = NoSeq, c.paceMs+gaps[0], gaps[1:]
+		}
 	}
-	if len(pieces) != len(d.Gaps)+1 {
-		return fmt.Errorf("%s has %d deltas and %d gaps between them", r.Type, len(pieces), len(d.Gaps))
+	return nil
+}
+
+func (r *row) checkPacked(pieces []byte, gaps []int64) error {
+	count := 0
+	for _, isString := range stringsIn(pieces) {
+		if count++; !isString {
+			return fmt.Errorf("delta %d is not a string", count)
+		}
 	}
-	at := cmp.Or(r.Time, maxTimeMs/2)
-	for _, gap := range d.Gaps {
+	if count != len(gaps)+1 {
+		return fmt.Errorf("%d deltas and %d gaps between them", count, len(gaps))
+	}
+	at := cmp.Or(r.Time, maxTimeMs/2) // without a time, the gaps need only be of a sane size
+	for _, gap := range gaps {
 		at += gap
-		if err := checkSeqAndTime(r.Seq+int64(len(d.Gaps)), at); err != nil {
+		if err := checkSeqAndTime(r.Seq+int64(len(gaps)), at); err != nil {
 			return err
 		}
-	}
-	at = r.Time
-	for i, piece := range pieces {
-		c := chunkLine{seq: NoSeq, turn: d.Turn, step: d.Step, packed: true, chunk: llm.Chunk{Type: kind, Index: d.Index, Text: piece}}
-		if kind == llm.ChunkToolCallDelta {
-			c.chunk = llm.Chunk{Type: kind, Index: d.Index, ID: id, Name: d.Name, ArgumentsDelta: piece}
-		}
-		if i == 0 {
-			c.seq = r.Seq
-		} else {
-			at += d.Gaps[i-1]
-		}
-		if c.paceMs = at; r.Time != 0 {
-			c.timeMs = at
-		}
-		use(&c, 64+len(id)+len(d.Name)+len(piece))
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ type harnessRules struct {
 type harnessAttempt struct {
 	of        CallRef
 	assembler llm.Assembler
-	seqs      []int64 // other events may stand between its chunks
+	seqs      spans // other events may stand between its chunks
 	finish    *llm.Finish
 }
 
@@ -127,7 +127,7 @@ func (r *harnessRules) push(seq int64, run *Run) {
 			r.attempt = &harnessAttempt{of: of}
 		}
 		r.attempt.assembler.Push(chunk)
-		r.attempt.seqs, r.attempt.finish = append(r.attempt.seqs, seq+int64(i)), chunk.Reason
+		r.attempt.seqs, r.attempt.finish = r.attempt.seqs.with(seq+int64(i)), chunk.Reason
 	}
 }
 

@@ -59,7 +59,7 @@ func (r *ownRules) begin(e Event, request *Request) {
 	r.requireValid(request.Labels.Validate())
 	turn, step := s.nextCall()
 	r.require(request.Turn == turn && request.Step == step, "the request is turn %d step %d: want turn %d step %d", request.Turn, request.Step, turn, step)
-	r.require(slices.Equal(request.InputSeqs, s.inputSeqs), "inputSeqs is %s: the input since the last call is %s", describeSeqs(request.InputSeqs), describeSeqs(s.inputSeqs))
+	r.require(slices.Equal(request.InputSeqs, s.inputSeqs), "inputSeqs is %s: the input since the last call is %s", spansOf(request.InputSeqs), spansOf(s.inputSeqs))
 	r.require(len(s.history)+len(s.pending) > 0, "the request has no message to send")
 	if err := s.Apply(e); err != nil {
 		r.requireValid(err)
@@ -133,7 +133,7 @@ func (r *ownRules) checkMessage(call *Call, m *Message) {
 		r.require(false, "a message follows an attempt that gave no answer: it finished as %.40s with %d blocks", reply.Finish.Kind, len(reply.Content))
 		return
 	}
-	r.checkAgainstChunks(m, reply, call.ChunkSeqs())
+	r.checkAgainstChunks(m, reply, spans{{call.firstSeq, call.firstSeq + call.chunks - 1}})
 	r.checkEnd(call, m.AttemptEnd)
 	r.require(m.Finish == *reply.Finish, "the message's finish is %.40q, and its chunks' %.40q", m.Finish.Kind, reply.Finish.Kind)
 	r.require(m.Message.Source.Provider == m.Route && m.Message.Source.Model == m.Model, "the message's source is not its attempt's route and model")

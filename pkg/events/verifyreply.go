@@ -7,11 +7,13 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/goccy/go-json"
+
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 // checkAgainstChunks records one breach for all the ways in which a message is not what its chunks make.
-func (v *verifier) checkAgainstChunks(m *Message, reply llm.Reply, seqs []int64) {
+func (v *verifier) checkAgainstChunks(m *Message, reply llm.Reply, seqs spans) {
 	var differences []string
 	if m.Message.Role != llm.RoleAssistant {
 		differences = append(differences, fmt.Sprintf("its role is %.40q", m.Message.Role))
@@ -25,8 +27,8 @@ func (v *verifier) checkAgainstChunks(m *Message, reply llm.Reply, seqs []int64)
 	if !same(m.Message.Source.ReplayState, reply.ReplayState) {
 		differences = append(differences, "its replayState is not that of the finish")
 	}
-	if !slices.Equal(m.SourceEventSeqs, seqs) {
-		differences = append(differences, fmt.Sprintf("its sourceEventSeqs are %s, and the chunks are at %s", describeSeqs(m.SourceEventSeqs), describeSeqs(seqs)))
+	if cited := spansOf(m.SourceEventSeqs); !slices.Equal(cited, seqs) {
+		differences = append(differences, fmt.Sprintf("its sourceEventSeqs are %s, and the chunks are at %s", cited, seqs))
 	}
 	v.require(differences == nil, "the message of turn %d step %d does not match its chunks: %s", m.Turn, m.Step, strings.Join(differences, "; "))
 }
@@ -71,19 +73,47 @@ func same[T any](a, b *T) bool {
 	return reflect.DeepEqual(a, b) || sameValue(plainJSON(a), plainJSON(b))
 }
 
-// describeSeqs writes seqs as ranges, and only the first few of those.
-func describeSeqs(seqs []int64) string {
-	var ranges []string
-	for ; len(seqs) > 0 && len(ranges) < 4; seqs = seqs[1:] {
-		first := seqs[0]
-		for len(seqs) > 1 && seqs[1] == seqs[0]+1 {
-			seqs = seqs[1:]
-		}
-		if ranges = append(ranges, fmt.Sprint(first)); seqs[0] != first {
-			ranges[len(ranges)-1] += fmt.Sprint("-", seqs[0])
-		}
+// sameValue compares two JSON texts, whatever their spelling and order of keys.
+func sameValue(a, b []byte) bool {
+	if string(a) == string(b) {
+		return true
 	}
-	if len(seqs) > 0 {
+	var left, right any
+	return json.Unmarshal(a, &left) == nil && json.Unmarshal(b, &right) == nil && reflect.DeepEqual(left, right)
+}
+
+// spans is a list of seqs, kept as ranges.
+type spans []span
+
+type span struct{ first, last int64 }
+
+func spansOf(seqs []int64) (s spans) {
+	for _, seq := range seqs {
+		s = s.with(seq)
+	}
+	return s
+}
+
+func (s spans) with(seq int64) spans {
+	if n := len(s); n > 0 && s[n-1].last == seq-1 {
+		s[n-1].last = seq
+		return s
+	}
+	return append(s, span{seq, seq})
+}
+
+// String gives only the first few ranges.
+func (s spans) String() string {
+	const shown = 4
+	var ranges []string
+	for _, r := range s[:min(len(s), shown)] {
+		text := fmt.Sprint(r.first)
+		if r.last != r.first {
+			text = fmt.Sprint(r.first, "-", r.last)
+		}
+		ranges = append(ranges, text)
+	}
+	if len(s) > shown {
 		ranges = append(ranges, "…")
 	}
 	return "[" + strings.Join(ranges, " ") + "]"
