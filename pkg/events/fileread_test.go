@@ -196,8 +196,8 @@ func (c *countingReader) Read(p []byte) (int, error) {
 
 func TestAFileIsReadNoFurtherThanItsEventsAreUsed(t *testing.T) {
 	source := &countingReader{Reader: strings.NewReader(longFile(t, 1, 20_000))}
-	for e := range events.ReadFile(source) {
-		if e.Type() == events.TypeChunk {
+	for e, err := range events.ReadFile(source) {
+		if must(e, err).Type() == events.TypeChunk {
 			break
 		}
 	}

@@ -46,7 +46,7 @@ type sourceError struct{ error }
 
 func (s source) Read(p []byte) (int, error) {
 	n, err := s.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // only the bare value ends a stream
+	if err != nil && err != io.EOF {
 		err = sourceError{err}
 	}
 	return n, err

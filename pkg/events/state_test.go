@@ -199,8 +199,8 @@ func TestWithoutImagesLeavesANoteAndItsArgumentAlone(t *testing.T) {
 func TestASeedCanBeReadAgainAndInPart(t *testing.T) {
 	header := sample(t).fork().log[0].Data.(*events.Header)
 	inherited := header.Inherited()
-	for e := range inherited {
-		equal(t, "the first event", fmt.Sprint(e.Session, " ", e.Seq), "s1-child 0")
+	for e, err := range inherited {
+		equal(t, "the first event", fmt.Sprintln(e.Session, e.Seq, err), "s1-child 0 <nil>\n")
 		break
 	}
 	equal(t, "seqs", len(chunkByChunk(collect(t, inherited))), 35)
