@@ -43,6 +43,8 @@ func commands() []*cli.Command {
 		rewindCommand(),
 		explainCommand(),
 
+		pruneCommand(),
+		deleteCommand(),
 		mockCommand(),
 	}
 }

@@ -66,7 +66,17 @@ func Start(o Options) (*Server, error) {
 		s.Close()
 		return nil, fmt.Errorf("start the embedded NATS server: %w", err)
 	}
+	s.showStoreLimit()
 	return s, nil
+}
+
+// showStoreLimit gives the account the server's own limit, which no client could otherwise see coming.
+func (s *Server) showStoreLimit() {
+	account := s.nats.GlobalAccount()
+	limits := account.JetStreamUsage().Limits
+	limits.MaxStore = s.nats.JetStreamConfig().MaxStore - 1 // the server counts the change from -1, its "no limit"
+	// It is refused if a stream has reserved a size, which is then the nearer limit.
+	_ = account.UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": limits})
 }
 
 // SplitListen parses host:port, and refuses an address beyond loopback that has no token.

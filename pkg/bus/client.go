@@ -124,7 +124,7 @@ func (c *Client) caller(ctx context.Context, session string) (journal.Presence, 
 		return known.Presence, nil
 	}
 	p, err := c.j.Ping(ctx, journal.Caller, session)
-	if err == nil && p.Refusal == nil {
+	if err == nil && p.Refusal == nil && !p.NearlyFull {
 		c.presence.Store(&presence{p, time.Now()})
 	}
 	return p, err

@@ -106,22 +106,23 @@ func (s *Session) Send(ctx context.Context, req Request) (*Call, error) {
 	if err != nil {
 		return nil, invalid(err)
 	}
-	if !req.Queue {
-		if err := s.admit(ctx); err != nil {
-			if req.ID == "" {
-				return nil, err
-			}
-			// A call that has been made can be joined even when no new one could be.
-			return s.send(ctx, req, sub, err)
+	if err := s.admit(ctx, req.Queue); err != nil {
+		if req.ID == "" {
+			return nil, err
 		}
+		// A call that has been made can be joined even when no new one could be.
+		return s.send(ctx, req, sub, err)
 	}
 	return s.send(ctx, req, sub, nil)
 }
 
-func (s *Session) admit(ctx context.Context) error {
+func (s *Session) admit(ctx context.Context, queue bool) error {
 	caller, err := s.client.caller(ctx, s.id)
 	if err == nil && caller.Refusal != nil {
 		return caller.Refusal
+	}
+	if queue && errors.Is(err, ErrNotRunning) {
+		return nil
 	}
 	return err
 }

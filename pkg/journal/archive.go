@@ -73,10 +73,10 @@ type HoldingsRequest struct {
 	After     Cursor    `json:"after,omitzero"`
 }
 
-// HoldingsReply is a page. Every session that began at or before the position Synced is on one.
+// HoldingsReply is a page. Every session that began at or before the position Known is on one.
 type HoldingsReply struct {
 	Holdings []Holding `json:"holdings"`
-	Synced   uint64    `json:"synced"`
+	Known    uint64    `json:"known"`
 	Next     Cursor    `json:"next,omitzero"`
 }
 

@@ -63,6 +63,8 @@ type Journal struct {
 	readers  chan struct{}
 	onAppend atomic.Pointer[[]Appended]
 
+	overdraft overdraft
+
 	objectsMu sync.Mutex
 	objects   jetstream.ObjectStore
 }

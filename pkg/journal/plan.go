@@ -82,7 +82,7 @@ func (c Consumer) config() jetstream.ConsumerConfig {
 
 // over fills in what s leaves open from the stream that is there.
 func (s Storage) over(existing jetstream.StreamConfig) Storage {
-	s.Replicas, s.MaxBytes = cmp.Or(s.Replicas, existing.Replicas), cmp.Or(s.MaxBytes, existing.MaxBytes)
+	s.Replicas, s.MaxBytes = cmp.Or(s.Replicas, existing.Replicas), cmp.Or(s.MaxBytes, limitOf(existing))
 	s.InMemory = existing.Storage == jetstream.MemoryStorage
 	return s
 }

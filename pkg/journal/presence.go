@@ -31,6 +31,8 @@ type Presence struct {
 	Routes       []RouteInfo `json:"routes,omitempty"`
 	// Refusal says why new calls are not being accepted.
 	Refusal *llm.Failure `json:"refusal,omitempty"`
+	// NearlyFull says that a refusal may come at any moment, so this answer is good for one call only.
+	NearlyFull bool `json:"nearlyFull,omitempty"`
 }
 
 // RouteInfo is what a client may know of a route.

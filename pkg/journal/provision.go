@@ -79,7 +79,12 @@ func currentPlan(ctx context.Context, js jetstream.JetStream, names Names, stora
 }
 
 func (p Plan) carryOut(ctx context.Context, js jetstream.JetStream) error {
-	stream, err := js.CreateOrUpdateStream(ctx, p.Stream)
+	// The limit never goes under what is stored, lest a server drop messages to meet it.
+	var stored int64
+	if existing, err := js.Stream(ctx, p.Stream.Name); err == nil {
+		stored = int64(existing.CachedInfo().State.Bytes)
+	}
+	stream, err := js.CreateOrUpdateStream(ctx, withLimit(p.Stream, p.Stream.MaxBytes, stored))
 	if err != nil {
 		return fmt.Errorf("create stream %s: %w", p.Stream.Name, err)
 	}
@@ -96,7 +101,7 @@ func (p Plan) carryOut(ctx context.Context, js jetstream.JetStream) error {
 	}
 	// The mark comes last, so that a run which is cut short is taken up by the next.
 	p.Stream.Metadata[planKey] = p.digest()
-	if _, err := js.UpdateStream(ctx, p.Stream); err != nil {
+	if _, err := js.UpdateStream(ctx, withLimit(p.Stream, p.Stream.MaxBytes, stored)); err != nil {
 		return fmt.Errorf("update stream %s: %w", p.Stream.Name, err)
 	}
 	return nil

@@ -85,6 +85,9 @@ func (j *Journal) append(ctx context.Context, s *session, decided []events.Event
 		return err
 	}
 	first, err := j.store(ctx, s, msgs, len(decided))
+	for try := 0; errors.Is(err, ErrFull) && closes(decided[0]) && try < overdraftTries && j.overdraw(ctx, msgs); try++ {
+		first, err = j.store(ctx, s, msgs, len(decided))
+	}
 	if errors.Is(err, errConflict) || errors.Is(err, ErrFull) {
 		j.discard(ctx, refs)
 	}

@@ -35,6 +35,7 @@ type caller struct {
 	j         *journal.Journal
 	gates     map[string]*gate
 	stops     *stops
+	gauge     *gauge
 	owners    *owners
 	cooldowns *cooldowns
 	// Attempts run under attempting and store under storing, which outlive Run's context in that order.
@@ -58,6 +59,8 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 		return err
 	}
 	defer c.stops.close()
+	c.gauge = watchRoom(c.storing, j, c.stops)
+	defer c.gauge.close()
 	if c.owners, err = answerForOwners(j); err != nil {
 		return err
 	}
@@ -150,6 +153,9 @@ func (c *caller) attempt(ctx context.Context, t journal.Trigger, request *events
 	}
 	defer leave()
 
+	if cutoff := c.gauge.read().Cutoff(); cutoff != nil {
+		plan.Route.Unusable = cutoff
+	}
 	var disown func()
 	plan.Attempt.Owner, disown = c.owners.claim()
 	defer disown()
@@ -175,7 +181,8 @@ func (c *caller) attempt(ctx context.Context, t journal.Trigger, request *events
 }
 
 func (c *caller) presence() journal.Presence {
-	p := journal.Presence{DefaultRoute: c.Routes.Default}
+	room := c.gauge.read()
+	p := journal.Presence{DefaultRoute: c.Routes.Default, Refusal: room.Refusal(), NearlyFull: room.near()}
 	for _, name := range slices.Sorted(maps.Keys(c.Routes.ByName)) {
 		route := c.Routes.ByName[name]
 		p.Routes = append(p.Routes, journal.RouteInfo{Name: name, Dialect: route.Dialect, Model: route.Model})

@@ -91,3 +91,19 @@ func (s *stops) guard(ctx, parent context.Context, t journal.Trigger, request *e
 	}
 	return call, release, nil
 }
+
+// any reports whether a call is being attempted, or waits for its route to have room.
+func (s *stops) any() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.guarded) > 0
+}
+
+// stopAll ends every attempt.
+func (s *stops) stopAll(why error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, g := range s.guarded {
+		g.cancel(why)
+	}
+}

@@ -33,6 +33,9 @@ func (r *recorder) answer(ctx context.Context) (stop func(), err error) {
 		serve(a, journal.EraseSession, r.erase),
 		serve(a, journal.MeasureArchive, r.measure),
 	)
+	if err == nil && r.j.Conn().IsConnected() {
+		_ = r.j.Conn().FlushTimeout(requestTime) // so that the server knows of them before anybody is told to ask
+	}
 	if err != nil {
 		a.stop()
 	}
@@ -119,11 +122,11 @@ func (r *recorder) read(ctx context.Context, q journal.ReadRequest) (journal.Rea
 		r.freshen(ctx)
 	}
 	e := r.entry(q.Session)
-	if e != nil && q.Offset == 0 && e.Size > 0 && !r.files.hasSize(e) {
+	if e != nil && q.Offset == 0 && !r.files.hasSize(e) {
 		r.repair(ctx, e)
 		e = r.entry(q.Session)
 	}
-	if e == nil || e.Size == 0 || e.Missed != 0 {
+	if e == nil || !e.whole() {
 		return reply, nil
 	}
 	if q.Offset < 0 || q.Offset > e.Size {
@@ -147,14 +150,15 @@ func (r *recorder) holdings(ctx context.Context, q journal.HoldingsRequest) (rep
 		}
 		r.mend(ctx, true)
 	}
+	reply.Known = r.position()
 	r.flushNow(ctx)
 	var entries []*entry
 	entries, reply.Next = r.page(q.After, max(r.j.InlineLimit()/holdingBytes, 1))
 	buffer := make([]byte, 64<<10)
 	for _, e := range entries {
 		h := e.holding(q.IdleSince)
-		if h.Whole && e.Tombstone == 0 && !r.files.intact(e, buffer) {
-			// The file is about to be the only copy.
+		// A file that is about to be the only copy is read back.
+		if e.Tombstone == 0 && h.Whole && !r.files.intact(e, buffer) || e.Tombstone != 0 && !r.files.hasSize(e) {
 			r.repair(ctx, e)
 			if e = r.entry(e.ID); e == nil {
 				continue
@@ -168,7 +172,7 @@ func (r *recorder) holdings(ctx context.Context, q journal.HoldingsRequest) (rep
 	}
 	// A full disk may have no room for the index, which can be rebuilt. A prune is how room is made.
 	before := r.position()
-	if reply.Synced, err = r.save(ctx); reply.Synced < before {
+	if synced, err := r.save(ctx); synced < before {
 		return reply, err
 	}
 	if err := r.publishProgress(ctx); err != nil {
@@ -181,7 +185,7 @@ func (e *entry) holding(idleSince time.Time) journal.Holding {
 	idle := e.Tombstone != 0 || !e.busy() && e.UpdatedAt <= idleSince.UnixMilli()
 	return journal.Holding{
 		Session: e.ID, First: e.First, Last: e.Last, Tombstone: e.Tombstone, Length: e.Next,
-		Idle: idle, Whole: idle && e.Missed == 0 && e.Size > 0,
+		Idle: idle, Whole: idle && e.whole(),
 	}
 }
 
@@ -209,8 +213,6 @@ func (r *recorder) erase(ctx context.Context, id string) (had bool, err error) {
 
 func (r *recorder) measure(context.Context, struct{}) (usage journal.ArchiveUsage, err error) {
 	usage.Disk, usage.Free = diskSpace(r.state)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	usage.Files = r.index.bytes + int64(r.buffered)
+	usage.Files = r.index.bytes.Load()
 	return usage, nil
 }

@@ -22,6 +22,8 @@ type entry struct {
 	First, Last, Tombstone uint64
 	// Missed is the newest event that could not be written, or 0 if the file is up to date.
 	Missed uint64
+	// Lost says that the session was pruned and its file is not here, or not whole.
+	Lost bool
 
 	CreatedAt, UpdatedAt, RequestedAt int64
 	DurationMs, SlowestMs             int64
@@ -73,6 +75,9 @@ func (e *entry) conclude(state journal.SessionState, failure llm.Code, at int64)
 	e.State, e.Failure = state, failure
 	e.DurationMs, e.SlowestMs = e.DurationMs+took, max(e.SlowestMs, took)
 }
+
+// whole reports whether the file holds the log as far as it has been taken.
+func (e *entry) whole() bool { return e.Size > 0 && e.Missed == 0 && !e.Lost }
 
 func (e *entry) busy() bool {
 	return e.State == journal.SessionRunning || e.State == journal.SessionWaiting

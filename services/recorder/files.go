@@ -2,6 +2,7 @@ package recorder
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -111,11 +112,17 @@ func (f files) read(id string, offset int64, part []byte) error {
 	return err
 }
 
-// hasSize reports whether a file is as long as its entry says.
-func (f files) hasSize(e *entry) bool {
-	info, err := os.Stat(f.path(e.ID))
-	return err == nil && info.Size() == e.Size
+// size is 0 for a file that is not there.
+func (f files) size(id string) int64 {
+	info, err := os.Stat(f.path(id))
+	if err != nil {
+		return 0
+	}
+	return info.Size()
 }
+
+// hasSize reports whether a file is as long as its entry says.
+func (f files) hasSize(e *entry) bool { return f.size(e.ID) == e.Size }
 
 // intact reports whether a file holds just what was written to it.
 func (f files) intact(e *entry, buffer []byte) bool {
@@ -137,6 +144,9 @@ func (f files) survey(id string) (entry, error) {
 		return e, err
 	}
 	defer file.Close()
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		return e, cmp.Or(err, fmt.Errorf("%s is not a regular file", file.Name()))
+	}
 	var seedLength int64
 	for in := bufio.NewReader(file); ; {
 		line, err := in.ReadBytes('\n')

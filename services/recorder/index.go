@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/llmbus/llmbus/pkg/journal"
 )
@@ -13,8 +14,8 @@ import (
 // index holds an entry for every session of the archive.
 type index struct {
 	byID    map[string]*entry
-	byAge   []*entry // oldest first
-	bytes   int64    // of all the files
+	byAge   []*entry     // oldest first
+	bytes   atomic.Int64 // of all the files; it may be read without the lock
 	unsaved map[string]struct{}
 	// reshaped says that entries were removed, which only a whole new index file can record.
 	reshaped bool
@@ -25,7 +26,7 @@ func newIndex(byID map[string]*entry) *index {
 	x.byAge = slices.AppendSeq(make([]*entry, 0, len(byID)), maps.Values(byID))
 	slices.SortFunc(x.byAge, func(a, b *entry) int { return compareAge(a, b.cursor()) })
 	for _, e := range x.byAge {
-		x.bytes += e.Size
+		x.bytes.Add(e.Size)
 	}
 	return x
 }
@@ -54,13 +55,13 @@ func (x *index) get(id string) entry {
 func (x *index) put(e entry) {
 	if old := x.byID[e.ID]; old != nil && old.CreatedAt == e.CreatedAt {
 		x.byAge[x.place(e.cursor())] = &e
-		x.bytes -= old.Size
+		x.bytes.Add(-old.Size)
 	} else {
 		x.unlist(old)
 		x.byAge = slices.Insert(x.byAge, x.place(e.cursor()), &e)
 	}
 	x.byID[e.ID], x.unsaved[e.ID] = &e, struct{}{}
-	x.bytes += e.Size
+	x.bytes.Add(e.Size)
 }
 
 func (x *index) remove(id string) {
@@ -73,7 +74,8 @@ func (x *index) remove(id string) {
 func (x *index) unlist(e *entry) {
 	if e != nil {
 		i := x.place(e.cursor())
-		x.byAge, x.bytes = slices.Delete(x.byAge, i, i+1), x.bytes-e.Size
+		x.byAge = slices.Delete(x.byAge, i, i+1)
+		x.bytes.Add(-e.Size)
 	}
 }
 

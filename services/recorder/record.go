@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"hash/crc32"
+	"strings"
 
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/journal"
@@ -28,8 +29,8 @@ type draft struct {
 // take records the stream's next message.
 func (r *recorder) take(ctx context.Context, record journal.Record) {
 	id := record.Session()
-	if record.Subject != r.j.Names().Subject(events.SplitSubject(record.Subject)) { // a stop request, or a claim on a recording
-		return
+	if namespace, _, _ := strings.Cut(record.Subject, "."); namespace != string(r.j.Names().Namespace) {
+		return // the stream also holds stop requests and the like
 	}
 	if record.Foreign() || events.ValidateID("session", id) != nil {
 		r.j.SetAside(record, journal.ErrForeign)
@@ -45,7 +46,7 @@ func (r *recorder) take(ctx context.Context, record journal.Record) {
 		return
 	case record.Type() == events.TypePruned:
 		r.commit(ctx, d)
-		err = r.notePruned(ctx, record)
+		err = r.notePruned(ctx, record, false)
 	case d.Missed != 0:
 		r.miss(id, record.Position, nil)
 	case record.Previous() != d.Last || d.Last == 0 && (d.Size > 0 || d.Tombstone != 0):
@@ -130,32 +131,5 @@ func (r *recorder) write(d *draft) error {
 	}
 	r.index.put(d.entry)
 	d.offset, d.lines = d.Size, d.lines[:0]
-	return nil
-}
-
-// notePruned marks a session as living on in its file alone.
-func (r *recorder) notePruned(ctx context.Context, tombstone journal.Record) error {
-	event, err := r.j.Decode(ctx, tombstone)
-	if err != nil {
-		return err
-	}
-	pruned, ok := event.Data.(*events.Pruned)
-	if !ok {
-		return journal.ErrUnreadable
-	}
-	e := r.index.get(tombstone.Session())
-	if e.Size == 0 || e.Next != pruned.Length {
-		// The index is older than the file, or this archive came too late for the session.
-		if found, _ := r.files.survey(e.ID); found.Size > 0 && found.Next == pruned.Length {
-			found.First, found.Last, e = e.First, e.Last, found
-		} else if e.Missed == 0 {
-			r.j.Logger().Warn("a session was pruned that this archive does not hold whole", "session", e.ID)
-			e.Missed = tombstone.Position
-		}
-	}
-	if e.Tombstone = tombstone.Position; e.CreatedAt == 0 {
-		e.CreatedAt, e.UpdatedAt = event.Time.UnixMilli(), event.Time.UnixMilli()
-	}
-	r.index.put(e)
 	return nil
 }

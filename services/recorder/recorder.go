@@ -118,7 +118,7 @@ func (r *recorder) load() (err error) {
 	}
 	r.index, r.saved, r.synced, r.taken = newIndex(entries), saved, saved.Position, saved.Position
 	for id, e := range entries {
-		if e.Missed != 0 && e.Missed != e.Tombstone {
+		if e.Missed != 0 {
 			r.troubled[id] = trouble{}
 		}
 	}

@@ -86,7 +86,7 @@ func (r *recorder) restore(ctx context.Context, id string, afresh bool) error {
 		return err
 	}
 	if last.Type() == events.TypePruned {
-		return r.restorePruned(ctx, e, last, afresh)
+		return r.notePruned(ctx, last, afresh)
 	}
 	return r.copyFromStream(ctx, e, last, afresh)
 }
@@ -103,21 +103,58 @@ func (r *recorder) forget(e entry) error {
 	return nil
 }
 
-// restorePruned gets at the events behind a tombstone, which are there until they are purged.
-func (r *recorder) restorePruned(ctx context.Context, e entry, tombstone journal.Record, afresh bool) error {
-	if end := max(e.Missed, e.Last); end != 0 && end != tombstone.Position && (afresh || e.Missed != 0) {
-		last, err := r.j.Record(ctx, end)
-		if err == nil {
-			err = r.copyFromStream(ctx, e, last, afresh)
-		}
-		if errors.Is(err, journal.ErrUnreadable) {
-			r.j.Logger().Error("a pruned session's file is damaged, and the stream no longer has it", "file", r.files.path(e.ID))
-		} else if err != nil {
+// notePruned marks a session as living on in its file alone. If the file is
+// behind or in doubt, the events behind the tombstone are the last chance to put it right.
+func (r *recorder) notePruned(ctx context.Context, tombstone journal.Record, doubted bool) error {
+	event, err := r.j.Decode(ctx, tombstone)
+	if err != nil {
+		return err
+	}
+	pruned, ok := event.Data.(*events.Pruned)
+	if !ok {
+		return journal.ErrUnreadable
+	}
+	e := r.index.get(tombstone.Session())
+	if doubted || !e.whole() || e.Next != pruned.Length {
+		if e, err = r.salvage(ctx, e, pruned.Length); err != nil {
 			return err
 		}
 	}
+	if e.Tombstone, e.Missed = tombstone.Position, 0; e.CreatedAt == 0 {
+		e.CreatedAt, e.UpdatedAt = event.Time.UnixMilli(), event.Time.UnixMilli()
+	}
+	r.index.put(e)
 	delete(r.troubled, e.ID)
-	return r.notePruned(ctx, tombstone)
+	return nil
+}
+
+// salvage returns the entry of a pruned session of that length, from the stream or else from its file.
+func (r *recorder) salvage(ctx context.Context, e entry, length int64) (entry, error) {
+	// An archive that has never met the session came after its purge, or it would have.
+	if e.Size > 0 || e.Last != 0 || e.Missed != 0 {
+		last, err := r.j.Entombed(ctx, e.ID)
+		if err == nil && last.Position != 0 {
+			if err = r.copyFromStream(ctx, e, last, true); err == nil {
+				return r.index.get(e.ID), nil
+			}
+		}
+		if err != nil && !errors.Is(err, journal.ErrUnreadable) {
+			return e, err
+		}
+	}
+	found, err := r.files.survey(e.ID)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return e, err
+	}
+	if found.Size > 0 && found.Next == length {
+		found.First, found.Last = e.First, e.Last
+		return found, nil
+	}
+	if e.Size > 0 && !e.Lost {
+		r.j.Logger().Warn("a pruned session's file is missing or cut short, and the stream no longer has it", "file", r.files.path(e.ID))
+	}
+	e.Lost, e.Size, e.Next = true, r.files.size(e.ID), length
+	return e, nil
 }
 
 func (r *recorder) copyFromStream(ctx context.Context, e entry, last journal.Record, afresh bool) error {
@@ -183,7 +220,7 @@ func (r *recorder) makeWay(ctx context.Context, e entry, header, last journal.Re
 func (r *recorder) inspect(ctx context.Context, after journal.Cursor) (next journal.Cursor) {
 	batch, next := r.page(after, inspectBatch)
 	for _, e := range batch {
-		if e.Size > 0 && !r.files.hasSize(e) {
+		if !r.files.hasSize(e) {
 			r.repair(ctx, e)
 		}
 	}

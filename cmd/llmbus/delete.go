@@ -1,0 +1,59 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/llmbus/llmbus/internal/console"
+	"github.com/llmbus/llmbus/pkg/bus"
+)
+
+func deleteCommand() *cli.Command {
+	return &cli.Command{
+		Name: "delete", Usage: "erase a session everywhere, and list the forks that hold a copy", ArgsUsage: "SESSION",
+		Flags: busFlags(jsonFlag("what was done as one object")), Action: deleteSession,
+	}
+}
+
+func deleteSession(c *cli.Context) error {
+	id, err := sessionArgument(c)
+	if err != nil {
+		return err
+	}
+	return withBus(c, func(conn connection) error {
+		session, err := conn.client.Session(id, nil)
+		if err != nil {
+			return err
+		}
+		report, err := session.Delete(c.Context)
+		if err != nil {
+			return err
+		}
+		if c.Bool("json") {
+			err = json.NewEncoder(c.App.Writer).Encode(report)
+		} else {
+			showDelete(c.App.Writer, id, report)
+		}
+		if len(report.Unreached) > 0 {
+			return fmt.Errorf("an archive whose recorder is not running may still hold the file (%s): start it, and delete again", strings.Join(report.Unreached, ", "))
+		}
+		return err
+	})
+}
+
+func showDelete(w io.Writer, id string, r bus.DeleteReport) {
+	if r.Cancelled != "" {
+		fmt.Fprintln(w, "cancelled call", console.Line(r.Cancelled, 128))
+	}
+	fmt.Fprintln(w, "deleted session", id)
+	if !r.Overwritten {
+		fmt.Fprintln(w, "some of its bytes may stay on the NATS server's disk until that compacts its store")
+	}
+	for _, fork := range r.Forks {
+		fmt.Fprintf(w, "fork %s holds a copy\n", fork)
+	}
+}

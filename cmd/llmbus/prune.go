@@ -1,0 +1,59 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/urfave/cli/v2"
+
+	"github.com/llmbus/llmbus/internal/console"
+	"github.com/llmbus/llmbus/pkg/bus"
+)
+
+func pruneCommand() *cli.Command {
+	return &cli.Command{
+		Name: "prune", Usage: "drop idle sessions from the stream, and keep their files",
+		Flags: busFlags(
+			&cli.StringFlag{Name: "older-than", Usage: "sessions with no event for `AGE`, such as 12h or 30d (required)"},
+			jsonFlag("what was done as one object"),
+		),
+		Before: noArguments, Action: prune,
+	}
+}
+
+func prune(c *cli.Context) error {
+	if !c.IsSet("older-than") {
+		return usagef("prune needs --older-than, such as --older-than 30d, or 0s for every idle session")
+	}
+	age, err := parseAge(c.String("older-than"))
+	if err != nil {
+		return usagef("--older-than: %w", err)
+	}
+	return withBus(c, func(conn connection) error {
+		report, err := conn.client.Prune(c.Context, age)
+		if err != nil {
+			return err
+		}
+		if c.Bool("json") {
+			return json.NewEncoder(c.App.Writer).Encode(report)
+		}
+		showPrune(c.App.Writer, report)
+		return nil
+	})
+}
+
+func showPrune(w io.Writer, r bus.PruneReport) {
+	sessions := func(n int) string { return english.Plural(n, "session", "") }
+	fmt.Fprintf(w, "pruned %s, freed %s\n", sessions(r.Pruned), humanize.IBytes(uint64(r.FreedBytes)))
+	if r.Spared > 0 {
+		fmt.Fprintf(w, "kept the events of %s for consumers that have yet to read them (%s): prune again later\n",
+			sessions(r.Spared), console.Line(strings.Join(r.WaitingFor, ", "), 500))
+	}
+	if r.Unrecorded > 0 {
+		fmt.Fprintf(w, "left %s that a recorder does not hold whole: see its log\n", sessions(r.Unrecorded))
+	}
+}

@@ -1,0 +1,266 @@
+package recorder_test
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/llmbus/llmbus/mock"
+	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+func TestAPrunedSessionLivesOnInItsFile(t *testing.T) {
+	w := inMemory(t, mock.Stall, mock.PartialDisconnect)
+	stop := w.record()
+	_, err := w.session("running").Send(w.ctx, bus.Prompt("hi"))
+	w.Must(err)
+	w.eventually("the provider has the request", func() bool { return len(w.provider.Requests()) == 1 })
+	request := bus.Prompt("hi")
+	request.Deadline = time.Now().Add(time.Hour)
+	_, err = w.session("s").Ask(w.ctx, request)
+	w.Must(err)
+	_, err = w.client.Journal().JetStream().Publish(w.ctx, "llmbus.s.input", []byte("foreign"))
+	w.Must(err)
+	export := w.export("s")
+
+	if report := w.prune(time.Hour); report.Pruned != 0 {
+		t.Errorf("prune = %+v, want nothing that young", report)
+	}
+	if report := w.prune(0); report.Pruned != 1 || report.Purged != 1 || report.FreedBytes == 0 {
+		t.Errorf("prune = %+v, want the idle session alone", report)
+	}
+	if log, stops := w.stored("llmbus.s.*"), w.stored("llmbus-stop.*"); log != 1 || stops != 0 {
+		t.Errorf("%d messages and %d stop requests are left, want the tombstone alone", log, stops)
+	}
+	if report := w.prune(0); report.Pruned+report.Purged != 0 {
+		t.Errorf("a second prune = %+v, want nothing", report)
+	}
+	if !bytes.Equal(w.export("s"), export) || !w.list(bus.SessionFilter{Retried: true})[0].Pruned {
+		t.Error("the pruned session is not exported as before, or not listed as pruned")
+	}
+	if _, err := w.session("s").Ask(w.ctx, bus.Prompt("more")); !errors.Is(err, bus.ErrPruned) {
+		t.Errorf("a call on it: %v, want ErrPruned", err)
+	}
+	child, err := w.session("s").Fork(w.ctx, bus.ForkOptions{})
+	w.Must(err)
+	if history, err := child.History(w.ctx); err != nil || len(history) != 2 {
+		t.Errorf("its fork has %d messages (%v), want 2", len(history), err)
+	}
+	w.export("running")
+
+	stop()
+	if err := w.session("s").Export(w.ctx, &bytes.Buffer{}); !errors.Is(err, bus.ErrPruned) || !errors.Is(err, bus.ErrNotRunning) {
+		t.Errorf("export with no recorder: %v, want both causes", err)
+	}
+	if _, err := w.client.Prune(w.ctx, 0); !errors.Is(err, bus.ErrNotRunning) {
+		t.Errorf("prune with no recorder: %v", err)
+	}
+}
+
+func TestPruneSparesWhatAConsumerHasYetToRead(t *testing.T) {
+	w := inMemory(t)
+	w.record()
+	stream := w.client.Journal().Stream()
+	billing, err := stream.CreateConsumer(w.ctx, jetstream.ConsumerConfig{Durable: "billing", FilterSubject: "llmbus.*.outcome"})
+	w.Must(err)
+	_, err = stream.CreateConsumer(w.ctx, jetstream.ConsumerConfig{Durable: "alerts", FilterSubject: "llmbus.*.retry"})
+	w.Must(err)
+	bill := func(session string) {
+		t.Helper()
+		msg, err := billing.Next(jetstream.FetchContext(w.ctx))
+		w.Must(err)
+		if e, err := w.client.Decode(w.ctx, msg.Data()); err != nil || e.Session != session {
+			t.Fatalf("billing got %q (%v), want %s", e.Session, err, session)
+		}
+		w.Must(msg.DoubleAck(w.ctx))
+	}
+	w.ask("read", "unread")
+	bill("read")
+	if report := w.prune(0); report.Pruned != 2 || report.Purged != 1 || report.Spared != 1 || !slices.Equal(report.WaitingFor, []string{"billing"}) {
+		t.Errorf("prune = %+v, want one session spared for billing", report)
+	}
+	bill("unread")
+	if report := w.prune(time.Hour); report.Pruned != 0 || report.Purged != 1 || w.stored("llmbus.*.*") != 2 {
+		t.Errorf("a later prune = %+v, want the job finished", report)
+	}
+}
+
+func TestPruneWaitsForAnArchiveThatIsAway(t *testing.T) {
+	w, away := inMemory(t), t.TempDir()
+	w.record()
+	w.recordIn(away)()
+	w.ask("s")
+	if report := w.prune(0); report.Spared != 1 || report.Purged != 0 {
+		t.Errorf("prune = %+v, want the session spared", report)
+	}
+	w.recordIn(away)
+	if report := w.prune(0); report.Purged != 1 {
+		t.Errorf("a later prune = %+v, want it purged", report)
+	}
+	want := w.file("s")
+	if w.dir = away; !bytes.Equal(w.file("s"), want) {
+		t.Error("the archives differ")
+	}
+	// An archive that comes too late for a session must not hide the ones that have it.
+	w.recordIn(t.TempDir())
+	for range 10 {
+		w.exact("s")
+	}
+}
+
+func TestPruneReadsAFileBackFirst(t *testing.T) {
+	w := inMemory(t)
+	w.record()
+	w.ask("s")
+	w.list(bus.SessionFilter{})
+	want := w.file("s")
+	w.Must(os.WriteFile(w.path("s"), bytes.Replace(want, []byte("question"), []byte("QUESTION"), 1), 0o600))
+	if report := w.prune(0); report.Purged != 1 || !bytes.Equal(w.export("s"), want) {
+		t.Errorf("prune = %+v, and the only copy is\n%s", report, w.file("s"))
+	}
+}
+
+func TestAPrunedFileMayBeMovedAwayAndBack(t *testing.T) {
+	w := inMemory(t)
+	w.record()
+	w.ask("s")
+	w.prune(0)
+	want, elsewhere := w.file("s"), filepath.Join(t.TempDir(), "session.jsonl")
+	w.Must(os.Rename(w.path("s"), elsewhere))
+	w.prune(0)
+	if usage, err := journal.MeasureArchive.Ask(w.ctx, w.client.Journal(), journal.AnyArchive, struct{}{}); err != nil || usage.Files != 0 {
+		t.Errorf("usage = %+v (%v), want no files counted", usage, err)
+	}
+	if err := w.session("s").Export(w.ctx, &bytes.Buffer{}); !errors.Is(err, bus.ErrPruned) {
+		t.Errorf("export without the file: %v", err)
+	}
+	w.Must(os.Rename(elsewhere, w.path("s")))
+	if !bytes.Equal(w.export("s"), want) {
+		t.Error("the export differs once the file is back")
+	}
+}
+
+func TestPruneAfterPruneKeepsEveryTombstoneAndClaim(t *testing.T) {
+	w := unserved(t, journal.Storage{InMemory: true})
+	w.record()
+	j, queue := w.client.Journal(), journal.Queue{Route: "tape", Name: "calls", Size: 3}
+	for round, prefix := range []string{"a", "b", "c"} {
+		before, err := j.LastPosition(w.ctx)
+		w.Must(err)
+		if prefix == "c" {
+			_, err := j.Claim(w.ctx, queue, "owner")
+			w.Must(err)
+		}
+		fill(w, prefix, 20, time.Now())
+		if report := w.prune(0); report.Purged != 20 || w.stored("llmbus.*.*") != 20*(round+1) || w.stored("llmbus.*.input") != 20*(round+1) {
+			t.Fatalf("prune = %+v, with %d messages left", report, w.stored("llmbus.*.*"))
+		}
+		if info, err := j.StreamInfo(w.ctx); err != nil || info.State.FirstSeq <= before {
+			t.Errorf("round %d left the stream's start where it was (%v)", round, err)
+		}
+	}
+	if claimed, err := j.Claimed(w.ctx, queue); err != nil || claimed != 1 {
+		t.Errorf("%d claims are left (%v), want 1", claimed, err)
+	}
+	w.exact("a000000", "b000019", "c000007")
+}
+
+func TestDeleteErasesASessionEverywhere(t *testing.T) {
+	const secret = "a secret that must go"
+	w, second := newWorld(t, journal.Storage{}, mock.Success, mock.Say(secret)), t.TempDir()
+	w.record()
+	w.recordIn(second)
+	w.ask("other")
+	s, err := w.client.Session("s", map[string]string{"customer": secret})
+	w.Must(err)
+	request := bus.Prompt(secret)
+	request.Deadline = time.Now().Add(time.Hour)
+	_, err = s.Ask(w.ctx, request)
+	w.Must(err)
+	w.prune(time.Hour) // puts the labels in the index files
+
+	report, err := s.Delete(w.ctx)
+	if err != nil || !report.Overwritten || len(report.Unreached)+len(report.Forks) > 0 {
+		t.Errorf("delete = %+v, %v", report, err)
+	}
+	for _, dir := range []string{w.Dir, w.dir, second} {
+		w.Must(filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
+			if text, _ := os.ReadFile(path); bytes.Contains(text, []byte(secret)) {
+				t.Errorf("%s still has the secret", path)
+			}
+			return nil
+		}))
+	}
+	if got := w.ids(bus.SessionFilter{}); w.stored("llmbus.s.*")+w.stored("llmbus-stop.s") != 0 || !slices.Equal(got, []string{"other"}) {
+		t.Errorf("sessions = %v, or the stream still has some of s", got)
+	}
+	if _, err := s.Delete(w.ctx); !errors.Is(err, bus.ErrNoSession) {
+		t.Errorf("a second delete: %v, want ErrNoSession", err)
+	}
+	w.ask("s")
+	if history, err := s.History(w.ctx); err != nil || len(history) != 2 {
+		t.Errorf("the id's next session has %d messages (%v), want its own 2", len(history), err)
+	}
+	w.prune(time.Hour)
+	w.exact("s", "other")
+}
+
+func TestDeleteListsForksAndArchivesThatAreAway(t *testing.T) {
+	w, away := inMemory(t), t.TempDir()
+	w.record()
+	stop := w.recordIn(away)
+	_, err := w.session("s").Ask(w.ctx, bus.Prompt(strings.Repeat("large ", 200_000)))
+	w.Must(err)
+	for _, pair := range [][2]string{{"s", "child"}, {"child", "grandchild"}} {
+		_, err := w.session(pair[0]).Fork(w.ctx, bus.ForkOptions{ID: pair[1]})
+		w.Must(err)
+	}
+	stop()
+	report, err := w.session("s").Delete(w.ctx)
+	if err != nil || !slices.Equal(report.Forks, []string{"child", "grandchild"}) || len(report.Unreached) != 1 {
+		t.Errorf("delete = %+v, %v", report, err)
+	}
+	if left, err := w.client.Journal().PurgeObjects(w.ctx, func(id string) bool { return id == "s" }); err != nil || left != 0 {
+		t.Errorf("%d objects are left (%v)", left, err)
+	}
+	w.exact("child", "grandchild")
+
+	w.recordIn(away)
+	w.dir = away
+	w.file("s")
+	if report, err := w.session("s").Delete(w.ctx); err != nil || len(report.Unreached) != 0 {
+		t.Errorf("a second delete = %+v, %v", report, err)
+	}
+	if _, err := os.Stat(filepath.Dir(w.path("s"))); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the other archive's folder: %v", err)
+	}
+}
+
+func TestDeleteCancelsARunningCall(t *testing.T) {
+	w := inMemory(t, mock.Stall)
+	w.record()
+	call, err := w.session("s").Send(w.ctx, bus.Prompt("hi"))
+	w.Must(err)
+	w.eventually("the provider has the request", func() bool { return len(w.provider.Requests()) == 1 })
+	if report, err := w.session("s").Delete(w.ctx); err != nil || report.Cancelled != call.Ref().CallID {
+		t.Errorf("delete = %+v, %v", report, err)
+	}
+	if _, err := call.Wait(w.ctx); bus.FailureOf(err).Code != llm.CodeAborted {
+		t.Errorf("the call ended with %v, want ABORTED", err)
+	}
+	_, err = w.provider.WaitEnded(w.ctx, 1)
+	w.Must(err)
+	if got := w.ids(bus.SessionFilter{}); len(got)+w.stored("llmbus.*.*") != 0 {
+		t.Errorf("sessions = %v, or the stream is not empty", got)
+	}
+}
