@@ -22,7 +22,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func simulate(seed uint64, unconditional bool) *world {
 	w := newWorld(rand.New(rand.NewPCG(seed, 0)))
 	w.unconditional = unconditional
-	for range 500 {
+	for range 800 {
 		w.step()
 	}
 	w.settle()
@@ -30,10 +30,18 @@ func simulate(seed uint64, unconditional bool) *world {
 }
 
 func TestAnyInterleavingGivesOneOutcomeForEachCall(t *testing.T) {
-	seen := map[string]int{}
 	proptest.Check(t, 300, prop.ForAllNoShrink(func(seed uint64) string {
-		w := simulate(seed, false)
-		for _, e := range w.log {
+		if err := simulate(seed, false).check(); err != nil {
+			return err.Error()
+		}
+		return ""
+	}, gen.UInt64()))
+}
+
+func TestTheSimulationComesToEveryKindOfEnd(t *testing.T) {
+	seen := map[string]int{}
+	for seed := range uint64(150) {
+		for _, e := range simulate(seed, false).log {
 			switch d := e.Data.(type) {
 			case *events.Message:
 				seen[string(d.Finish.Kind)]++
@@ -43,17 +51,14 @@ func TestAnyInterleavingGivesOneOutcomeForEachCall(t *testing.T) {
 				seen["failed "+string(d.Reason)]++
 			}
 		}
-		if err := w.check(); err != nil {
-			return err.Error()
-		}
-		return ""
-	}, gen.UInt64()))
-	for _, path := range []string{
+	}
+	t.Log(seen)
+	for _, end := range []string{
 		"stop", "tool-calls", "max-tokens", "retry backoff", "retry retry-after", "retry without-images", "retry not-retryable",
 		"retry retries-spent", "failed stopped", "failed not-retryable", "failed retries-spent",
 	} {
-		if seen[path] == 0 && !t.Failed() {
-			t.Errorf("no run came to %q: %v", path, seen)
+		if seen[end] == 0 {
+			t.Errorf("no run came to %q", end)
 		}
 	}
 }

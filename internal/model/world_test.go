@@ -52,7 +52,7 @@ func newWorld(random *rand.Rand) *world {
 	w := &world{random: random, cancelled: map[string]bool{}, sent: map[events.AttemptRef][]llm.Request{}}
 	policy := func(names ...string) retry.Policy {
 		p, _ := retry.Preset(pick(random, names...))
-		p.MaxRetries = min(p.MaxRetries, 3)
+		p.MaxRetries = min(p.MaxRetries, 1+random.IntN(3))
 		return p
 	}
 	w.routes = caller.Routes{Default: "main", ByName: map[string]caller.Route{
@@ -123,9 +123,9 @@ func (w *world) step() {
 		w.decide(s)
 	case n < 97: // any caller may take another for dead, rightly or not
 		w.propose(s, caller.Abandon(s), nil)
-	case n < 98 && len(w.callers) > 0:
+	case n == 97 && len(w.callers) > 0:
 		w.callers = slices.Delete(w.callers, len(w.callers)-1, len(w.callers))
-	case n < 99 && s.Call != nil:
+	case n == 98 && s.Call != nil && w.random.IntN(3) == 0:
 		w.cancelled[s.Call.Request.CallID] = true
 	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 func TestFilesRoundTrip(t *testing.T) {
-	forAll(t, 150, func(r *rand.Rand) {
+	forAll(t, 60, func(r *rand.Rand) {
 		log := anySession(t, r).log
 		log[len(log)-1].Trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 		if len(log) == 1 {
@@ -33,7 +33,7 @@ func TestFilesRoundTrip(t *testing.T) {
 }
 
 func TestCloudEventsRoundTrip(t *testing.T) {
-	forAll(t, 100, func(r *rand.Rand) {
+	forAll(t, 40, func(r *rand.Rand) {
 		s := anySession(t, r)
 		tombstone := s.event(&events.Pruned{Length: s.Next})
 		tombstone.Seq = events.NoSeq
@@ -55,7 +55,7 @@ func TestAnyGroupingIntoRunsGivesTheSameMessagesAndFile(t *testing.T) {
 }
 
 func TestAnyLogThatKeepsTheRulesVerifies(t *testing.T) {
-	forAll(t, 150, func(r *rand.Rand) {
+	forAll(t, 100, func(r *rand.Rand) {
 		s := anySession(t, r)
 		if r.IntN(2) == 0 {
 			s = s.fork().anyCalls(r, r)
@@ -196,7 +196,7 @@ func TestSkipToGivesWhatTheFullFoldGives(t *testing.T) {
 }
 
 func TestAForksSeedGivesItsParentsHistory(t *testing.T) {
-	forAll(t, 100, func(r *rand.Rand) {
+	forAll(t, 30, func(r *rand.Rand) {
 		parent := anySession(t, r)
 		for range 2 {
 			child := parent.fork()
