@@ -276,7 +276,12 @@ func readAck(data []byte) verdict {
 }
 
 func isFull(api *jetstream.APIError) bool {
-	return api.ErrorCode == codeStoreFailed || api.ErrorCode == codeAccountFull || api.ErrorCode == codeServerFull
+	return api.ErrorCode == codeStoreFailed && !isClosing(api) || api.ErrorCode == codeAccountFull || api.ErrorCode == codeServerFull
+}
+
+// isClosing picks the refusal of a server that is shutting down, which only its wording tells from a full one's.
+func isClosing(api *jetstream.APIError) bool {
+	return api.ErrorCode == codeStoreFailed && api.Description == "store is closed"
 }
 
 func settle(group []*write, position uint64, err error) {

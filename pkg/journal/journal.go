@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -139,6 +140,9 @@ func persist(ctx context.Context, nc *nats.Conn, try func() error) error {
 	}
 }
 
+// Persist repeats try, which uses the journal's connection, through a restart or an election.
+func (j *Journal) Persist(ctx context.Context, try func() error) error { return j.persist(ctx, try) }
+
 // ask is persist for a request that waits for one reply.
 func (j *Journal) ask(ctx context.Context, request func(context.Context) error) error {
 	return j.persist(ctx, func() error {
@@ -150,11 +154,14 @@ func (j *Journal) ask(ctx context.Context, request func(context.Context) error) 
 
 func unavailable(err error) bool {
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return api.ErrorCode == codeClusterUnavailable || api.ErrorCode == codeNotLeader || api.ErrorCode == codeStreamOffline
+		return api.ErrorCode == codeClusterUnavailable || api.ErrorCode == codeNotLeader || api.ErrorCode == codeStreamOffline || isClosing(api)
+	}
+	if _, broken := errors.AsType[net.Error](err); broken {
+		return true // a large publish writes to the socket itself, and so is the first to learn that it is gone
 	}
 	for _, passing := range []error{
 		errUnavailable, context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders,
-		nats.ErrReconnectBufExceeded, nats.ErrDisconnected, jetstream.ErrNoStreamResponse,
+		nats.ErrReconnectBufExceeded, nats.ErrDisconnected, nats.ErrConnectionReconnecting, jetstream.ErrNoStreamResponse,
 	} {
 		if errors.Is(err, passing) {
 			return true

@@ -48,9 +48,12 @@ func (j *Journal) Objects(ctx context.Context) (jetstream.ObjectStore, error) {
 }
 
 func (j *Journal) withObjects(ctx context.Context, use func(context.Context, jetstream.ObjectStore) error) error {
+	// A transfer that a dead node was part of only times out, so the first try is short.
+	timeout := objectTimeout / 4
 	return j.persist(ctx, func() error {
-		ctx, cancel := context.WithTimeout(ctx, objectTimeout)
+		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
+		timeout = objectTimeout
 		store, err := j.Objects(ctx)
 		if err != nil {
 			return err
@@ -90,7 +93,7 @@ func (j *Journal) fetch(ctx context.Context, session, ref string) (data []byte, 
 		if !errors.Is(err, jetstream.ErrObjectNotFound) {
 			return data, err
 		}
-		if j.stream.CachedInfo().Config.Replicas == 1 || delay > replyTimeout {
+		if !j.replicated() || delay > replyTimeout {
 			return nil, fmt.Errorf("%w: %s: %w", ErrUnreadable, ref, err)
 		}
 		if err := Sleep(ctx, delay); err != nil {

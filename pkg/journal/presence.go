@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -65,6 +66,7 @@ func (j *Journal) Announce(service Service, session string, describe func() Pres
 // Ping asks whether a service is running for a session, or for all if that is empty.
 // Its error is ErrNotRunning only if the server knows of no instance.
 func (j *Journal) Ping(ctx context.Context, service Service, session string) (p Presence, err error) {
+	var missed time.Time
 	err = j.persist(ctx, func() error {
 		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 		defer cancel()
@@ -73,6 +75,9 @@ func (j *Journal) Ping(ctx context.Context, service Service, session string) (p 
 			reply, err = j.nc.RequestWithContext(ctx, j.pingSubject(service, session), nil)
 		}
 		if errors.Is(err, nats.ErrNoResponders) {
+			if missed = cmp.Or(missed, time.Now()); j.othersMayBeReconnecting() && time.Since(missed) < reconnectTime {
+				return errUnavailable
+			}
 			return fmt.Errorf("the %s of namespace %s is %w: start `llmbus serve`", service, j.names.Namespace, ErrNotRunning)
 		}
 		if err != nil {
@@ -81,4 +86,13 @@ func (j *Journal) Ping(ctx context.Context, service Service, session string) (p 
 		return json.Unmarshal(reply.Data, &p)
 	})
 	return p, err
+}
+
+// reconnectTime is how long a service takes to be back once a server is there for it.
+const reconnectTime = 2 * time.Second
+
+// othersMayBeReconnecting says whether a running service could be unknown to the
+// server: its own node may just have died, or the only server has been restarted.
+func (j *Journal) othersMayBeReconnecting() bool {
+	return j.nc.ConnectedClusterName() != "" || j.nc.Stats().Reconnects > 0
 }

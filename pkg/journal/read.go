@@ -57,7 +57,9 @@ func (j *Journal) UpTo(ctx context.Context, last Record, after uint64) iter.Seq2
 
 // Record returns the record at a position.
 func (j *Journal) Record(ctx context.Context, position uint64) (Record, error) {
-	r, err := j.get(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return j.stream.GetMsg(ctx, position) })
+	r, err := j.expect(ctx, position, func() (Record, error) {
+		return j.get(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return j.stream.GetMsg(ctx, position) })
+	})
 	if err == nil && r.Position == 0 {
 		err = fmt.Errorf("%w: message %d is gone from the stream", ErrUnreadable, position)
 	}
@@ -119,7 +121,7 @@ func (j *Journal) pop(ctx context.Context, trail *[]Record) (r Record, err error
 // its subjects. The event may be missing if it is no later than known.
 func (j *Journal) tip(ctx context.Context, id string, known uint64) (Record, uint64, error) {
 	subjects := j.names.Subject(id, events.KindAny)
-	last, err := j.lastOn(ctx, subjects)
+	last, err := j.expect(ctx, known, func() (Record, error) { return j.lastOn(ctx, subjects) })
 	if err != nil || last.Position == 0 || !last.Foreign() {
 		return last, last.Position, err
 	}

@@ -47,7 +47,7 @@ func (j *Journal) update(ctx context.Context, id string, known Record, decide De
 	stale := j.foldUpTo(ctx, s, known) != nil || !s.loaded
 	for conflicts := 0; ; conflicts++ {
 		if stale {
-			if err := j.refresh(ctx, s); err != nil {
+			if err := j.refreshPast(ctx, s, known.Position); err != nil {
 				return nil, err
 			}
 		}
@@ -211,7 +211,7 @@ func (j *Journal) findOwn(ctx context.Context, s *session, msgs []*nats.Msg) (ui
 	}
 	if first.Position == 0 {
 		// Either the winner has yet to reach the leader's store, or the session is gone.
-		if last, err := j.lastOn(ctx, subjects); err != nil || last.Position >= s.last {
+		if last, err := j.expect(ctx, s.last, func() (Record, error) { return j.lastOn(ctx, subjects) }); err != nil || last.Position >= s.last {
 			return 0, errors.Join(err, errUnavailable)
 		}
 	}

@@ -38,9 +38,12 @@ func watchCooldowns(ctx context.Context, j *journal.Journal, routes Routes) (c *
 	if !slices.ContainsFunc(slices.Collect(maps.Values(routes.ByName)), func(r Route) bool { return r.Cooldown > 0 }) {
 		return c, nil
 	}
-	if c.bucket, err = j.JetStream().KeyValue(ctx, j.Names().Cooldowns()); err == nil {
-		c.watcher, err = c.bucket.WatchAll(ctx)
-	}
+	err = j.Persist(ctx, func() (err error) {
+		if c.bucket, err = j.JetStream().KeyValue(ctx, j.Names().Cooldowns()); err == nil {
+			c.watcher, err = c.bucket.WatchAll(ctx)
+		}
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("watch bucket %s: %w", j.Names().Cooldowns(), err)
 	}

@@ -144,7 +144,7 @@ func (r *recorder) run(ctx context.Context, ready func()) error {
 	// Recording goes on after ctx has ended, for the last catching up.
 	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWork()
-	if err := r.openFeed(working, true); err != nil {
+	if err := r.j.Persist(ctx, func() error { return r.openFeed(working, true) }); err != nil {
 		return err
 	}
 	defer r.closeFeed()

@@ -18,6 +18,8 @@ const (
 	lastStretch = time.Second
 	// callerGrace is how long a caller has to end a stopped attempt itself.
 	callerGrace = 2 * time.Second
+	// doubts is how often a stop is delivered before it is dropped for naming no call.
+	doubts = 6
 )
 
 // Config tunes the retrier. Policies are not here: each attempt records its own.
@@ -86,7 +88,7 @@ func (r retrier) enforce(ctx context.Context, t journal.Trigger) error {
 	}
 	if left := time.Until(stop.Deadline); left > lastStretch {
 		// Look in now and then, so that the server need not hold a deadline long after its call.
-		if running, err := r.running(ctx, stop); err != nil || !running {
+		if running, err := r.running(ctx, stop, t.Deliveries); err != nil || !running {
 			return err
 		}
 		return journal.Later(min(left-lastStretch, lastStretch<<min(t.Deliveries, 6)))
@@ -94,7 +96,7 @@ func (r retrier) enforce(ctx context.Context, t journal.Trigger) error {
 		return err
 	}
 	for since, pause := time.Now(), time.Millisecond; time.Since(since) < 2*callerGrace; pause = min(2*pause, 200*time.Millisecond) {
-		if running, err := r.running(ctx, stop); err != nil || !running {
+		if running, err := r.running(ctx, stop, t.Deliveries); err != nil || !running {
 			return err
 		}
 		_, err := r.j.Update(ctx, stop.Session, func(s *events.State) ([]events.Event, error) {
@@ -118,8 +120,16 @@ func (r retrier) enforce(ctx context.Context, t journal.Trigger) error {
 	return journal.Later(lastStretch)
 }
 
-func (r retrier) running(ctx context.Context, stop journal.Stop) (running bool, err error) {
-	err = r.j.View(ctx, stop.Session, func(s *events.State) { running = isRunning(s, stop) })
+func (r retrier) running(ctx context.Context, stop journal.Stop, deliveries uint64) (running bool, err error) {
+	var known bool
+	err = r.j.View(ctx, stop.Session, func(s *events.State) {
+		_, known = s.FindCall(stop.CallID)
+		running = isRunning(s, stop)
+	})
+	if err == nil && !known && deliveries < doubts {
+		// A stop is stored after its call. Unless the session has been deleted, the server that answered is behind.
+		return false, journal.Later(time.Duration(deliveries) * time.Second)
+	}
 	return running, err
 }
 

@@ -1,0 +1,158 @@
+package journal_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/journal"
+)
+
+// meddler changes what a client sends, which stands in for a server that answers wrongly.
+type meddler struct {
+	mu    sync.Mutex
+	queue []meddling
+}
+
+// meddling replaces a text with another of its length, or breaks the connection if that is empty.
+type meddling struct{ text, with string }
+
+type meddledConn struct {
+	net.Conn
+	*meddler
+}
+
+func (m *meddler) Dial(network, address string) (net.Conn, error) {
+	conn, err := net.Dial(network, address)
+	return meddledConn{conn, m}, err
+}
+
+func (m *meddler) next(t *testing.T, queue ...meddling) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.queue = queue
+	t.Cleanup(func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if len(m.queue) > 0 {
+			t.Errorf("the client never sent %q", m.queue[0].text)
+		}
+	})
+}
+
+func (c meddledConn) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.queue) > 0 && bytes.Contains(p, []byte(c.queue[0].text)) {
+		m := c.queue[0]
+		if c.queue = c.queue[1:]; m.with == "" {
+			c.Close()
+			return 0, &net.OpError{Op: "write", Net: "tcp", Err: syscall.EPIPE}
+		}
+		p = bytes.Replace(p, []byte(m.text), []byte(m.with), 1)
+	}
+	return c.Conn.Write(p)
+}
+
+func meddledJournal(t *testing.T, r *rig.Rig) (*journal.Journal, *meddler) {
+	t.Helper()
+	m := &meddler{}
+	nc, err := journal.Dial(r.Server.URL(), nats.SetCustomDialer(m), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	r.Must(err)
+	t.Cleanup(nc.Close)
+	j, err := journal.Open(rig.Context(t), nc, journal.Options{Logger: r.Logger})
+	r.Must(err)
+	t.Cleanup(j.Close)
+	return j, m
+}
+
+var (
+	missLast  = meddling{`"last_by_subj":"llmbus.s.*"`, `"last_by_subj":"llmbus.z.*"`}
+	missFirst = meddling{`{"seq":1}`, `{"seq":9}`}
+)
+
+func TestALargeAppendRidesOutABrokenSocket(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, journal.Storage{})
+	j, m := meddledJournal(t, r)
+	large := strings.Repeat("past the client's buffer ", 4000)
+	m.next(t, meddling{text: "past the client's buffer"})
+	r.Must(note(t, j, "s", large))
+	if got, err := notes(t, r.Journal(), "s"); err != nil || !slices.Equal(got, []string{large}) {
+		t.Errorf("the log has %d notes, %v", len(got), err)
+	}
+}
+
+func TestOneWrongNotFoundLosesNoMessage(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, journal.Storage{})
+	j, m := meddledJournal(t, r)
+	r.Must(note(t, j, "s", "kept"))
+	m.next(t, missLast)
+	r.Must(j.View(rig.Context(t), "s", func(s *events.State) {
+		if s.Header == nil {
+			t.Error("the session was taken for deleted")
+		}
+	}))
+	m.next(t, missFirst)
+	if got, err := notes(t, j, "s"); err != nil || !slices.Equal(got, []string{"kept"}) {
+		t.Errorf("log = %v, %v", got, err)
+	}
+}
+
+func TestATriggerIsNotDecidedOnAStateThatLacksIt(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, journal.Storage{})
+	r.Must(note(t, r.Journal(), "s", "trigger"))
+	j, m := meddledJournal(t, r)
+	m.next(t, missFirst, missFirst, missLast)
+	ctx, stop := context.WithCancel(rig.Context(t))
+	var decided atomic.Int64
+	r.Must(j.Run(ctx, nil, journal.Work{Consumer: j.Names().Requests("s"), Handle: func(ctx context.Context, trigger journal.Trigger) error {
+		defer stop()
+		_, err := trigger.Update(ctx, func(s *events.State) ([]events.Event, error) {
+			decided.Store(s.Next)
+			return nil, nil
+		})
+		return err
+	}}))
+	if decided.Load() != 1 {
+		t.Errorf("the service saw %d events, want the trigger", decided.Load())
+	}
+}
+
+func TestAServiceMayBeLastToReconnect(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, journal.Storage{})
+	client := r.Journal()
+	reconnected := client.Conn().StatusChanged(nats.CONNECTED)
+	r.Restart()
+	<-reconnected
+	// The service's subscription comes only once the client has been told that there is none.
+	service, asked := r.Journal(), client.Conn().Stats().InMsgs
+	var late sync.WaitGroup
+	defer late.Wait()
+	late.Go(func() {
+		for client.Conn().Stats().InMsgs == asked && journal.Sleep(t.Context(), time.Millisecond) == nil {
+		}
+		_, err := service.Announce(journal.Caller, "", nil)
+		if err != nil {
+			t.Error(err)
+		}
+	})
+	if _, err := client.Ping(rig.Context(t), journal.Caller, ""); errors.Is(err, journal.ErrNotRunning) {
+		t.Error(err)
+	}
+}
