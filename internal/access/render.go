@@ -13,16 +13,20 @@ func ServerConfig(n journal.Names) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "# Written by `llmbus provision --permissions --namespace %s`.\n", n.Namespace)
 	for _, role := range Roles(n) {
-		var publish, subscribe []string
+		var all Grant
 		for _, g := range role.Grants {
-			publish, subscribe = append(publish, g.Publish...), append(subscribe, g.Subscribe...)
+			all.Publish, all.Deny, all.Subscribe = append(all.Publish, g.Publish...), append(all.Deny, g.Deny...), append(all.Subscribe, g.Subscribe...)
 		}
-		fmt.Fprintf(&b, "\n%s_PERMISSIONS: {\n  publish: %s\n  subscribe: %s\n}\n", strings.ToUpper(role.Name), list(publish), list(subscribe))
+		fmt.Fprintf(&b, "\n%s_PERMISSIONS: {\n  publish: {\n%s%s  }\n  subscribe: {\n%s  }\n}\n",
+			strings.ToUpper(role.Name), list("allow", all.Publish), list("deny", all.Deny), list("allow", all.Subscribe))
 	}
 	return b.String()
 }
 
-func list(subjects []string) string {
+func list(key string, subjects []string) string {
+	if len(subjects) == 0 {
+		return ""
+	}
 	slices.Sort(subjects)
-	return "[\n    \"" + strings.Join(slices.Compact(subjects), "\"\n    \"") + "\"\n  ]"
+	return "    " + key + ": [\n      \"" + strings.Join(slices.Compact(subjects), "\"\n      \"") + "\"\n    ]\n"
 }

@@ -13,6 +13,7 @@ import (
 type Grant struct {
 	Name               string
 	Publish, Subscribe []string
+	Deny               []string // exceptions to Publish
 }
 
 // Role is a kind of NATS user.
@@ -25,39 +26,83 @@ const inboxes = "_INBOX.>"
 
 // Roles returns the roles of a namespace.
 func Roles(n journal.Names) []Role {
-	log, objects, cooldowns := n.Stream(), "OBJ_"+n.Objects(), "KV_"+n.Cooldowns()
+	log, objects := n.Stream(), "OBJ_"+n.Objects()
 	write := func(kind events.Kind) Grant {
 		return Grant{Name: "write " + string(kind), Publish: []string{n.Subject("*", kind)}}
 	}
 	var (
 		read = Grant{
 			Name: "read", Subscribe: []string{inboxes},
-			Publish: slices.Concat([]string{api("STREAM.INFO", log), api("STREAM.MSG.GET", log), api("DIRECT.GET", objects, ">")}, watch(objects)),
+			Publish: append([]string{api("STREAM.INFO", log), api("STREAM.MSG.GET", log), api("DIRECT.GET", objects, ">")}, watch(objects)...),
 		}
 		follow = Grant{Name: "follow", Subscribe: []string{n.Live("*")}}
+		files  = Grant{Name: "read files", Publish: []string{n.Control("archive.*.list"), n.Control("archive.*.read")}}
 		// Deleting the object of an append that lost its race purges its chunks.
 		spill = Grant{Name: "store large data", Publish: []string{"$O." + n.Objects() + ".>", api("STREAM.PURGE", objects)}}
 		call  = Grant{Name: "call", Publish: []string{n.Subject("*", events.KindInput), n.Stop("*"), n.Control("ping.>")}}
-		scan  = Grant{Name: "own consumers", Publish: []string{
-			api("CONSUMER.CREATE", log, ">"), api("CONSUMER.INFO", log, "*"), api("CONSUMER.MSG.NEXT", log, "*"), api("CONSUMER.DELETE", log, "*"),
-		}}
-		agent = []Grant{read, follow, spill, call}
+		scan  = ownConsumers(n)
+		ask   = Grant{Name: "use the NATS API", Publish: []string{endpoint(n, "call"), endpoint(n, "cancel"), endpoint(n, "routes")}}
 	)
 	return []Role{
-		{"agent", agent},
-		{"observer", []Grant{read, follow, scan}},
-		{"caller", []Grant{
-			read, spill, write(events.KindChunk), write(events.KindRetry), serve(n, journal.Caller, n.Requests("*"), n.DueRetries("*")),
-			{Name: "own attempts", Publish: []string{n.Control("owner.*")}, Subscribe: []string{n.Control("owner.*"), n.Stop("*")}},
-			{Name: "cooldowns", Publish: append(watch(cooldowns), "$KV."+n.Cooldowns()+".*")},
-		}},
-		{"assembler", []Grant{read, spill, write(events.KindRetry), write(events.KindOutcome), serve(n, journal.Assembler, n.Chunks())}},
+		{"agent", []Grant{read, follow, files, spill, call, ask}},
+		{"observer", []Grant{read, follow, files, scan, watchReplays(n)}},
+		{"caller", []Grant{read, spill, write(events.KindChunk), write(events.KindRetry), caller(n)}},
+		{"assembler", []Grant{read, spill, write(events.KindRetry), write(events.KindOutcome), worker(n, journal.Assembler, n.Chunks())}},
 		{"retrier", []Grant{
-			read, spill, write(events.KindChunk), write(events.KindRetry), write(events.KindOutcome), serve(n, journal.Retrier, n.Failures(), n.Stops()),
+			read, spill, write(events.KindChunk), write(events.KindRetry), write(events.KindOutcome), worker(n, journal.Retrier, n.Failures(), n.Stops()),
 		}},
-		{"recorder", []Grant{read, scan}},
-		{"replayer", []Grant{read, scan}},
-		{"gateway", agent},
+		{"recorder", []Grant{read, scan, {Name: "be the recorder", Publish: []string{inboxes}, Subscribe: []string{n.Control("archive.*.*")}}}},
+		{"replayer", []Grant{read, files, scan, replayer(n)}},
+		{"gateway", []Grant{read, follow, files, spill, call, gateway(n, ask.Publish)}},
+	}
+}
+
+func endpoint(n journal.Names, name string) string { return string(n.Namespace) + "-api." + name }
+
+// ownConsumers allows any consumer of the log but the services': a wildcard cannot stand for part of a name.
+func ownConsumers(n journal.Names) Grant {
+	g := Grant{Name: "own consumers", Publish: manage(n.Stream(), "*")}
+	for _, c := range n.Consumers() {
+		g.Deny = append(g.Deny, manage(n.Stream(), c.Name)...)
+	}
+	return g
+}
+
+func caller(n journal.Names) Grant {
+	g := worker(n, journal.Caller, n.Requests("*"), n.DueRetries("*"))
+	g.Subscribe = append(g.Subscribe, n.Control("owner.*"), n.Stop("*"))
+	g.Publish = slices.Concat(g.Publish,
+		[]string{n.Control("owner.*"), "$KV." + n.Cooldowns() + ".*"}, watch("KV_"+n.Cooldowns()),
+		[]string{"$JS.API.INFO", n.Control("archive.any.usage")}, // how full storage is
+		[]string{n.Claims("*"), n.Stop("*")},                     // a replay route
+	)
+	return g
+}
+
+func gateway(n journal.Names, endpoints []string) Grant {
+	replies := "KV_" + n.Replies()
+	return Grant{
+		Name:      "be the gateway",
+		Publish:   []string{inboxes, api("STREAM.INFO", replies), api("DIRECT.GET", replies, ">"), "$KV." + n.Replies() + ".*"},
+		Subscribe: append([]string{"$SRV.>"}, endpoints...),
+	}
+}
+
+// replayer may create the two expiring streams that replays go to, and no other.
+func replayer(n journal.Names) Grant {
+	objects := "OBJ_" + n.ReplayObjects()
+	return Grant{Name: "be the replayer", Subscribe: []string{endpoint(n, "replay")}, Publish: []string{
+		inboxes, n.ReplayPrefix() + ".>", "$JS.API.STREAM.NAMES", api("STREAM.INFO", journal.Names{Namespace: events.Namespace(n.ReplayPrefix())}.Stream()),
+		api("STREAM.CREATE", journal.ReplayStream(n.ReplayPrefix())),
+		api("STREAM.INFO", objects), api("STREAM.CREATE", objects), api("DIRECT.GET", objects, ">"), "$O." + n.ReplayObjects() + ".>",
+	}}
+}
+
+func watchReplays(n journal.Names) Grant {
+	stream, objects := journal.ReplayStream(n.ReplayPrefix()), "OBJ_"+n.ReplayObjects()
+	return Grant{
+		Name: "ask for replays", Subscribe: []string{n.ReplayPrefix() + ".>"},
+		Publish: slices.Concat([]string{endpoint(n, "replay"), api("STREAM.INFO", stream), api("DIRECT.GET", objects, ">")}, manage(stream, "*"), watch(objects)),
 	}
 }
 
@@ -77,17 +122,24 @@ func watch(stream string) []string {
 	}
 }
 
-// serve lets a service answer pings and work through its durable consumers.
-func serve(n journal.Names, service journal.Service, consumers ...journal.Consumer) Grant {
+// worker lets a service answer pings and work through its durable consumers.
+func worker(n journal.Names, service journal.Service, consumers ...journal.Consumer) Grant {
 	g := Grant{Name: "be the " + string(service), Publish: []string{inboxes}, Subscribe: []string{n.Control("ping." + string(service))}}
 	for _, c := range consumers {
-		g.Publish = append(g.Publish, api("CONSUMER.INFO", n.Stream(), c.Name), api("CONSUMER.MSG.NEXT", n.Stream(), c.Name))
-		g.Publish = append(g.Publish, acks(n.Stream()+"."+c.Name)...)
+		g.Publish = append(g.Publish, pull(n.Stream(), c.Name)...)
 	}
 	return g
 }
 
-// acks covers both forms of a consumer's acknowledgement subjects. The newer one adds a domain and an account.
-func acks(consumer string) []string {
-	return []string{"$JS.ACK." + consumer + ".>", "$JS.ACK.*.*." + consumer + ".>"}
+// pull covers both forms of acknowledgement subject. The newer one adds a domain and an account.
+func pull(stream, consumer string) []string {
+	return []string{
+		api("CONSUMER.INFO", stream, consumer), api("CONSUMER.MSG.NEXT", stream, consumer),
+		"$JS.ACK." + stream + "." + consumer + ".>", "$JS.ACK.*.*." + stream + "." + consumer + ".>",
+	}
+}
+
+func manage(stream, consumer string) []string {
+	return append(pull(stream, consumer),
+		api("CONSUMER.CREATE", stream, consumer), api("CONSUMER.CREATE", stream, consumer, ">"), api("CONSUMER.DELETE", stream, consumer))
 }

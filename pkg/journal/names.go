@@ -14,6 +14,9 @@ func (n Names) Objects() string { return n.Of("objects") }
 // Cooldowns is the bucket in which callers share which routes to avoid.
 func (n Names) Cooldowns() string { return n.Of("cooldowns") }
 
+// Replies is the bucket in which gateways note which session holds a reply.
+func (n Names) Replies() string { return n.Of("replies") }
+
 // Of returns the name of one of the namespace's own things. With no underscore in thing, no two namespaces' names collide.
 func (n Names) Of(thing string) string { return string(n.Namespace) + "_" + thing }
 

@@ -16,6 +16,9 @@ import (
 // Lease is how long work stays with a service that has gone silent.
 const Lease = 6 * time.Second
 
+// replyLifetime is how long a tool may take before a gateway client's loop needs a named session.
+const replyLifetime = 7 * 24 * time.Hour
+
 // Keys of the stream's metadata.
 const (
 	formatKey = "llmbus.format"
@@ -36,6 +39,7 @@ type Plan struct {
 	Consumers []jetstream.ConsumerConfig  `json:"consumers"`
 	Objects   jetstream.ObjectStoreConfig `json:"objects"`
 	Cooldowns jetstream.KeyValueConfig    `json:"cooldowns"`
+	Replies   jetstream.KeyValueConfig    `json:"replies"`
 }
 
 // NewPlan describes a namespace.
@@ -60,6 +64,7 @@ func NewPlan(names Names, storage Storage) Plan {
 		},
 		Objects:   jetstream.ObjectStoreConfig{Bucket: names.Objects(), Storage: medium, Replicas: replicas},
 		Cooldowns: jetstream.KeyValueConfig{Bucket: names.Cooldowns(), Storage: medium, Replicas: replicas},
+		Replies:   jetstream.KeyValueConfig{Bucket: names.Replies(), Storage: medium, Replicas: replicas, TTL: replyLifetime},
 	}
 	for _, c := range names.Consumers() {
 		plan.Consumers = append(plan.Consumers, c.config())

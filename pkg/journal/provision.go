@@ -96,8 +96,10 @@ func (p Plan) carryOut(ctx context.Context, js jetstream.JetStream) error {
 	if _, err := js.CreateOrUpdateObjectStore(ctx, p.Objects); err != nil {
 		return fmt.Errorf("create object store %s: %w", p.Objects.Bucket, err)
 	}
-	if _, err := js.CreateOrUpdateKeyValue(ctx, p.Cooldowns); err != nil {
-		return fmt.Errorf("create bucket %s: %w", p.Cooldowns.Bucket, err)
+	for _, config := range []jetstream.KeyValueConfig{p.Cooldowns, p.Replies} {
+		if _, err := js.CreateOrUpdateKeyValue(ctx, config); err != nil {
+			return fmt.Errorf("create bucket %s: %w", config.Bucket, err)
+		}
 	}
 	// The mark comes last, so that a run which is cut short is taken up by the next.
 	p.Stream.Metadata[planKey] = p.digest()

@@ -16,9 +16,7 @@ import (
 )
 
 const (
-	// replyLifetime is how long a tool may take before its loop needs a named session.
-	replyLifetime = 7 * 24 * time.Hour
-	indexTimeout  = 5 * time.Second
+	indexTimeout = 5 * time.Second
 	// indexPause is how long a bucket that cannot be opened, for want of permission say, is left alone.
 	indexPause = time.Minute
 )
@@ -31,18 +29,15 @@ type replyIndex struct {
 	failedAt time.Time
 }
 
-// open returns the bucket, which it creates on first use, stored as the log is. During a pause it returns nil.
+// open returns the bucket. During a pause it returns nil.
 func (x *replyIndex) open(ctx context.Context, j *journal.Journal) (jetstream.KeyValue, error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.bucket != nil || time.Since(x.failedAt) < indexPause {
 		return x.bucket, nil
 	}
-	name, log := j.Names().Of("replies"), j.Stream().CachedInfo().Config
+	name := j.Names().Replies()
 	bucket, err := j.JetStream().KeyValue(ctx, name)
-	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		bucket, err = j.JetStream().CreateKeyValue(ctx, jetstream.KeyValueConfig{Bucket: name, TTL: replyLifetime, Storage: log.Storage, Replicas: log.Replicas})
-	}
 	if err != nil {
 		x.failedAt = time.Now()
 		return nil, fmt.Errorf("open bucket %s: %w", name, err)
