@@ -145,7 +145,9 @@ func (g *gateway) handler() http.Handler {
 	handle("GET /v1/sessions/{id}/events", false, g.sessionEvents)
 	mux.HandleFunc("GET /healthz", g.health)
 	for _, m := range g.Mounts {
-		handle(m.Pattern, m.Public, m.Handler.ServeHTTP)
+		handle(m.Pattern, m.Public, func(w http.ResponseWriter, r *http.Request) {
+			m.Handler.ServeHTTP(boundedWriter{w, g.respond(w)}, r)
+		})
 	}
 	handle("/", false, func(w http.ResponseWriter, r *http.Request) { g.refuse(w, r, unknownEndpoint(mux, w, r)) })
 	return mux

@@ -1,10 +1,12 @@
 package gateway_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -171,6 +173,23 @@ func TestClientThatStopsReadingIsDroppedAndItsCallCancelled(t *testing.T) {
 	conn := s.dial(fmt.Sprintf("%s: s\r\nContent-Length: %d", sessionHeader, len(helloLive)), helloLive)
 	s.Must(conn.(*net.TCPConn).SetReadBuffer(1 << 10))
 	s.wantAborted("s")
+}
+
+func TestClientThatStopsReadingAMountIsDropped(t *testing.T) {
+	t.Parallel()
+	dropped := make(chan error)
+	endless := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		err := http.NewResponseController(w).Flush()
+		for err == nil {
+			_, err = w.Write(make([]byte, 1<<20))
+		}
+		dropped <- err
+	})
+	s := start(t, gateway.Config{SlowClient: time.Second, Mounts: []gateway.Mount{{Pattern: "GET /data", Handler: endless}}}, "")
+	s.do(http.MethodGet, "/data", "")
+	if err := <-dropped; !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("the write ended in %v", err)
+	}
 }
 
 func TestSlowProviderIsNotASlowClient(t *testing.T) {

@@ -130,3 +130,19 @@ func (r *response) write(data []byte) {
 		data = data[n:]
 	}
 }
+
+// boundedWriter gives a mounted handler the same limit on slow clients.
+type boundedWriter struct {
+	http.ResponseWriter
+	out *response
+}
+
+func (w boundedWriter) Write(data []byte) (int, error) {
+	if w.out.write(data); w.out.err != nil {
+		return 0, w.out.err
+	}
+	return len(data), nil
+}
+
+// Unwrap is for http.ResponseController.
+func (w boundedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
