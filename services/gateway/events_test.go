@@ -10,9 +10,11 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/tmaxmax/go-sse"
 
+	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/services/gateway"
+	"github.com/llmbus/llmbus/services/recorder"
 )
 
 // linesIn returns the data of a stream's events as lines, and checks that each id is its seq.
@@ -71,6 +73,41 @@ func TestEventsFollowLiveAcrossAReconnect(t *testing.T) {
 	if diff := cmp.Diff(s.file("s"), linesIn(t, before+after)); diff != "" {
 		t.Errorf("(-file +stream):\n%s", diff)
 	}
+}
+
+func TestPrunedAndDeletedSessions(t *testing.T) {
+	t.Parallel()
+	s := start(t, gateway.Config{}, "", toolLoop[0], mock.Success, mock.Success)
+	s.Run(host.Pipeline{Recorder: recorder.Config{Dir: t.TempDir()}}, "recorder")
+	noter := &sessionNoter{RoundTripper: s.http.Transport}
+	s.http.Transport = noter
+	client := s.sdk(sdkConfig{route: "anthropic", thinking: true}).(*claude)
+	client.say("weather?")
+	client.answer(mustAsk(t, client).Calls[0], "sunny")
+	session, signature, asked := noter.sessions[0], s.sent().Private, client.params
+	file, path := s.file(session), "/v1/sessions/"+session+"/events"
+
+	feed := s.do(http.MethodGet, path, "")
+	for pruned := 0; pruned == 0; {
+		report, err := s.bus.Prune(s.ctx, 0)
+		s.Must(err)
+		pruned = report.Pruned
+	}
+	for _, r := range []reply{feed, s.do(http.MethodGet, path, "")} {
+		if diff := cmp.Diff(file, linesIn(t, r.want(http.StatusOK))); diff != "" {
+			t.Errorf("(-file +stream):\n%s", diff)
+		}
+	}
+	s.do(http.MethodGet, path, "", "Last-Event-ID", "1000").want(http.StatusNoContent)
+	s.chat(hello, sessionHeader, session).want(http.StatusGone, "fork it")
+	mustAsk(t, client)
+
+	_, err := s.session(session).Delete(s.ctx)
+	s.Must(err)
+	s.do(http.MethodGet, path, "").want(http.StatusNotFound)
+	client.params = asked
+	mustAsk(t, client)
+	wantNotIn(t, string(s.sent().Body), signature)
 }
 
 func TestEventsRefusals(t *testing.T) {

@@ -28,11 +28,12 @@ func (g *gateway) guard(next http.HandlerFunc, public bool) http.HandlerFunc {
 }
 
 func admit(r *http.Request, token string, public bool) *dialect.Problem {
+	followsLink := public && r.Header.Get("Sec-Fetch-Mode") == "navigate"
 	switch {
 	// A page can point a name of its own at 127.0.0.1, and is then same-origin. It cannot know a token.
 	case token == "" && !namesLoopback(r.Host):
 		return dialect.Refusal(http.StatusForbidden, "the Host %.200q is not a loopback name: to be reached by another, set LLMBUS_TOKEN", r.Host)
-	case fromAnotherOrigin(r) && !(public && r.Header.Get("Sec-Fetch-Mode") == "navigate"):
+	case fromAnotherOrigin(r) && !followsLink:
 		return dialect.Refusal(http.StatusForbidden, "pages on other origins may not use this gateway")
 	case token != "" && !public && !hasToken(r.Header, token):
 		return dialect.Refusal(http.StatusUnauthorized, "send the gateway's LLMBUS_TOKEN as the API key")

@@ -66,32 +66,27 @@ func (rl *relay) follow(ctx context.Context, call *placed) (bus.Outcome, error) 
 		switch {
 		case u.Kind == bus.Done:
 			return *u.Outcome, err
-		case err != nil:
-			return bus.Outcome{}, err
 		case u.Kind == bus.Started && u.Attempt.Attempt >= call.liveFrom:
 			rl.head.Model = u.Attempt.Model
 			rl.stream = rl.dialect.NewStream(rl.head)
 		case u.Kind == bus.Streamed && rl.stream != nil:
-			if err := rl.show(u); err != nil {
-				return bus.Outcome{}, err
-			}
+			err = rl.show(u)
+		case u.Kind == bus.Abandoned:
+			err = rl.abandon(u.Failure)
+		}
+		if err != nil {
+			return bus.Outcome{}, err
 		}
 	}
 	panic("bus.Call.Updates ended with neither an outcome nor an error")
 }
 
 func (rl *relay) show(u bus.Update) error {
-	failure := failureIn(u.Chunks)
-	if failure != nil && !rl.shown {
-		rl.out.discard()
-		rl.stream = nil
-		return nil
-	}
 	events := rl.out.buffer()
 	*events = rl.stream.Append(*events, u.Chunks)
-	switch {
+	switch failure := failureIn(u.Chunks); {
 	case failure != nil:
-		return failure
+		return rl.abandon(failure) // without waiting for the assembler, so that a cancel gets ahead of the retry
 	case len(*events) == 0:
 		rl.out.discard()
 		return nil
@@ -101,6 +96,16 @@ func (rl *relay) show(u bus.Update) error {
 		rl.shown = true
 		return rl.out.flush()
 	}
+}
+
+// abandon forgets an attempt that the client has seen nothing of. For any other it returns the failure.
+func (rl *relay) abandon(failure *llm.Failure) error {
+	if rl.shown {
+		return failure
+	}
+	rl.out.discard()
+	rl.stream = nil
+	return nil
 }
 
 // failureIn returns the failure that a run of chunks ends in, if it does.

@@ -94,7 +94,7 @@ func (s *stack) do(method, path, body string, headers ...string) reply {
 		req.Header.Add(headers[i], headers[i+1])
 	}
 	req.Host = req.Header.Get("Host")
-	resp, err := s.http.Do(req) //nolint:bodyclose // closed with the test
+	resp, err := s.http.Do(req)
 	s.Must(err)
 	s.t.Cleanup(func() { resp.Body.Close() })
 	return reply{resp, s.t, bufio.NewReader(resp.Body)}

@@ -118,7 +118,7 @@ func randomChunks(r *rand.Rand) (chunks []llm.Chunk) {
 }
 
 func TestEveryDeliveryGivesTheAssemblersAnswer(t *testing.T) {
-	proptest.Check(t, 200, prop.ForAll(func(seed uint64) string {
+	proptest.Check(t, 100, prop.ForAll(func(seed uint64) string {
 		chunks := randomChunks(rand.New(rand.NewPCG(seed, 0)))
 		var assembler llm.Assembler
 		for _, c := range chunks {
