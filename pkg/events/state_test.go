@@ -120,6 +120,8 @@ func TestSubmitAndReplaceRefuseWhatWouldBreakTheLog(t *testing.T) {
 	s.attempt(callDelta(0, "a"), callDelta(1, "b"), finish(llm.FinishToolCalls))
 	_, err := s.Submit(first)
 	wantError(t, err, "already in use")
+	_, err = s.Submit(events.Submission{Keep: new(3)})
+	wantError(t, err, "history of 2")
 	wantError(t, submit(llm.ToolResult("a")), `"b" has no result`)
 	wantError(t, submit(llm.ToolResult("a"), llm.ToolResult("a")), "answers no open tool call")
 	wantError(t, s.Apply(s.event(new(events.UserMessage(user("hm"))))), `"a" has no result`)
