@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -27,7 +28,7 @@ const forecast = "Lisbon is sunny and 21 °C this afternoon, with a light wind f
 func TestPage(t *testing.T) {
 	shared := browse(t)
 	for name, run := range map[string]func(*testing.T, *tab){
-		"a slow turn": slowTurn, "live": live, "text stays text": textStaysText, "token": token,
+		"a slow turn": slowTurn, "live": live, "text stays text": textStaysText, "token": token, "pages and forks": pagesAndForks,
 	} {
 		t.Run(name, func(t *testing.T) {
 			run(t, &tab{t, shared.ctx})
@@ -106,6 +107,35 @@ func live(t *testing.T, p *tab) {
 	p.await(`!$(".countdown") && $$(".badge").at(-1).textContent === "cancelled"`)
 }
 
+func pagesAndForks(t *testing.T, p *tab) {
+	w := start(t, "", slices.Repeat([]mock.Step{mock.Success}, 28)...)
+	for i := range 27 {
+		w.ask("long", bus.Prompt(fmt.Sprint("prompt ", i+1)))
+	}
+	fork, err := w.session("long", nil).Fork(w.ctx, bus.ForkOptions{})
+	w.Must(err)
+	w.ask(fork.ID(), bus.Prompt("the fork's own"))
+	for i := range 50 {
+		id := fmt.Sprint("z", i) // these sort as newer even within one millisecond
+		w.write(w.client.Journal(), id, header(id, nil))
+	}
+	p.visit(w.url)
+	p.await(`$$("tbody tr").length === 50`)
+	p.press("jj")
+	p.await(`(window.chosen = document.activeElement) === $$("tbody a")[1]`)
+	w.write(w.client.Journal(), "zz", header("zz", nil))
+	p.await(`$("tbody a").text === "zz" && $$("tbody a")[2] === window.chosen && document.activeElement === window.chosen`)
+	p.activate("#older")
+	p.await(`$$("tbody tr").length === 3 && !$("#older")`)
+	p.activate("#session-" + fork.ID() + " a")
+	p.shows(".overview", "not counted (calls: 27)")
+	p.await(`$$(".call").length === 1`)
+	p.activate(".overview a.id")
+	p.shows(".pager", "Calls 1 to 25 of 27")
+	p.activate("#latest")
+	p.await(`$$(".call [data-from=user] .text").map(e => e.textContent).join() === "prompt 26,prompt 27"`)
+}
+
 func textStaysText(t *testing.T, p *tab) {
 	const markup = `<img src=x onerror="window.ran=1"><b>bold</b>`
 	long := markup + strings.Repeat("W", 20_000)
@@ -126,7 +156,7 @@ func textStaysText(t *testing.T, p *tab) {
 	p.visit(w.url)
 	inert(".sessions")
 	p.activate("tbody a")
-	inert(".overview", ".text", ".block h3", ".note", ".failure")
+	inert(".overview", ".text", ".block h3", ".note", ".abandoned")
 	p.activate("a.more")
 	p.shows(".text", "W the end")
 	p.activate("#raw")

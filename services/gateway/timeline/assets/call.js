@@ -1,4 +1,4 @@
-import { badge, count, duration, h, moment, percent } from "./dom.js";
+import { badge, count, duration, h, moment, percent, sentence } from "./dom.js";
 
 // A call that retries without limit shows its first and last attempts.
 const attemptsAtEachEnd = 10;
@@ -15,12 +15,12 @@ export function callCard(call, { index, alone, openAddress }) {
     h("section.card",
       h("header",
         h("h2", `Turn ${call.turn}, step ${call.step}`), badge(call.state),
-        !alone && h("span.said", call.summary), call.startedAt && h("span.quiet.at", moment(call.startedAt))),
+        !alone && h("span.said", sentence(call.summary)), call.startedAt && h("span.quiet.at", moment(call.startedAt))),
       h("div.sides",
         h("div.conversation",
-          (call.input ?? []).map((excerpt) => block(excerpt, openAddress)),
+          (call.input ?? []).toSorted((a, b) => (b.from === "system") - (a.from === "system")).map((excerpt) => block(excerpt, openAddress)),
           attempts.map((attempt) => reply(attempt, openAddress)),
-          call.failure && h("p.failure", h("strong", call.failure.code), " ", clip(call.failure.message), call.reason && ` (${call.reason})`)),
+          call.failure && ending(call)),
         h("div.timing",
           h("ol.waterfall", segments.map((segment) => row(segment, call))),
           hidden > 0 && h("p.quiet", `${count(hidden)} attempts in the middle are not shown.`),
@@ -31,6 +31,12 @@ export function callCard(call, { index, alone, openAddress }) {
 
 const clip = (text) => (text.length > 500 ? text.slice(0, 500) + "…" : text);
 
+function ending({ state, failure, reason, attempts }) {
+  const saidAbove = attempts.at(-1)?.failure?.message === failure.message;
+  return h("p.failure", h("strong", state === "failed" ? "The call failed" : "The call was cancelled"), " ", failure.code,
+    !saidAbove && ": " + clip(failure.message), state === "failed" && reason && ` (${reason})`);
+}
+
 function countdown(ms) {
   if (ms === 0) return "The next attempt is due";
   return "Next attempt in " + (ms < 120_000 ? `${Math.ceil(ms / 1000)} s` : duration(ms));
@@ -38,7 +44,7 @@ function countdown(ms) {
 
 function gap(before) {
   if (!before) return null;
-  if (before.kind === "idle") return h("p.gap", `${duration(before.durationMs)} idle, not counted`);
+  if (before.kind === "idle") return before.durationMs > 0 && h("p.gap", `${duration(before.durationMs)} idle, not counted`);
   return h("p.gap", h("i", { "data-kind": "tools" }), `${duration(before.durationMs)} in tools`, before.tools && ": " + clip(before.tools.join(", ")));
 }
 

@@ -70,6 +70,9 @@ export const badge = (state, text = state) => h("span.badge", { "data-state": st
 
 export const labelChips = (labels) => Object.entries(labels ?? {}).map(([key, value]) => h("span.tag", `${key}=${value}`));
 
+/** Keeps each number on one line with its unit. */
+export const sentence = (text) => text.replace(/(\d) (?=(ms|s|min|h)\b)/g, "$1\u00a0");
+
 export const count = (n) => n.toLocaleString("en");
 
 export const percent = (part, whole) => `${(100 * part) / Math.max(whole, 1)}%`;

@@ -1,6 +1,6 @@
 import { frames, get } from "./api.js";
 import { callCard } from "./call.js";
-import { count, duration, h, labelChips, sessionAddress } from "./dom.js";
+import { count, duration, h, labelChips, sentence, sessionAddress } from "./dom.js";
 
 const kindNames = {
   wait: "waiting to retry", failed: "failed attempts", queued: "queued", firstChunk: "to first chunk",
@@ -43,7 +43,7 @@ function overview(id, frame) {
   const kinds = Object.keys(kindNames).filter((kind) => frame.parts[kind] > frame.totalMs * leastShare);
   const slowest = sessionAddress(id, { page: Math.floor(frame.slowest / frame.perPage) || false, call: frame.slowest });
   return h("section.card.overview",
-    h("h1", frame.summary),
+    h("h1", sentence(frame.summary)),
     kinds.length > 0 && [
       h("div.stack", { "aria-hidden": "true" }, kinds.map((kind) =>
         h("i", { "data-kind": kind, title: `${kindNames[kind]}: ${duration(frame.parts[kind])}`, style: { flexGrow: frame.parts[kind] } }))),
