@@ -47,8 +47,10 @@ func TestEveryMockBehaviour(t *testing.T) {
 				t.Parallel()
 				kit := bustest.Start(t, bustest.Mock(step), bustest.Policy(once))
 				var code llm.Code
-				if got := kit.Ask(t, "hi"); got.Failure != nil {
-					code = got.Failure.Code
+				req := bus.Prompt("hi")
+				req.Deadline = time.Now().Add(time.Minute) // so that a step which nothing ends fails the test
+				if _, err := kit.Session().Ask(t.Context(), req); err != nil {
+					code = bus.FailureOf(err).Code
 				}
 				if code != want {
 					t.Errorf("code = %q, want %q", code, want)
@@ -122,7 +124,7 @@ func TestOwnConsumerOwnConnectionAndVendorSDK(t *testing.T) {
 
 func TestACallLeftRunningDoesNotOutliveTheTest(t *testing.T) {
 	t.Parallel()
-	kit := bustest.Start(t, bustest.Mock(mock.Stall), bustest.IdleTimeout(time.Hour))
+	kit := bustest.Start(t, bustest.Mock(mock.Stall), bustest.Timeout(time.Hour))
 	if _, err := kit.Session().Send(t.Context(), bus.Prompt("hi")); err != nil {
 		t.Fatal(err)
 	}

@@ -43,9 +43,9 @@ func Dialect(d llm.Dialect) Option { return func(s *settings) { s.dialect = d } 
 // Policy sets the retry policy of the mock's route. The default is retry.Normal.
 func Policy(p retry.Policy) Option { return func(s *settings) { s.policy = &p } }
 
-// IdleTimeout sets how long the mock may be silent. The default is five minutes,
-// or half a second if the script has a step that only a timeout can end.
-func IdleTimeout(d time.Duration) Option { return func(s *settings) { s.timeout = d } }
+// Timeout sets how long the mock may be silent or, if the script has keepalive_only, how
+// long an attempt may take. The default is a second if only a timeout can end one of the steps.
+func Timeout(d time.Duration) Option { return func(s *settings) { s.timeout = d } }
 
 // Recording makes a recording stand in for the provider. path is a folder of
 // session files, or one such as x.jsonl, whose further sessions are x.1.jsonl,

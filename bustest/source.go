@@ -25,7 +25,7 @@ import (
 const (
 	defaultRoute = "main"
 	mockModel    = "mock"
-	stallTimeout = 500 * time.Millisecond
+	stallTimeout = time.Second
 )
 
 // source is where a kit's answers come from.
@@ -127,8 +127,11 @@ func (s settings) realRoutes() (caller.Routes, error) {
 func (s settings) mockRoutes(up *mock.Server) (caller.Routes, error) {
 	dialect := cmp.Or(s.dialect, llm.OpenAIChat)
 	settings := config.Route{Dialect: string(dialect), BaseURL: up.URL, Model: mockModel, IdleTimeout: config.Duration(s.timeout)}
-	if s.timeout == 0 && s.mock != nil && slices.ContainsFunc(s.mock.Script, mayStall) {
-		settings.IdleTimeout = config.Duration(stallTimeout)
+	if s.scripts(mock.Stall, mock.NoHeaders, mock.Random) {
+		settings.IdleTimeout = config.Duration(cmp.Or(s.timeout, stallTimeout))
+	}
+	if s.scripts(mock.KeepaliveOnly) { // which is never silent
+		settings.AttemptTimeout = config.Duration(cmp.Or(s.timeout, stallTimeout))
 	}
 	built, err := config.OneRoute(defaultRoute, settings)
 	if err != nil {
@@ -142,8 +145,12 @@ func (s settings) mockRoutes(up *mock.Server) (caller.Routes, error) {
 	return s.table(built), err
 }
 
-func mayStall(step mock.Step) bool {
-	return slices.Contains([]mock.Behaviour{mock.Stall.Behaviour, mock.NoHeaders.Behaviour, mock.KeepaliveOnly.Behaviour, mock.Random.Behaviour}, step.Behaviour)
+// scripts reports whether the mock may play any of the behaviours.
+func (s settings) scripts(behaviours ...mock.Step) bool {
+	return s.mock != nil && slices.ContainsFunc(behaviours, func(b mock.Step) bool {
+		drawn := s.mock.Weights[b.Behaviour] > 0
+		return drawn || slices.ContainsFunc(s.mock.Script, func(step mock.Step) bool { return step.Behaviour == b.Behaviour })
+	})
 }
 
 type pooled interface {

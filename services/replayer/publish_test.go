@@ -221,6 +221,10 @@ func TestHarnessLogsGoOntoTheBusFromTheirSeedOn(t *testing.T) {
 		t.Skip("no corpus")
 	}
 	s := live(t, llm.OpenAIChat)
+	values := func(p published) (lines []any) { // the order of keys means nothing
+		s.Must(json.Unmarshal([]byte("["+strings.ReplaceAll(strings.TrimSpace(p.file(t)), "\n", ",")+"]"), &lines))
+		return lines
+	}
 	for _, path := range paths {
 		var want published
 		var seedLength int64
@@ -234,7 +238,8 @@ func TestHarnessLogsGoOntoTheBusFromTheirSeedOn(t *testing.T) {
 				want.events = append(want.events, e)
 			}
 		}
-		if diff := cmp.Diff(want.file(t), s.published(s.Conn())(s.client.ReplayFile(s.ctx, path, bus.ReplayOptions{})).file(t)); diff != "" {
+		got := s.published(s.Conn())(s.client.ReplayFile(s.ctx, path, bus.ReplayOptions{}))
+		if diff := cmp.Diff(values(want), values(got)); diff != "" {
 			t.Errorf("%s (-file +replayed):\n%s", path, diff)
 		}
 	}
