@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/journal"
 )
@@ -48,7 +49,7 @@ func BenchmarkStartAndList(b *testing.B) {
 }
 
 func BenchmarkPrune(b *testing.B) {
-	for _, name := range []string{"from the start", "behind a live session"} {
+	for _, name := range []string{"from the start", "behind a live session", "the same with no caller"} {
 		b.Run(name, func(b *testing.B) {
 			w := unserved(b, journal.Storage{})
 			if w.ctx = b.Context(); name != "from the start" {
@@ -56,6 +57,12 @@ func BenchmarkPrune(b *testing.B) {
 			}
 			fill(w, "s", b.N, time.Now().Add(-2*time.Hour))
 			w.record()
+			stopCaller := w.Run(host.Pipeline{}, "caller")
+			w.Run(host.Pipeline{}, "retrier", "assembler")
+			w.Must(w.client.Journal().AwaitIdle(w.ctx, w.client.Journal().Names().Requests("*")))
+			if name == "the same with no caller" {
+				stopCaller()
+			}
 			catchUp(w)
 			b.ResetTimer()
 			if report := w.prune(time.Hour); report.Purged != b.N {
