@@ -19,7 +19,7 @@ import (
 const (
 	// Tombstones in flight together share their syncs.
 	tombstonesAtOnce = 512
-	purgesAtOnce     = 4
+	purgesAtOnce     = 2
 	// About this many tombstones can be stored again in the time of one session's own purge.
 	tombstonesPerPurge = 8
 )

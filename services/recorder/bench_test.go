@@ -1,12 +1,15 @@
 package recorder_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 // Each benchmark's unit is one session of four events. Give the count: -benchtime 100000x.
@@ -71,4 +74,29 @@ func BenchmarkPrune(b *testing.B) {
 			b.StopTimer()
 		})
 	}
+}
+
+// BenchmarkRecordChunks counts chunks, not sessions. They come in runs of 50.
+func BenchmarkRecordChunks(b *testing.B) {
+	w := unserved(b, journal.Storage{InMemory: true})
+	w.ctx = b.Context()
+	request := bus.Prompt("hi")
+	request.Queue = true
+	_, err := w.session("s").Send(w.ctx, request)
+	w.Must(err)
+	chunks := slices.Repeat([]llm.Chunk{{Type: llm.ChunkTextDelta, Text: "word "}}, 50)
+	for range b.N/len(chunks) + 1 {
+		_, err := w.client.Journal().Update(w.ctx, "s", func(s *events.State) ([]events.Event, error) {
+			if s.Call.Attempt == nil {
+				return journal.Data(&events.Attempt{AttemptRef: events.AttemptRef{CallRef: s.Call.Request.CallRef, Attempt: 1}}), nil
+			}
+			return journal.Data(s.Call.NewRun(chunks...)), nil
+		})
+		w.Must(err)
+	}
+	b.ReportAllocs()
+	b.ResetTimer()
+	w.record()
+	catchUp(w)
+	b.StopTimer()
 }
