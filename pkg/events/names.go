@@ -82,11 +82,13 @@ func isToken(s, alsoAllowed string) bool {
 
 var sortable = base32.NewEncoding("0123456789abcdefghjkmnpqrstvwxyz").WithPadding(base32.NoPadding)
 
-// NewID returns a unique id. Later ones sort after earlier ones, to the millisecond.
+// NewID returns a unique id. Later ones sort after earlier ones, to a few microseconds.
 func NewID() string {
 	var b [15]byte
-	binary.BigEndian.PutUint64(b[:], uint64(time.Now().UnixMilli())<<16)
-	rand.Read(b[6:])
+	now := time.Now()
+	binary.BigEndian.PutUint64(b[:], uint64(now.UnixMilli())<<16)
+	b[6] = byte(now.Nanosecond() % 1e6 * 256 / 1e6) // events have only milliseconds, and this orders calls within one
+	rand.Read(b[7:])
 	return sortable.EncodeToString(b[:])
 }
 

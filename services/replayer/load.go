@@ -67,13 +67,13 @@ func Files(path string) ([]string, error) {
 // inOrder returns the scripts that have calls, by when each made its first, and a parent before its children.
 func inOrder(scripts []*script) []*script {
 	scripts = slices.DeleteFunc(slices.Clone(scripts), func(s *script) bool { return len(s.calls) == 0 })
-	start := func(s *script) int64 { return s.calls[0].at.UnixMilli() }
+	byStart := func(a, b *script) int { return compareStarts(a.calls[0], b.calls[0]) }
 	if slices.ContainsFunc(scripts, func(s *script) bool { return s.calls[0].at.IsZero() }) {
-		start = func(s *script) int64 { return s.header.CreatedAt }
+		byStart = func(a, b *script) int { return cmp.Compare(a.header.CreatedAt, b.header.CreatedAt) }
 	}
 	slices.SortStableFunc(scripts, func(a, b *script) int {
 		// A shorter name comes first: session.jsonl, session.2.jsonl, session.10.jsonl.
-		return cmp.Or(cmp.Compare(start(a), start(b)), cmp.Compare(len(a.path), len(b.path)))
+		return cmp.Or(byStart(a, b), cmp.Compare(len(a.path), len(b.path)))
 	})
 	byID, placed := map[string]*script{}, map[*script]bool{nil: true}
 	for _, s := range scripts {

@@ -1,6 +1,7 @@
 package replayer
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -23,6 +24,7 @@ type script struct {
 // call is a recorded call.
 type call struct {
 	script     *script
+	id         string
 	seq        int64
 	turn, step int
 	at         time.Time
@@ -33,6 +35,9 @@ type call struct {
 	attempts   []*attempt
 	stop       *journal.Stop // the cancel or deadline that ended it outside an attempt
 }
+
+// compareStarts orders calls of different sessions. Within a millisecond, only an id that llmbus made up can tell.
+func compareStarts(a, b *call) int { return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.id, b.id)) }
 
 func (c *call) String() string {
 	return fmt.Sprintf("turn %d, step %d of %s", c.turn, c.step, c.script.path)
@@ -125,7 +130,7 @@ func (d *deriver) take(e events.Event) error {
 // takeOwn takes an event that the log's rules have accepted.
 func (d *deriver) takeOwn(e events.Event) error {
 	if r, ok := e.Data.(*events.Request); ok {
-		c := &call{script: d.script, seq: e.Seq, turn: r.Turn, step: r.Step, at: e.Time, route: r.Route, model: r.Model, namesModel: r.Model != ""}
+		c := &call{script: d.script, id: r.CallID, seq: e.Seq, turn: r.Turn, step: r.Step, at: e.Time, route: r.Route, model: r.Model, namesModel: r.Model != ""}
 		if !d.ByOrder {
 			c.key = d.current().key()
 		}

@@ -226,3 +226,17 @@ func BenchmarkLoad(b *testing.B) {
 		})
 	}
 }
+
+func TestCallsOfOneMillisecondKeepTheirOrder(t *testing.T) {
+	a, b := &script{}, &script{}
+	var made []*call
+	for _, s := range []*script{b, a, b, a, a} {
+		c := &call{script: s, id: events.NewID()}
+		s.calls, made = append(s.calls, c), append(made, c)
+		time.Sleep(10 * time.Microsecond) // no call is quicker
+	}
+	made[3].id, made[4].id = "z2", "z1" // an agent's own ids say nothing of order
+	if got := interleaved(slices.Concat(a.calls, b.calls)); !slices.Equal(got, made) {
+		t.Error("the calls are out of order")
+	}
+}

@@ -53,8 +53,7 @@ func newTape(path string, scripts []*script, matching Matching) *Tape {
 			calls = append(calls, s.calls...)
 		}
 	}
-	slices.SortStableFunc(calls, func(a, b *call) int { return a.at.Compare(b.at) })
-	for _, c := range calls {
+	for _, c := range interleaved(calls) {
 		t.file(c)
 	}
 	for _, rows := range t.byKey {
@@ -62,6 +61,20 @@ func newTape(path string, scripts []*script, matching Matching) *Tape {
 		slices.SortStableFunc(rows, func(a, b *row) int { return cmp.Compare(count(a.calls[0].namesModel), count(b.calls[0].namesModel)) })
 	}
 	return t
+}
+
+// interleaved puts the calls of all sessions, given one session after another, in the order in which they were made.
+func interleaved(calls []*call) []*call {
+	own := map[*script][]*call{}
+	for _, c := range calls {
+		own[c.script] = c.script.calls
+	}
+	// Within one session the log's order holds, whatever its clocks and ids say.
+	ordered := slices.SortedStableFunc(slices.Values(calls), compareStarts)
+	for i, c := range ordered {
+		ordered[i], own[c.script] = own[c.script][0], own[c.script][1:]
+	}
+	return ordered
 }
 
 func count(facts ...bool) (n int) {
