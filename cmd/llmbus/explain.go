@@ -24,19 +24,31 @@ func explainSession(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	return withLog(c, source, func(log iter.Seq2[events.Event, error]) error {
-		now, blame := time.Now, func(err error) error { return err }
-		if isFile(source) {
-			now, blame = nil, usage // a file does not say what has happened since its last event
+	if isFile(source) {
+		return withLog(c, source, func(log iter.Seq2[events.Event, error]) error {
+			analysis, err := explain.Log(log, nil) // a file does not say what has happened since its last event
+			if err != nil {
+				return usage(err)
+			}
+			return showAnalysis(c, analysis)
+		})
+	}
+	return withBus(c, func(conn connection) error {
+		session, err := conn.client.Session(source, nil)
+		if err != nil {
+			return err
 		}
-		analysis, err := explain.Log(log, now)
-		switch {
-		case err != nil:
-			return blame(err)
-		case c.Bool("json"):
-			return json.NewEncoder(c.App.Writer).Encode(analysis)
-		default:
-			return console.Explain(c.App.Writer, analysis, console.WantsColour(c.App.Writer))
+		analysis, err := explain.Log(session.Skim(c.Context), time.Now)
+		if err != nil {
+			return err
 		}
+		return showAnalysis(c, analysis)
 	})
+}
+
+func showAnalysis(c *cli.Context, analysis explain.Analysis) error {
+	if c.Bool("json") {
+		return json.NewEncoder(c.App.Writer).Encode(analysis)
+	}
+	return console.Explain(c.App.Writer, analysis, console.WantsColour(c.App.Writer))
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/explain"
+	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 type response struct {
@@ -148,5 +149,21 @@ func TestWhatIsSentDoesNotGrowWithPromptOrChunks(t *testing.T) {
 	w.get("/s/lines?chunks&from=1001", &page)
 	if len(page.Lines) != 200 || page.Next != 1201 || page.Lines[7].Seq != 1008 || !strings.Contains(page.Lines[7].Text, `"seq":1008,`) {
 		t.Errorf("from seq 1001: %+v", page)
+	}
+}
+
+func TestAPrunedSessionIsShownFromItsFile(t *testing.T) {
+	w := start(t, "", mock.Say("kept"))
+	w.ask("s", bus.Prompt("hi"))
+	stream := json.NewDecoder(w.open("/timeline/sessions/s", "").body)
+	var f frame
+	w.Must(stream.Decode(&f))
+	_, err := w.client.Prune(w.ctx, 0)
+	w.Must(err)
+	for stream.More() {
+		w.Must(stream.Decode(&f))
+	}
+	if w.get("/s", &f); !f.Archived || f.Calls[0].Attempts[0].Output[0] != (explain.Excerpt{From: "assistant", Type: llm.BlockText, Text: "kept"}) {
+		t.Errorf("after the prune: %+v", f)
 	}
 }

@@ -89,7 +89,7 @@ func (s server) follow(w *reply, r *http.Request, session *bus.Session) error {
 
 	v := newView(int(page), int(opened))
 	var position uint64
-	for e, err := range session.Events(ctx) {
+	for e, err := range session.Skim(ctx) {
 		if err != nil {
 			return err
 		}

@@ -36,7 +36,7 @@ func lines(w *reply, r *http.Request, session *bus.Session) error {
 	withChunks := r.URL.Query().Has("chunks")
 	page := linePage{Lines: []line{}}
 	var text []byte
-	for e, err := range session.Events(r.Context()) {
+	for e, err := range session.Skim(r.Context()) {
 		if err != nil {
 			return err
 		}
@@ -70,8 +70,21 @@ func (p *linePage) add(e events.Event, text []byte, from int64) (full bool) {
 	return false
 }
 
+// recording answers with the bytes of an export, which for a long session it reads far sooner.
 func recording(w *reply, r *http.Request, session *bus.Session) error {
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	w.Header().Set("Content-Disposition", `attachment; filename="`+session.ID()+`.jsonl"`) // an id needs no escaping
-	return session.Export(r.Context(), w)
+	var text []byte
+	for e, err := range session.Skim(r.Context()) {
+		if err == nil {
+			text, err = events.AppendLines(text[:0], e)
+		}
+		if err == nil {
+			_, err = w.Write(text)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
