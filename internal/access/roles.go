@@ -36,7 +36,8 @@ func Roles(n journal.Names) []Role {
 			Publish: append([]string{api("STREAM.INFO", log), api("STREAM.MSG.GET", log), api("DIRECT.GET", objects, ">")}, watch(objects)...),
 		}
 		follow = Grant{Name: "follow", Subscribe: []string{n.Live("*")}}
-		files  = Grant{Name: "read files", Publish: []string{n.Control("archive.*.list"), n.Control("archive.*.read")}}
+		// The list of consumers names the archives. The gateway's metrics take the backlog from it too.
+		files = Grant{Name: "read files", Publish: []string{n.Control("archive.*.list"), n.Control("archive.*.read"), api("CONSUMER.LIST", log)}}
 		// Deleting the object of an append that lost its race purges its chunks.
 		spill = Grant{Name: "store large data", Publish: []string{"$O." + n.Objects() + ".>", api("STREAM.PURGE", objects)}}
 		call  = Grant{Name: "call", Publish: []string{n.Subject("*", events.KindInput), n.Stop("*"), n.Control("ping.>")}}

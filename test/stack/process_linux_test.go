@@ -30,7 +30,8 @@ func (p *process) command(argv ...string) *exec.Cmd {
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env = p.env
 	// The kernel ends the process even if this test is killed or times out.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	// In a group of its own, it is not hung up on while paused if the test's shell exits.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
 
@@ -119,7 +120,7 @@ func eventually(t *testing.T, what string, try func() error) bool {
 		if err == nil {
 			return true
 		}
-		if time.Since(start) > 90*time.Second {
+		if waited := time.Since(start); waited > 90*time.Second || waited > 15*time.Second && t.Failed() {
 			t.Errorf("%s: %v", what, err)
 			return false
 		}

@@ -173,6 +173,11 @@ func (w *workplace) observeAndReplay() {
 		w.t.Errorf("exported %d bytes; listed %v", file.Len(), listed)
 	}
 
+	// A session that no archive has is looked for in each.
+	if err := must(w.agent.Session("missing", nil)).Export(ctx, io.Discard); !errors.Is(err, bus.ErrNoSession) {
+		w.t.Errorf("export of a missing session: %v", err)
+	}
+
 	replayed := must(w.observer.Journal().Conn().SubscribeSync("llmbus-replay.large.outcome"))
 	w.request(w.observer, "llmbus-api.replay", `{"source":"large"}`, `"events"`)
 	w.request(w.observer, "llmbus-api.replay", `{"source":"llmbus.*.retry"}`, `"events"`)
