@@ -20,15 +20,7 @@ func deleteCommand() *cli.Command {
 }
 
 func deleteSession(c *cli.Context) error {
-	id, err := sessionArgument(c)
-	if err != nil {
-		return err
-	}
-	return withBus(c, func(conn connection) error {
-		session, err := conn.client.Session(id, nil)
-		if err != nil {
-			return err
-		}
+	return withSession(c, func(session *bus.Session) error {
 		report, err := session.Delete(c.Context)
 		if err != nil {
 			return err
@@ -36,7 +28,7 @@ func deleteSession(c *cli.Context) error {
 		if c.Bool("json") {
 			err = json.NewEncoder(c.App.Writer).Encode(report)
 		} else {
-			showDelete(c.App.Writer, id, report)
+			showDelete(c.App.Writer, session.ID(), report)
 		}
 		if len(report.Unreached) > 0 {
 			return fmt.Errorf("an archive whose recorder is not running may still hold the file (%s): start it, and delete again", strings.Join(report.Unreached, ", "))

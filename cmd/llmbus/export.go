@@ -1,12 +1,21 @@
 package main
 
-import "github.com/urfave/cli/v2"
+import (
+	"github.com/urfave/cli/v2"
+
+	"github.com/llmbus/llmbus/pkg/bus"
+)
 
 func exportCommand() *cli.Command {
 	return &cli.Command{Name: "export", Usage: "write a session's session.jsonl to stdout", ArgsUsage: "SESSION", Flags: busFlags(), Action: export}
 }
 
 func export(c *cli.Context) error {
+	return withSession(c, func(session *bus.Session) error { return session.Export(c.Context, c.App.Writer) })
+}
+
+// withSession runs use on the session that is the command's only argument.
+func withSession(c *cli.Context, use func(*bus.Session) error) error {
 	id, err := sessionArgument(c)
 	if err != nil {
 		return err
@@ -16,6 +25,6 @@ func export(c *cli.Context) error {
 		if err != nil {
 			return err
 		}
-		return session.Export(c.Context, c.App.Writer)
+		return use(session)
 	})
 }

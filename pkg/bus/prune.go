@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -22,6 +22,8 @@ const (
 	purgesAtOnce     = 2
 	// About this many tombstones can be stored again in the time of one session's own purge.
 	tombstonesPerPurge = 8
+	// tombstoneBytes is more than one takes.
+	tombstoneBytes = 1 << 10
 )
 
 // PruneReport says what a prune did.
@@ -94,10 +96,17 @@ func (p *pruning) run(ctx context.Context, idleSince time.Time) error {
 			}
 		}
 	}
-	slices.SortFunc(due, func(a, b *journal.Holding) int { return cmp.Compare(a.First, b.First) })
 	if err := each(ctx, due, purgesAtOnce, p.spare); err != nil {
 		return err
 	}
+	// Where room is short, those that free some go first.
+	turn := func(h *journal.Holding) uint64 {
+		if p.kept[h.Session] {
+			return math.MaxUint64
+		}
+		return h.First
+	}
+	slices.SortFunc(due, func(a, b *journal.Holding) int { return cmp.Compare(turn(a), turn(b)) })
 	for len(due) > 0 {
 		if due, err = p.round(ctx, due); err != nil {
 			return err
@@ -190,9 +199,14 @@ func (p *pruning) spare(ctx context.Context, h *journal.Holding) error {
 	return nil
 }
 
-// round gives the sessions their tombstones and purges them. It returns those whose tombstones found no room.
+// round gives as many sessions their tombstones as there is room for, and purges them. It returns the rest.
 func (p *pruning) round(ctx context.Context, due []*journal.Holding) (left []*journal.Holding, err error) {
-	full := each(ctx, due, tombstonesAtOnce, p.entomb)
+	room, err := p.j.AccountRoom(ctx)
+	if err != nil {
+		return nil, err
+	}
+	fit := min(max(room/tombstoneBytes, 1), int64(len(due)))
+	full := each(ctx, due[:fit], tombstonesAtOnce, p.entomb)
 	if full != nil && !errors.Is(full, journal.ErrFull) {
 		return nil, full
 	}
@@ -204,7 +218,7 @@ func (p *pruning) round(ctx context.Context, due []*journal.Holding) (left []*jo
 			going = append(going, h)
 		}
 	}
-	if len(going) == 0 && len(left) > 0 {
+	if len(going) == 0 && full != nil {
 		return left, p.makeRoom(ctx, left, full)
 	}
 	return left, p.purge(ctx, going)
@@ -228,106 +242,6 @@ func (p *pruning) entomb(ctx context.Context, h *journal.Holding) (err error) {
 	}
 	h.Whole, p.kept[h.Session] = false, true // it has just been used again
 	return nil
-}
-
-// makeRoom is for a server that takes not even a tombstone. It drops chunks that
-// are safe in a file. Should their session go on after all, history needs none
-// of them, and readers turn to the file.
-func (p *pruning) makeRoom(ctx context.Context, due []*journal.Holding, full error) error {
-	before, err := p.j.StoredBytes(ctx)
-	for _, h := range due {
-		if err != nil || p.kept[h.Session] {
-			continue
-		}
-		if err = p.j.Purge(ctx, p.j.Names().Subject(h.Session, events.KindChunk), h.Last); err != nil {
-			return err
-		}
-		if after, err := p.j.StoredBytes(ctx); err != nil || after < before {
-			return err
-		}
-	}
-	return errors.Join(err, full)
-}
-
-// purge removes the events behind the sessions' tombstones. The start of the
-// stream goes in one step, which also frees its disk at once; the rest goes session by session.
-func (p *pruning) purge(ctx context.Context, going []*journal.Holding) error {
-	if len(going) == 0 {
-		return nil
-	}
-	horizon, err := p.clearStart(ctx, going)
-	if err == nil {
-		horizon, err = p.j.PurgeStart(ctx, horizon)
-	}
-	if err != nil {
-		return err
-	}
-	return each(ctx, going, purgesAtOnce, func(ctx context.Context, h *journal.Holding) error {
-		if h.Last == 0 || h.Last >= horizon {
-			if err := p.j.Purge(ctx, p.j.Names().Subject(h.Session, events.KindAny), h.Tombstone); err != nil {
-				return err
-			}
-		}
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.report.Purged++
-		return nil
-	})
-}
-
-// clearStart returns a position before which nothing has to stay. The tombstones
-// of earlier prunes must, so it first stores them again further on, where that is the quicker way.
-func (p *pruning) clearStart(ctx context.Context, going []*journal.Holding) (uint64, error) {
-	horizon := p.known + 1
-	for id, h := range p.sessions {
-		if p.kept[id] || h.Tombstone == 0 && h.Last != 0 {
-			horizon = min(horizon, h.First)
-		}
-	}
-	inTheWay := slices.DeleteFunc(slices.Collect(maps.Values(p.sessions)), func(h *journal.Holding) bool {
-		return h.Tombstone == 0 || h.Tombstone >= horizon
-	})
-	gain := 0
-	for _, h := range going {
-		if h.Last < horizon {
-			gain += tombstonesPerPurge
-		}
-	}
-	if len(inTheWay) < gain {
-		err := each(ctx, inTheWay, tombstonesAtOnce, func(ctx context.Context, h *journal.Holding) error {
-			moved, err := p.j.Entomb(ctx, h.Session, h.Tombstone, h.Length)
-			h.Tombstone = max(h.Tombstone, moved)
-			return err
-		})
-		if err != nil && !errors.Is(err, journal.ErrFull) {
-			return 0, err
-		}
-	}
-	for _, h := range inTheWay {
-		horizon = min(horizon, h.Tombstone)
-	}
-	return horizon, nil
-}
-
-// purgeBelongings removes the stop requests and objects of every session whose events are gone.
-func (p *pruning) purgeBelongings(ctx context.Context) error {
-	gone := func(id string) bool { return p.sessions[id] != nil && p.sessions[id].Tombstone != 0 && !p.kept[id] }
-	stops, err := p.j.Count(ctx, p.j.Names().Stop("*"))
-	if err != nil {
-		return err
-	}
-	last, err := p.j.LastPosition(ctx)
-	if err != nil {
-		return err
-	}
-	maps.DeleteFunc(stops, func(id string, _ uint64) bool { return !gone(id) })
-	err = each(ctx, slices.Collect(maps.Keys(stops)), purgesAtOnce, func(ctx context.Context, id string) error {
-		return p.j.Purge(ctx, p.j.Names().Stop(id), last+1)
-	})
-	if err == nil {
-		_, err = p.j.PurgeObjects(ctx, gone)
-	}
-	return err
 }
 
 // each starts do on the items, a number at once, until one fails. Those begun run to their end.

@@ -107,6 +107,24 @@ func (j *Journal) StoredBytes(ctx context.Context) (total int64, err error) {
 	return total, nil
 }
 
+// AccountRoom returns how many more bytes of messages the account takes. A batch
+// must stay within that: the server would store a part of it, and not answer.
+func (j *Journal) AccountRoom(ctx context.Context) (left int64, err error) {
+	err = j.ask(ctx, func(ctx context.Context) error {
+		account, err := j.js.AccountInfo(ctx)
+		if err != nil {
+			return err
+		}
+		config := j.stream.CachedInfo().Config
+		left = math.MaxInt64
+		if b := accountBudget(account, config); b.Limit > 0 {
+			left = max(b.Limit-b.Used, 0) / int64(max(config.Replicas, 1))
+		}
+		return nil
+	})
+	return left, err
+}
+
 func accountBudget(account *jetstream.AccountInfo, config jetstream.StreamConfig) Budget {
 	// Usage counts every replica. So does an account's single limit, but a tier's is for one.
 	tier, tiered := account.Tiers["R"+strconv.Itoa(config.Replicas)]

@@ -22,19 +22,23 @@ import (
 
 func isFull(err error) bool { return err != nil && bus.FailureOf(err).Code == llm.CodeStorageFull }
 
-// stuff writes notes to new sessions until the server takes not even a small one.
-func stuff(w *world, client *bus.Client) (sessions int) {
+// stuff writes notes to some new sessions until the server takes not even a small one.
+func stuff(w *world) (sessions int) {
+	all := make([]*bus.Session, 20)
+	for i := range all {
+		all[i] = w.client.NewSession(nil)
+		w.Must(all[i].Record(w.ctx, "note", i))
+	}
 	for size := 16 << 10; size > 0; size /= 4 {
-		for {
-			err := client.NewSession(nil).Record(w.ctx, "note", strings.Repeat("x", size))
+		for i := 0; ; i++ {
+			err := all[i%len(all)].Record(w.ctx, "note", strings.Repeat("x", size))
 			if isFull(err) {
 				break
 			}
 			w.Must(err)
-			sessions++
 		}
 	}
-	return sessions
+	return len(all)
 }
 
 func TestFullStorageRefusesCallsUntilAPrune(t *testing.T) {
@@ -89,7 +93,7 @@ func TestTheSecondWatermarkEndsRunningAttempts(t *testing.T) {
 }
 
 func TestCallsEndThoughABurstFilledTheStream(t *testing.T) {
-	const limit = 256 << 10
+	const limit = 96 << 10
 	storage := journal.Storage{MaxBytes: limit, InMemory: true}
 	w, provider := unserved(t, storage), mock.Start(t)
 	request := bus.Prompt("hi")
@@ -127,7 +131,7 @@ func TestCallsEndThoughABurstFilledTheStream(t *testing.T) {
 func TestPruneWorksOnAFullStream(t *testing.T) {
 	w := unserved(t, journal.Storage{MaxBytes: 256 << 10})
 	w.record()
-	sessions := stuff(w, w.client)
+	sessions := stuff(w)
 	if report := w.prune(0); report.Purged != sessions {
 		t.Errorf("prune = %+v, want %d sessions", report, sessions)
 	}
@@ -165,12 +169,12 @@ func TestAFullAccountRefusesCallsAndCanBePruned(t *testing.T) {
 
 	w.ask("first", "second")
 	want := w.export("first")
-	sessions := 2 + stuff(w, w.client) // or more: an account at its limit may store a part of a batch
+	sessions := 2 + stuff(w)
 	w.eventually("the account is named", func() bool {
 		_, err := w.session("third").Send(w.ctx, bus.Prompt("hi"))
 		return isFull(err) && strings.Contains(err.Error(), "account's storage")
 	})
-	if report := w.prune(0); report.Purged < sessions || string(w.export("first")) != string(want) {
+	if report := w.prune(0); report.Purged != sessions || string(w.export("first")) != string(want) {
 		t.Errorf("prune = %+v, want %d sessions, and their exports as before", report, sessions)
 	}
 	w.eventually("calls are accepted again", func() bool {

@@ -61,6 +61,8 @@ func (r *recorder) take(ctx context.Context, record journal.Record) {
 		r.drafts[d.ID] = d
 		if r.buffered += len(d.lines) - before; r.buffered > maxBuffered {
 			r.flush(ctx)
+		} else if len(d.lines) > maxSpareBytes/2 {
+			r.commit(ctx, d) // this much is worth a write, and its buffer is still one to reuse
 		}
 	}
 	if err != nil {
