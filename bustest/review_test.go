@@ -64,7 +64,7 @@ func observe(t testing.TB, test func(testing.TB)) *observed {
 }
 
 func (o *observed) want(failed bool, parts ...string) {
-	o.TB.Helper()
+	o.Helper()
 	if o.failed != failed {
 		o.TB.Errorf("failed = %v, want %v:\n%s", o.failed, failed, &o.output)
 	}

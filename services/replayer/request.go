@@ -163,6 +163,13 @@ type follower struct {
 
 // apply is State.Apply.
 func (f *follower) apply(e events.Event) error {
+	// The history keeps these to the end of the log, and the decoder leaves room for more blocks.
+	switch d := e.Data.(type) {
+	case *events.UserMessage:
+		d.Content = slices.Clone(d.Content)
+	case *events.Message:
+		d.Message.Content = slices.Clone(d.Message.Content)
+	}
 	err := f.state.Apply(e)
 	if replace, ok := e.Data.(*events.HistoryReplace); ok && err == nil {
 		f.history = f.history[:min(replace.Start, len(f.history))]

@@ -87,6 +87,17 @@ func (s stage) ask(session *bus.Session, req bus.Request) bus.Outcome {
 	return outcome
 }
 
+// await follows a call up to its first update of that kind.
+func (s stage) await(call *bus.Call, kind bus.UpdateKind) {
+	s.t.Helper()
+	for u, err := range call.Updates(s.ctx) {
+		if u.Kind == kind {
+			return
+		}
+		s.Must(err)
+	}
+}
+
 // once asks in a new session.
 func (s stage) once(prompt string) *bus.Session {
 	s.t.Helper()

@@ -55,7 +55,8 @@ func TestRecordReplayAndRecordAgain(t *testing.T) {
 			wantSameStory(t, from, recorded, second, replayed)
 			third := playing(t, second.save(replayed), "")
 			wantSameStory(t, from, recorded, third, converse(third))
-			for e := range replayed.Events(second.ctx) {
+			for e, err := range replayed.Events(second.ctx) {
+				second.Must(err)
 				if m, ok := e.Data.(*events.Message); ok && !m.Replayed {
 					t.Errorf("seq %d is not marked as replayed", e.Seq)
 				}
@@ -107,11 +108,9 @@ func TestRecordedStopsEndTheReplayByThemselves(t *testing.T) {
 			if c.code == llm.CodeDeadline {
 				stop.Deadline = time.Now()
 			}
-			for u := range call.Updates(from.ctx) {
-				if u.Kind == c.when {
-					from.Must(from.client.Journal().RequestStop(from.ctx, stop))
-				}
-			}
+			from.await(call, c.when)
+			from.Must(from.client.Journal().RequestStop(from.ctx, stop))
+			from.await(call, bus.Done)
 			for _, waits := range []retrier.Config{{}, {SkipWaits: true}} {
 				on := newStage(t, waits)
 				on.caller(tapeRoute(from.save(recorded), ""))
@@ -290,11 +289,7 @@ func TestARecordingThatEndsInsideAnAttemptIsNoSuccess(t *testing.T) {
 	recorded := from.client.NewSession(nil)
 	call, err := recorded.Send(from.ctx, bus.Prompt("hi"))
 	from.Must(err)
-	for u := range call.Updates(from.ctx) {
-		if u.Kind == bus.Streamed {
-			break
-		}
-	}
+	from.await(call, bus.Streamed)
 	on := playing(t, from.save(recorded), "")
 	from.Must(call.Cancel(from.ctx))
 	on.wantMismatch(on.client.NewSession(nil), bus.Prompt("hi"), "ends before this attempt's finish")
@@ -309,11 +304,7 @@ func TestAReplayedCallNeverTurnsLive(t *testing.T) {
 	stop := on.caller(strings.Replace(tapeRoute(dir, ""), "tape:", "main:", 1))
 	call, err := on.Client().NewSession(nil).Send(on.ctx, bus.Prompt("hi"))
 	on.Must(err)
-	for u := range call.Updates(on.ctx) {
-		if u.Kind == bus.Abandoned {
-			break
-		}
-	}
+	on.await(call, bus.Abandoned)
 	stop()
 	provider := mock.Start(t, mock.Success)
 	on.caller(fmt.Sprintf("routes: {main: {dialect: openai-chat, model: m, baseURL: %q}}", provider.URL))
