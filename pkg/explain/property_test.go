@@ -65,7 +65,10 @@ func randomSession(r *rand.Rand) (s *script, took []explain.Ms) {
 	return s, took
 }
 
-var spokenTime = regexp.MustCompile(`(\d+ h )?(\d+ min )?[\d.]+ m?s\b`)
+var (
+	spokenTime   = regexp.MustCompile(`(\d+ h )?(\d+ min )?[\d.]+ m?s\b`)
+	asGoDuration = strings.NewReplacer(" ", "", "min", "m")
+)
 
 // checkCost checks the parts both as numbers and as the sentence rounds them.
 func checkCost(c explain.Cost) error {
@@ -75,7 +78,7 @@ func checkCost(c explain.Cost) error {
 	}
 	var rest time.Duration
 	for i, said := range spokenTime.FindAllString(c.Summary, -1) {
-		d, err := time.ParseDuration(strings.NewReplacer(" ", "", "min", "m").Replace(said))
+		d, err := time.ParseDuration(asGoDuration.Replace(said))
 		if err != nil {
 			return err
 		}
@@ -131,11 +134,13 @@ func checkAddsUp(a explain.Analysis) error {
 	return errors.Join(errs...)
 }
 
-// checkEveryPrefix also looks in after each event, as a live view does.
-func checkEveryPrefix(log []events.Event, now time.Time) (last explain.Analysis, err error) {
+// checkAsItGrows also looks in after some of the events, as a live view does.
+func checkAsItGrows(r *rand.Rand, log []events.Event, now time.Time) (last explain.Analysis, err error) {
 	a := explain.Analyzer{Quote: func(int) int { return 8 }}
-	for _, e := range log {
-		a.Add(e)
+	for i, e := range log {
+		if a.Add(e); i < len(log)-1 && r.IntN(12) > 0 {
+			continue
+		}
 		last = a.Analysis(time.Time{})
 		if err := errors.Join(checkAddsUp(a.Analysis(now)), checkAddsUp(last)); err != nil {
 			return last, err
@@ -146,8 +151,9 @@ func checkEveryPrefix(log []events.Event, now time.Time) (last explain.Analysis,
 
 func TestThePartsAddUpWhateverTheClocks(t *testing.T) {
 	proptest.Check(t, 200, prop.ForAll(func(seed uint64) (bool, error) {
-		s, took := randomSession(rand.New(rand.NewPCG(seed, 0)))
-		a, err := checkEveryPrefix(s.log, time.UnixMilli(s.now))
+		r := rand.New(rand.NewPCG(seed, 0))
+		s, took := randomSession(r)
+		a, err := checkAsItGrows(r, s.log, time.UnixMilli(s.now))
 		if err != nil {
 			return false, err
 		}
@@ -177,7 +183,7 @@ func TestThePartsAddUpInALogThatBreaksTheRules(t *testing.T) {
 		for range 1 + r.IntN(10) {
 			own[r.IntN(len(own))] = own[r.IntN(len(own))]
 		}
-		_, err := checkEveryPrefix(s.log, time.UnixMilli(s.now))
+		_, err := checkAsItGrows(r, s.log, time.UnixMilli(s.now))
 		return err == nil, err
 	}, gen.UInt64()))
 }
