@@ -88,7 +88,7 @@ func (r release) archive(target string) (name string, archive []byte, err error)
 	}
 	defer os.RemoveAll(dir)
 	binary := filepath.Join(dir, program)
-	build := exec.Command("go", "build", "-trimpath", "-ldflags", "-s -w -X main.version="+r.version, "-o", binary, r.program)
+	build := exec.Command("go", "build", "-trimpath", "-buildvcs=auto", "-ldflags", "-s -w -X main.version="+r.version, "-o", binary, r.program)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS="+goos, "GOARCH="+goarch)
 	if output, err := build.CombinedOutput(); err != nil {
 		return "", nil, fmt.Errorf("%w\n%s", err, output)
