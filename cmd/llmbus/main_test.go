@@ -295,7 +295,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 			t.Errorf("%s: stderr %q, want %q", c.args, &p.stderr, c.want)
 		}
 	}
-	for _, args := range []string{"bogus", "mock --sequence sucess", "mock --sequence random --weights x", "help bogus"} {
+	for _, args := range []string{"bogus", "mock --sequence triumph", "mock --sequence random --weights x", "help bogus"} {
 		spawn(t, "", strings.Fields(args)...).exits(2)
 	}
 	if p := d.pipe(strings.Repeat("x", llm.MaxRequestBytes+1), "call", "-").exits(2); !strings.Contains(p.stderr.String(), "32 MiB") {

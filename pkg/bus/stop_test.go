@@ -47,7 +47,7 @@ func until(t *testing.T, call *bus.Call, kind bus.UpdateKind) bus.Update {
 func wantFailure(t *testing.T, call *bus.Call, code llm.Code, attempts int) bus.Outcome {
 	t.Helper()
 	outcome, err := call.Wait(rig.Context(t))
-	if failure, _ := errors.AsType[*llm.Failure](err); failure == nil || failure.Code != code || outcome.Attempts != attempts {
+	if failure, ok := errors.AsType[*llm.Failure](err); !ok || failure.Code != code || outcome.Attempts != attempts {
 		t.Fatalf("the call ended in %v after %d attempts, want %s after %d", err, outcome.Attempts, code, attempts)
 	}
 	logOf(t, call.Session())
