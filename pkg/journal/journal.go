@@ -61,6 +61,7 @@ type Journal struct {
 	appender *appender
 	cache    cache
 	recent   recent
+	workers workers
 	readers  chan struct{}
 	onAppend atomic.Pointer[[]Appended]
 
@@ -88,8 +89,11 @@ func Open(ctx context.Context, nc *nats.Conn, opts Options) (*Journal, error) {
 		names: names, nc: nc, js: js, stream: stream,
 		logger: cmp.Or(opts.Logger, slog.Default()), readers: make(chan struct{}, maxReaders),
 	}
-	j.appender, err = startAppender(nc)
-	return j, err
+	if j.appender, err = startAppender(nc); err != nil {
+		return nil, err
+	}
+	j.workers.tasks, j.workers.quit = make(chan func()), j.appender.quit
+	return j, nil
 }
 
 // Close stops the journal. Appends under way may or may not have been stored.

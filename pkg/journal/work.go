@@ -176,12 +176,12 @@ func (l *loop) dispatch(ctx context.Context, msg jetstream.Msg) {
 		_ = msg.Nak()
 		return
 	}
-	go func() {
+	l.j.Go(func() {
 		defer l.handlers.Done()
 		err := l.work.Handle(ctx, t)
 		release()
 		l.answer(ctx, msg, t, err)
-	}()
+	})
 }
 
 // hold waits for room to handle msg, and keeps its lease from then on.

@@ -27,9 +27,12 @@ var errFenced = errors.New("the attempt has been closed by another")
 // arrived while the previous one was being stored, so a lone chunk never waits.
 func (c *caller) stream(ctx context.Context, hangUp func(), session string, plan Plan) error {
 	buffer := newRunBuffer()
-	var reader sync.WaitGroup
-	reader.Go(func() { buffer.fill(plan.chunks(ctx)) })
-	defer reader.Wait()
+	read := make(chan struct{})
+	c.j.Go(func() {
+		defer close(read)
+		buffer.fill(plan.chunks(ctx))
+	})
+	defer func() { <-read }()
 	defer buffer.abandon()
 	defer hangUp()
 
