@@ -240,3 +240,19 @@ func TestHealthFollowsTheConnection(t *testing.T) {
 		t.Errorf("with no address: exit %d, %s", code, stderr)
 	}
 }
+
+func TestPrintedPermissionsAreANamespacesOwn(t *testing.T) {
+	t.Parallel()
+	if code, _, stderr := outsideRun(t, "provision", "--permissions", "agents"); code != 2 || !strings.Contains(stderr, "unknown role") {
+		t.Errorf("exit %d, %s", code, stderr)
+	}
+	_, printed, _ := outsideRun(t, "provision", "--permissions", "Agent", "--namespace", "staging")
+	users := "authorization {users: [{user: a, password: p, permissions: $AGENT_PERMISSIONS}]}"
+	opts, err := server.ProcessConfigFile(outsideFile(t, []byte(printed+users)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if allowed := strings.Join(opts.Users[0].Permissions.Publish.Allow, " "); !strings.Contains(allowed, "staging.*.input") || strings.Contains(allowed, "llmbus") {
+		t.Errorf("an agent may publish on %s", allowed)
+	}
+}

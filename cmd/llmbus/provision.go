@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
@@ -19,7 +20,7 @@ func provisionCommand() *cli.Command {
 		Name: "provision", Usage: "create or update a namespace's stream, buckets and consumers, so that serve needs no admin rights",
 		Flags: busFlags(
 			&cli.BoolFlag{Name: "print", Usage: "print them as JSON, and connect to nothing"},
-			&cli.BoolFlag{Name: "permissions", Usage: "print each role's least permissions as NATS configuration, and connect to nothing"},
+			&cli.StringFlag{Name: "permissions", Usage: "print the least permissions of `ROLES`, such as agent,caller or all, as NATS configuration, and connect to nothing"},
 		),
 		Before: noArguments, Action: provision,
 	}
@@ -35,10 +36,14 @@ func provision(c *cli.Context) (err error) {
 	}
 	names := journal.Names{Namespace: s.Namespace}
 	switch {
-	case c.Bool("print") && c.Bool("permissions"):
+	case c.Bool("print") && c.IsSet("permissions"):
 		return usagef("give either --print or --permissions")
-	case c.Bool("permissions"):
-		_, err := fmt.Fprint(c.App.Writer, access.ServerConfig(names))
+	case c.IsSet("permissions"):
+		config, err := access.ServerConfig(names, strings.Split(strings.ToLower(strings.ReplaceAll(c.String("permissions"), " ", "")), ",")...)
+		if err != nil {
+			return usagef("--permissions: %w", err)
+		}
+		_, err = fmt.Fprint(c.App.Writer, config)
 		return err
 	case c.Bool("print"):
 		out := json.NewEncoder(c.App.Writer)

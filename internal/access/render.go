@@ -8,11 +8,25 @@ import (
 	"github.com/llmbus/llmbus/pkg/journal"
 )
 
-// ServerConfig returns NATS configuration that defines a variable for each role, such as AGENT_PERMISSIONS.
-func ServerConfig(n journal.Names) string {
+// ServerConfig returns NATS configuration that defines a variable, such as
+// AGENT_PERMISSIONS, for each role that is named, or for "all". The server
+// refuses a variable that nothing uses, so it must get no more than it needs.
+func ServerConfig(n journal.Names, only ...string) (string, error) {
+	roles, known := Roles(n), []string{"all"}
+	for _, role := range roles {
+		known = append(known, role.Name)
+	}
+	for _, name := range only {
+		if !slices.Contains(known, name) {
+			return "", fmt.Errorf("unknown role %.40q: want any of %s", name, strings.Join(known, ", "))
+		}
+	}
 	var b strings.Builder
-	fmt.Fprintf(&b, "# Written by `llmbus provision --permissions --namespace %s`.\n", n.Namespace)
-	for _, role := range Roles(n) {
+	fmt.Fprintf(&b, "# Written by `llmbus provision --permissions %s --namespace %s`.\n", strings.Join(only, ","), n.Namespace)
+	for _, role := range roles {
+		if !slices.Contains(only, "all") && !slices.Contains(only, role.Name) {
+			continue
+		}
 		var all Grant
 		for _, g := range role.Grants {
 			all.Publish, all.Deny, all.Subscribe = append(all.Publish, g.Publish...), append(all.Deny, g.Deny...), append(all.Subscribe, g.Subscribe...)
@@ -20,7 +34,7 @@ func ServerConfig(n journal.Names) string {
 		fmt.Fprintf(&b, "\n%s_PERMISSIONS: {\n  publish: {\n%s%s  }\n  subscribe: {\n%s  }\n}\n",
 			strings.ToUpper(role.Name), list("allow", all.Publish), list("deny", all.Deny), list("allow", all.Subscribe))
 	}
-	return b.String()
+	return b.String(), nil
 }
 
 func list(key string, subjects []string) string {

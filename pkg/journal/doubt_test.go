@@ -156,3 +156,12 @@ func TestAServiceMayBeLastToReconnect(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestAFlushRidesOutABrokenSocket(t *testing.T) {
+	t.Parallel()
+	j, m := meddledJournal(t, rig.New(t, journal.Storage{}))
+	m.next(t, meddling{text: "PING"})
+	if err := j.Flush(rig.Context(t)); err != nil {
+		t.Error(err)
+	}
+}

@@ -147,6 +147,17 @@ func persist(ctx context.Context, nc *nats.Conn, try func() error) error {
 // Persist repeats try, which uses the journal's connection, through a restart or an election.
 func (j *Journal) Persist(ctx context.Context, try func() error) error { return j.persist(ctx, try) }
 
+// Flush returns once a server knows of the connection's subscriptions, whatever restart comes between.
+func (j *Journal) Flush(ctx context.Context) error {
+	return j.ask(ctx, func(ctx context.Context) error {
+		err := j.nc.FlushWithContext(ctx)
+		if errors.Is(err, nats.ErrConnectionClosed) {
+			return errUnavailable // the client library says so of a connection that is only reconnecting, too
+		}
+		return err
+	})
+}
+
 // ask is persist for a request that waits for one reply.
 func (j *Journal) ask(ctx context.Context, request func(context.Context) error) error {
 	return j.persist(ctx, func() error {

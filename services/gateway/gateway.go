@@ -87,7 +87,7 @@ func Run(ctx context.Context, client *bus.Client, c Config, ready func()) error 
 			return fmt.Errorf("%s is open to other machines, so it needs a token", address)
 		}
 	}
-	api, err := g.serveNATS()
+	api, err := g.serveNATS(ctx)
 	if err != nil {
 		return err
 	}

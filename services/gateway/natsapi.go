@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/goccy/go-json"
 	"github.com/nats-io/nats.go"
@@ -19,8 +18,6 @@ import (
 
 const (
 	apiVersion = "1.0.0"
-	// flushTimeout bounds the wait for the server to confirm a change of subscriptions.
-	flushTimeout = 10 * time.Second
 	// maxDescription keeps an error's header short. The body has all of it.
 	maxDescription = 200
 )
@@ -46,7 +43,7 @@ func (s *endpointStats) MarshalJSON() ([]byte, error) {
 // endpoint answers one request. With an error, its reply may be nil.
 type endpoint func(micro.Request) (reply []byte, err error)
 
-func (g *gateway) serveNATS() (api *natsAPI, err error) {
+func (g *gateway) serveNATS(ctx context.Context) (api *natsAPI, err error) {
 	j := g.client.Journal()
 	api = &natsAPI{gateway: g, nc: j.Conn()}
 	namespace := string(j.Names().Namespace)
@@ -65,7 +62,7 @@ func (g *gateway) serveNATS() (api *natsAPI, err error) {
 		}
 	}
 	if err == nil {
-		err = api.nc.FlushTimeout(flushTimeout)
+		err = j.Flush(ctx)
 	}
 	if err != nil {
 		api.stop()

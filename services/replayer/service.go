@@ -47,7 +47,7 @@ func Run(ctx context.Context, j *journal.Journal, ready func()) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer func() { _ = sub.Unsubscribe() }() // fails only on a closed connection
-	if err := j.Conn().Flush(); err != nil {
+	if err := j.Flush(ctx); err != nil {
 		return err
 	}
 	if ready != nil {

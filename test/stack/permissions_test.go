@@ -16,15 +16,18 @@ import (
 	"github.com/llmbus/llmbus/internal/access"
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/retrier"
 )
 
 var names = journal.Names{Namespace: events.DefaultNamespace}
 
 func TestTheDeployedAndDocumentedPermissionsAreTheRoles(t *testing.T) {
-	if projectFile("deploy/nats/permissions.conf") != access.ServerConfig(names) {
-		t.Error("out of date: run `go run ./cmd/llmbus provision --permissions > deploy/nats/permissions.conf`")
+	if projectFile("deploy/nats/permissions.conf") != must(access.ServerConfig(names, "all")) {
+		t.Error("out of date: run `go run ./cmd/llmbus provision --permissions all > deploy/nats/permissions.conf`")
 	}
 	if table := permissionTables(); !strings.Contains(projectFile("docs/permissions.md"), table) {
 		t.Errorf("docs/permissions.md should have:\n%s", table)
@@ -142,4 +145,34 @@ func TestEachRoleIsRefusedTheRest(t *testing.T) {
 			nc.Close()
 		}
 	}
+}
+
+func TestAnAgentCannotEndACall(t *testing.T) {
+	g, ctx := newGuarded(t, false), rig.Context(t)
+	agent, err := journal.Open(ctx, g.dial("agent"), journal.Options{})
+	check(t, err)
+	defer agent.Close()
+	req := bus.Prompt("hello")
+	req.Queue = true
+	session := must(bus.On(agent).Session("s", nil))
+	must(session.Send(ctx, req))
+
+	_, err = agent.Update(ctx, "s", func(s *events.State) ([]events.Event, error) {
+		return journal.Data(retrier.Stop(s, *llm.Failf(llm.CodeAborted, "by the agent's own hand"))...), nil
+	})
+	if !errors.Is(err, nats.ErrPermissionViolation) || !strings.Contains(err.Error(), "llmbus.s.outcome") {
+		t.Errorf("error = %v, want the server's refusal", err)
+	}
+	if _, err := session.Current(ctx); err != nil {
+		t.Errorf("the call should still be under way: %v", err)
+	}
+
+	// That refusal is still the connection's last error, and must not cut short the wait for an election.
+	electing := time.Now().Add(5 * time.Second)
+	check(t, agent.Persist(ctx, func() error {
+		if time.Until(electing) > 0 {
+			return nats.ErrTimeout
+		}
+		return nil
+	}))
 }
