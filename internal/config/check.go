@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/retry"
 	"github.com/llmbus/llmbus/services/replayer"
 )
@@ -68,8 +69,13 @@ func (c Config) checkRoute(name string) (string, error) {
 	if _, ok := adapters[r.dialect()]; !ok {
 		return "dialect", fmt.Errorf("unknown dialect %.40q: want one of %v", r.Dialect, append(slices.Sorted(maps.Keys(adapters)), replayer.Dialect))
 	}
-	_, err = adapters[r.dialect()](r.endpoint(""))
-	return "baseURL", err
+	if _, err := adapters[r.dialect()](llm.Endpoint{BaseURL: r.BaseURL}); err != nil {
+		return "baseURL", err
+	}
+	endpoint := r.endpoint("")
+	endpoint.APIKeyEnv = "" // or the adapter would look the key up
+	_, err = adapters[r.dialect()](endpoint)
+	return "headers", err
 }
 
 func (c Config) isFallback(name string) bool {

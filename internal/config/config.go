@@ -35,17 +35,17 @@ type Config struct {
 
 // Route is one entry under routes.
 type Route struct {
-	Dialect        string            `yaml:"dialect"`
-	BaseURL        string            `yaml:"baseURL"`
-	APIKeyEnv      string            `yaml:"apiKeyEnv"`
-	Headers        map[string]string `yaml:"headers"`
-	Model          string            `yaml:"model"`
-	IdleTimeout    Duration          `yaml:"idleTimeout"`
-	AttemptTimeout Duration          `yaml:"attemptTimeout"`
-	MaxConcurrent  Count             `yaml:"maxConcurrent"`
-	Retry          Retry             `yaml:"retry"`
-	Fallback       []string          `yaml:"fallback"`
-	Cooldown       Duration          `yaml:"cooldown"`
+	Dialect        string          `yaml:"dialect"`
+	BaseURL        string          `yaml:"baseURL"`
+	APIKeyEnv      string          `yaml:"apiKeyEnv"`
+	Headers        map[string]Text `yaml:"headers"`
+	Model          Text            `yaml:"model"`
+	IdleTimeout    Duration        `yaml:"idleTimeout"`
+	AttemptTimeout Duration        `yaml:"attemptTimeout"`
+	MaxConcurrent  Count           `yaml:"maxConcurrent"`
+	Retry          Retry           `yaml:"retry"`
+	Fallback       []string        `yaml:"fallback"`
+	Cooldown       Duration        `yaml:"cooldown"`
 
 	// For the replay dialect.
 	Recording string    `yaml:"recording"`
@@ -115,6 +115,20 @@ func (c Config) Resolve(path string) string {
 	return filepath.Join(filepath.Dir(c.path), path)
 }
 
+// Text is a value as it was typed, where YAML would read 1.10 or 007 as a number and lose digits.
+type Text string
+
+// UnmarshalYAML implements yaml.NodeUnmarshaler.
+func (t *Text) UnmarshalYAML(node ast.Node) error {
+	switch node.(type) {
+	case *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode:
+		*t = Text(scalar(node))
+		return nil
+	default:
+		return yaml.NodeToValue(node, (*string)(t))
+	}
+}
+
 // Duration is a length of time with its unit, such as 500ms.
 type Duration time.Duration
 
@@ -139,6 +153,9 @@ func (s *Size) UnmarshalYAML(node ast.Node) error {
 	// The parser drops commas, and would read 1,5GiB as 15GiB.
 	if err != nil || int64(parsed) <= 0 || strings.Contains(text, ",") {
 		return valueError{node, fmt.Errorf("%.40q is not a size: give one such as 500MiB or 1.5GiB", text)}
+	}
+	if parsed < 1<<10 {
+		return valueError{node, fmt.Errorf("%.40q is %d bytes, which hold no call: give its unit, as in 500MiB or 20GiB", text, parsed)}
 	}
 	*s = Size(parsed)
 	return nil

@@ -84,6 +84,14 @@ func TestAFileAsPeopleSaveAndTypeIt(t *testing.T) {
 	}
 }
 
+func TestTextThatLooksLikeANumberKeepsItsDigits(t *testing.T) {
+	c, routes := build(t, strings.Replace(clean, "model: m", "model: 1.10\n    headers: {X-Project: 007, X-Version: 2024.10, X-Team: 'a b'}", 1))
+	want := map[string]config.Text{"X-Project": "007", "X-Version": "2024.10", "X-Team": "a b"}
+	if got := c.Routes["main"].Headers; routes.ByName["main"].Model != "1.10" || !cmp.Equal(got, want) {
+		t.Errorf("model = %q, headers = %q", routes.ByName["main"].Model, got)
+	}
+}
+
 func TestJSONWorksToo(t *testing.T) {
 	_, routes := build(t, "{\n\t\"routes\": {\n\t\t\"only\": {\"dialect\": \"gemini\", \"idleTimeout\": \"1s\", \"retry\": {\"maxRetries\": 0}}\n\t}\n}")
 	if routes.Default != "only" || routes.ByName["only"].Policy.MaxRetries != 0 {
@@ -113,10 +121,14 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		{"claude-code, maxRetries: 3", "always", "line 11: routes.main.fallback: the always preset"},
 		{"[backup]", "[bakup]", `line 11: routes.main.fallback: there is no route "bakup"`},
 		{"[backup]", "[main]", "line 11: routes.main.fallback: route \"main\" would be tried twice"},
-		{"[backup]", "backup", "line 11: "},
+		{"[backup]", "backup", "line 11: want a list"},
+		{"jitter: 0", "jitter: 10%", "line 10: want a number"},
+		{"20GiB", "20", `line 14: "20" is 20 bytes`},
+		{"defaultRoute: main", "defaultRoute:\u00a0main", "no-break space"},
+		{"    model: m", "    headers: {\"a b\": c}", "line 7: routes.main.headers"},
 		{"defaultRoute: main", "defaultRoute: mian", `line 1: defaultRoute: there is no route "mian"`},
 		{"  backup:", "  back/up: {}\n  backup:", "line 13: routes.back/up: bad route id"},
-		{"    model: m", "\tmodel: m", "line "},
+		{"    model: m", "\tmodel: m", "line 7: YAML is indented with spaces"},
 		{"storage:", "---\nstorage:", "one YAML document"},
 	} {
 		_, err := config.Parse("llmbus.yaml", []byte(strings.Replace(clean, c.old, c.new, 1)))

@@ -29,7 +29,27 @@ func (c Config) explain(err error) error {
 	if _, unknown := errors.AsType[*yaml.UnknownFieldError](err); unknown {
 		message = fmt.Sprintf("unknown key %.40q%s", token.Value, hint(token.Value))
 	}
+	if mistyped, ok := errors.AsType[*yaml.TypeError](err); ok && mistyped.DstType.Kind() == reflect.Float64 {
+		message = "want a number, such as 0.1"
+	}
+	if shape, ok := errors.AsType[*yaml.UnexpectedNodeTypeError](err); ok && shape.Expected == ast.SequenceType {
+		message = "want a list: put it in brackets, as in [a, b]"
+	}
+	switch line := c.line(token.Position.Line); {
+	case strings.ContainsRune(line, '\u00a0'):
+		message += " (the line has a no-break space: type a plain one)"
+	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t") && strings.Contains(message, "\t"):
+		message = "YAML is indented with spaces, and this line has a tab"
+	}
 	return fmt.Errorf("%s, line %d: %s", c.path, token.Position.Line, message)
+}
+
+// line returns a line of the file, counted from 1.
+func (c Config) line(number int) string {
+	if lines := strings.Split(string(c.source), "\n"); number >= 1 && number <= len(lines) {
+		return lines[number-1]
+	}
+	return ""
 }
 
 func hint(unknown string) string {

@@ -1,9 +1,13 @@
 package config
 
 import (
+	"cmp"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/anthropic"
 	"github.com/llmbus/llmbus/pkg/llm/gemini"
@@ -42,17 +46,14 @@ func fromEnvironment(getenv func(string) string) Config {
 // Build makes the caller's routes. This is the one place that reads keys. A
 // route whose key is missing is kept, and fails its calls by naming the variable.
 func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
-	routes := caller.Routes{Default: c.DefaultRoute, ByName: map[string]caller.Route{}}
+	routes := caller.Routes{Default: c.defaultRoute(), ByName: map[string]caller.Route{}}
 	for name, r := range c.Routes {
-		if len(c.Routes) == 1 {
-			routes.Default = name
-		}
 		policy, err := r.Retry.policy()
 		if err != nil {
 			return routes, c.errorAt(err, "routes", name, "retry")
 		}
 		route := caller.Route{
-			Dialect: r.dialect(), Model: r.Model, Policy: policy, Fallback: r.Fallback,
+			Dialect: r.dialect(), Model: string(r.Model), Policy: policy, Fallback: r.Fallback,
 			Cooldown: time.Duration(r.Cooldown), MaxConcurrent: int(r.MaxConcurrent),
 		}
 		if route.Dialect == replayer.Dialect {
@@ -69,11 +70,25 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 			}
 		}
 		if route.Adapter, err = adapters[route.Dialect](r.endpoint(key)); err != nil {
-			return routes, c.errorAt(err, "routes", name)
+			return routes, c.errorAt(err, "routes", name, "apiKeyEnv") // all else has been checked
 		}
 		routes.ByName[name] = route
 	}
 	return routes, nil
+}
+
+func (c Config) defaultRoute() string {
+	if len(c.Routes) == 1 {
+		return slices.Collect(maps.Keys(c.Routes))[0]
+	}
+	return c.DefaultRoute
+}
+
+// Describe returns what a caller with this configuration would say of a route, or of its default if name is empty.
+func (c Config) Describe(name string) (journal.RouteInfo, bool) {
+	name = cmp.Or(name, c.defaultRoute())
+	r, ok := c.Routes[name]
+	return journal.RouteInfo{Name: name, Dialect: r.dialect(), Model: string(r.Model)}, ok
 }
 
 // shown hides a variable's name that looks like the key itself, pasted in the wrong place.
@@ -89,8 +104,12 @@ func (r Route) dialect() llm.Dialect {
 }
 
 func (r Route) endpoint(key string) llm.Endpoint {
+	headers := map[string]string{}
+	for name, value := range r.Headers {
+		headers[name] = string(value)
+	}
 	return llm.Endpoint{
-		BaseURL: r.BaseURL, APIKey: key, APIKeyEnv: r.APIKeyEnv, Headers: r.Headers,
+		BaseURL: r.BaseURL, APIKey: key, APIKeyEnv: r.APIKeyEnv, Headers: headers,
 		IdleTimeout: time.Duration(r.IdleTimeout), AttemptTimeout: time.Duration(r.AttemptTimeout),
 	}
 }
