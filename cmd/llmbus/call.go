@@ -54,9 +54,12 @@ func call(c *cli.Context) error {
 	}
 	return withBus(c, func(conn connection) error {
 		if conn.Unserved {
-			if err := serveOwnSession(c, conn, id); err != nil {
-				return err
-			}
+			err = serveOwnSession(c, conn, id)
+		} else {
+			err = checkServedRoute(c, conn, req.Route)
+		}
+		if err != nil {
+			return err
 		}
 		session, err := conn.client.Session(id, nil)
 		if err != nil {

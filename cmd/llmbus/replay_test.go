@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/journal"
@@ -59,11 +61,78 @@ func TestSuccessiveCallsPlayARecordingOnceUntilItIsRewound(t *testing.T) {
 		}
 	}
 	wantIn(t, &d.spawn("call", "hi").exits(1).stderr, "REPLAY_MISMATCH", "llmbus rewind tape")
-	wantIn(t, &d.spawn("call", "ho").exits(1).stderr, "\n-message 1, user text: hi\n+message 1, user text: ho\n")
-	d.spawn("rewind", "another").exits(0)
+	miss := &d.spawn("call", "ho").exits(1).stderr
+	if wantIn(t, miss, "\n-message 1, user text: hi\n+message 1, user text: ho\n"); strings.Count(miss.String(), "+++ live") != 1 {
+		t.Errorf("want the diff once:\n%s", miss)
+	}
+	wantIn(t, &d.spawn("rewind", "another").exits(0).stdout, "nothing to rewind")
 	d.spawn("call", "hi").exits(1)
-	d.spawn("rewind").exits(0)
+	wantIn(t, &d.spawn("rewind").exits(0).stdout, "rewound tape\n")
 	wantIn(t, &d.spawn("call", "hi").exits(0).stdout, "first")
+}
+
+func TestACallMeantForARecordingNeverReachesTheProviderOfARunningServe(t *testing.T) {
+	d := newDesk(t, mock.Success, mock.Success)
+	server, _ := d.serve()
+	defer server.interrupt()
+	if said := d.spawn("call", "--session", "s", "hi").exits(0).stderr.String(); said != "" {
+		t.Errorf("a call with serve's own file said %q", said)
+	}
+	d.exportBeside("s")
+	call := func(route string, args ...string) *process {
+		other := d
+		other.config = filepath.Join(filepath.Dir(d.config), "other.yaml")
+		if err := os.WriteFile(other.config, []byte("routes: {"+route+"}"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return other.spawn("call", append(args, "hi")...)
+	}
+	wantIn(t, &call("tape: {dialect: replay, recording: s.jsonl}").exits(2).stderr, "would not replay route tape")
+	wantIn(t, &call("main: {dialect: replay, recording: s.jsonl}", "--route", "main").exits(2).stderr, "would not replay route main")
+	wantIn(t, &call(fmt.Sprintf("mine: {dialect: anthropic, baseURL: %q}", d.provider.URL)).exits(0).stderr, "not with route mine")
+	if n := len(d.provider.Requests()); n != 2 {
+		t.Errorf("%d provider requests, want 2", n)
+	}
+}
+
+func TestDeleteErasesReplayedCopiesOfThatSessionAlone(t *testing.T) {
+	d := newDesk(t, mock.Success, mock.Success)
+	server, url := d.serve()
+	defer server.interrupt()
+	for _, session := range []string{"gone", "kept"} {
+		d.pipe(strings.Repeat("long ", 300_000), "call", "--session", session, "-").exits(0)
+		d.spawn("replay", session).exits(0)
+		d.spawn("replay", session, "--to", "debug.today").exits(0)
+	}
+	d.spawn("replay", d.exportBeside("gone"), "--nats", url, "--to-nats", url, "--namespace", "other").exits(0)
+	d.spawn("delete", "gone").exits(0)
+
+	nc, err := journal.Dial(url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer nc.Close()
+	js, _ := jetstream.New(nc)
+	for subject, want := range map[string]bool{
+		"llmbus-replay.gone.*": false, "debug.today.gone.*": false,
+		"llmbus-replay.kept.*": true, "debug.today.kept.*": true, "other-replay.gone.*": true,
+	} {
+		name, _ := js.StreamNameBySubject(t.Context(), subject)
+		stream, err := js.Stream(t.Context(), name)
+		if err != nil {
+			t.Fatal(subject, err)
+		}
+		if _, err := stream.GetLastMsgForSubject(t.Context(), subject); (err == nil) != want {
+			t.Errorf("the last message on %s: %v, want one: %v", subject, err, want)
+		}
+	}
+	store, err := js.ObjectStore(t.Context(), "llmbus-replay_objects")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if objects, err := store.List(t.Context()); err != nil || len(objects) != 1 || !strings.HasPrefix(objects[0].Name, "kept/") {
+		t.Errorf("replayed objects = %v (%v), want the one of kept", objects, err)
+	}
 }
 
 func TestForkAndReplayCommands(t *testing.T) {

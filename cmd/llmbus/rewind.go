@@ -1,8 +1,14 @@
 package main
 
 import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
 	"github.com/urfave/cli/v2"
 
+	"github.com/llmbus/llmbus/internal/console"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
@@ -23,5 +29,19 @@ func rewind(c *cli.Context) (err error) {
 			return usage(err)
 		}
 	}
-	return withBus(c, func(conn connection) error { return conn.Journal.Rewind(c.Context, route) })
+	return withBus(c, func(conn connection) error {
+		played, err := conn.Journal.Count(c.Context, conn.Journal.Names().Claims(route))
+		if err == nil {
+			err = conn.Journal.Rewind(c.Context, route)
+		}
+		if err != nil {
+			return err
+		}
+		result := "nothing to rewind: no recording has been played there"
+		if len(played) > 0 {
+			result = "rewound " + strings.Join(slices.Sorted(maps.Keys(played)), ", ")
+		}
+		_, err = fmt.Fprintln(c.App.Writer, console.Text(result))
+		return err
+	})
 }

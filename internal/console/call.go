@@ -69,7 +69,11 @@ func (v *CallView) endLine() {
 
 // Failure words a failure on one line.
 func Failure(f llm.Failure) string {
-	text := Line(string(f.Code), 64) + ": " + Line(f.Message, messageLimit)
+	message := f.Message
+	if f.Code == llm.CodeReplayMismatch {
+		message, _, _ = strings.Cut(message, ":\n") // a diff cannot be read on one line
+	}
+	text := Line(string(f.Code), 64) + ": " + Line(message, messageLimit)
 	if f.RequestID != "" {
 		text += " (request " + Line(f.RequestID, 80) + ")"
 	}

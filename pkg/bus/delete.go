@@ -30,9 +30,9 @@ type DeleteReport struct {
 	Overwritten bool `json:"overwritten"`
 }
 
-// Delete erases the session from the stream, the object store and every running
-// archive, and frees its id. A call under way is cancelled first. If it fails
-// midway, calling it again finishes the job. Its errors include ErrNoSession.
+// Delete erases the session from the stream, the object store, every running archive
+// and the replays on this server, and frees its id. A call under way is cancelled first.
+// If it fails midway, calling it again finishes the job. Its errors include ErrNoSession.
 func (s *Session) Delete(ctx context.Context) (report DeleteReport, err error) {
 	j := s.client.j
 	report.Overwritten = true
@@ -47,10 +47,15 @@ func (s *Session) Delete(ctx context.Context) (report DeleteReport, err error) {
 	if err == nil {
 		report.Forks, err = s.descendants(ctx)
 	}
+	var replayed bool
+	if err == nil {
+		replayed, err = j.PurgeReplayed(ctx, s.id)
+		report.Overwritten = report.Overwritten && !replayed
+	}
 	switch {
 	case err != nil:
 		return report, fmt.Errorf("delete session %s: %w", s.id, err)
-	case !inStream && !inArchive:
+	case !inStream && !inArchive && !replayed:
 		return report, fmt.Errorf("session %s: %w", s.id, ErrNoSession)
 	}
 	return report, j.RestoreLimit(ctx)

@@ -61,7 +61,7 @@ type Journal struct {
 	appender *appender
 	cache    cache
 	recent   recent
-	workers workers
+	workers  workers
 	readers  chan struct{}
 	onAppend atomic.Pointer[[]Appended]
 

@@ -76,6 +76,7 @@ func OpenOutlet(ctx context.Context, nc *nats.Conn, names Names, prefix string) 
 	config := jetstream.StreamConfig{
 		Name: ReplayStream(prefix), Description: "events that llmbus replayed", Subjects: []string{prefix + ".*.*"},
 		MaxAge: ReplayKeep, Discard: jetstream.DiscardNew, Storage: o.storage,
+		Metadata: map[string]string{replayOfKey: string(names.Namespace)},
 	}
 	if o.storage == jetstream.FileStorage {
 		config.PersistMode = jetstream.AsyncPersistMode // a copy can be made again, so it needs no sync for each message

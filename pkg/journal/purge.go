@@ -170,7 +170,7 @@ filters:
 	return false
 }
 
-func (n Names) objectStream() string { return "OBJ_" + n.Objects() }
+func objectStream(bucket string) string { return "OBJ_" + bucket }
 
 // PurgeObjects removes the objects of the sessions that pick chooses, and returns how many there were.
 func (j *Journal) PurgeObjects(ctx context.Context, pick func(session string) bool) (count int, err error) {
@@ -179,34 +179,40 @@ func (j *Journal) PurgeObjects(ctx context.Context, pick func(session string) bo
 		if err != nil {
 			return err
 		}
-		objects, err := store.List(ctx, jetstream.ListObjectsShowDeleted())
-		if errors.Is(err, jetstream.ErrNoObjectsFound) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		stream, err := j.js.Stream(ctx, j.names.objectStream())
-		if err != nil {
-			return err
-		}
-		for _, object := range objects {
-			if session, _, _ := strings.Cut(object.Name, "/"); !pick(session) {
-				continue
-			}
-			// The store's own Delete first writes a marker, which needs room and keeps the name for ever.
-			for _, subject := range []string{"C." + object.NUID, "M." + base64.URLEncoding.EncodeToString([]byte(object.Name))} {
-				if err := stream.Purge(ctx, jetstream.WithPurgeSubject("$O."+j.names.Objects()+"."+subject)); err != nil {
-					return err
-				}
-			}
-			count++
-		}
-		return nil
+		removed, err := j.purgeBucket(ctx, store, j.names.Objects(), pick)
+		count += removed
+		return err
 	})
 	if err != nil {
 		err = fmt.Errorf("remove objects: %w", err)
 	}
 	return count, err
+}
+
+func (j *Journal) purgeBucket(ctx context.Context, store jetstream.ObjectStore, bucket string, pick func(session string) bool) (count int, err error) {
+	objects, err := store.List(ctx, jetstream.ListObjectsShowDeleted())
+	if errors.Is(err, jetstream.ErrNoObjectsFound) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	stream, err := j.js.Stream(ctx, objectStream(bucket))
+	if err != nil {
+		return 0, err
+	}
+	for _, object := range objects {
+		if session, _, _ := strings.Cut(object.Name, "/"); !pick(session) {
+			continue
+		}
+		// The store's own Delete first writes a marker, which needs room and keeps the name for ever.
+		for _, subject := range []string{"C." + object.NUID, "M." + base64.URLEncoding.EncodeToString([]byte(object.Name))} {
+			if err := stream.Purge(ctx, jetstream.WithPurgeSubject("$O."+bucket+"."+subject)); err != nil {
+				return count, err
+			}
+		}
+		count++
+	}
+	return count, nil
 }
 
 // survey is ask for a request that may be slow.

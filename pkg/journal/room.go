@@ -72,7 +72,7 @@ func (j *Journal) Room(ctx context.Context) (Room, error) {
 	asking.Go(func() { archive, _ = MeasureArchive.Ask(ctx, j, AnyArchive, struct{}{}) })
 	asking.Go(func() { account, _ = j.js.AccountInfo(ctx) })
 	asking.Go(func() {
-		if stream, err := j.js.Stream(ctx, j.names.objectStream()); err == nil {
+		if stream, err := j.js.Stream(ctx, objectStream(j.names.Objects())); err == nil {
 			objects = int64(stream.CachedInfo().State.Bytes)
 		}
 	})
@@ -97,7 +97,7 @@ func (j *Journal) Room(ctx context.Context) (Room, error) {
 
 // StoredBytes returns the size of the logs and their objects.
 func (j *Journal) StoredBytes(ctx context.Context) (total int64, err error) {
-	for _, name := range []string{j.names.Stream(), j.names.objectStream()} {
+	for _, name := range []string{j.names.Stream(), objectStream(j.names.Objects())} {
 		info, err := j.streamInfo(ctx, name)
 		if err != nil {
 			return 0, err
