@@ -295,3 +295,28 @@ func TestSecretsAreMaskedInFailures(t *testing.T) {
 		}
 	})
 }
+
+func TestErrorOutsideAnyEventIsNotSkipped(t *testing.T) {
+	const object = `{"code":400,"message":"the request exceeds the available context size"}`
+	eachDialect(t, func(t *testing.T, d dialect) {
+		for _, report := range []string{"error: " + object + "\n\n", "error: prompt is too long\r\n\r\n", "{\n  \"error\": " + object + "\n}\n"} {
+			for _, stream := range []string{report + events("[DONE]"), d.say("half") + report, d.say("half") + report + events("[DONE]")} {
+				d.read(t, stream).wantFailure(t, llm.CodeContextWindow)
+				d.readInPieces(t, stream, func() int { return 1 }).wantFailure(t, llm.CodeContextWindow)
+			}
+		}
+		harmless := "trace: 1\n: error: none\n\n" + d.say("\nerror: in the text") + d.finish()
+		d.readInPieces(t, harmless, func() int { return 1 }).wantText(t, "\nerror: in the text")
+	})
+}
+
+func TestSecondReplyInOneStreamIsNotJoinedToTheFirst(t *testing.T) {
+	for d, opening := range map[*dialect]string{
+		&claude:    `{"type":"message_start","message":{"id":%q,"content":[]}}`,
+		&responses: `{"type":"response.created","response":{"id":%q}}`,
+	} {
+		first, second := events(fmt.Sprintf(opening, "a")), events(fmt.Sprintf(opening, "b"))
+		d.read(t, first+d.say("half")+second+d.say("whole")+d.finish()).wantFailure(t, llm.CodeTransport, "another reply")
+		d.read(t, first+first+second+d.say("whole")+d.finish()).wantText(t, "whole")
+	}
+}

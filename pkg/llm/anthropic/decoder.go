@@ -17,6 +17,7 @@ type event struct {
 	Usage        *usage          `json:"usage"`
 	Error        json.RawMessage `json:"error"`
 	Message      *struct {
+		ID      string            `json:"id"`
 		Content []json.RawMessage `json:"content"`
 		Usage   *usage            `json:"usage"`
 		ending
@@ -45,6 +46,7 @@ type ending struct {
 
 type decoder struct {
 	reply      *wire.Reply
+	messageID  string
 	blocks     []*incoming
 	byIndex    map[int]*incoming
 	usage      usage
@@ -69,6 +71,10 @@ func (d *decoder) Event(data []byte) error {
 		if e.Message == nil {
 			return errors.New("message_start has no message")
 		}
+		if len(d.blocks) > 0 && e.Message.ID != d.messageID {
+			return wire.ErrRestarted
+		}
+		d.messageID = e.Message.ID
 		// A reply that only resumes the server's code comes whole in its first event.
 		for i, raw := range e.Message.Content {
 			if err := d.start(i, raw); err != nil {

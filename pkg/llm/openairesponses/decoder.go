@@ -63,6 +63,10 @@ func (d *decoder) Event(data []byte) error {
 		return wire.ErrReported
 	}
 	switch e.Type {
+	case "response.created":
+		if len(d.items) > 0 {
+			return wire.ErrRestarted
+		}
 	case "response.output_text.delta", "response.refusal.delta":
 		return d.extend(messageItem, &e)
 	case "response.reasoning_summary_text.delta", "response.reasoning_text.delta", "response.reasoning.delta":

@@ -48,7 +48,7 @@ type Call struct {
 // Decoder translates one response's events into calls on its Reply.
 type Decoder interface {
 	// Event reads one event's data, which it may keep but not change. It returns
-	// ErrReported for an error event, and any other error for one it cannot read.
+	// ErrReported, ErrRestarted, or any other error for an event that it cannot read.
 	Event(data []byte) error
 	// Flush hands over whatever is still held, once the reply is known to be whole.
 	Flush()
@@ -56,6 +56,9 @@ type Decoder interface {
 
 // ErrReported says that an event is the provider's report of an error.
 var ErrReported = errors.New("the provider reported an error")
+
+// ErrRestarted says that an event opens a second reply, as when a proxy retries into the same stream.
+var ErrRestarted = errors.New("the provider began another reply before it had finished the first")
 
 // Adapter is an llm.Adapter for one dialect at one endpoint.
 type Adapter struct {

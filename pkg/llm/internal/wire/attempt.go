@@ -106,7 +106,13 @@ func (x *exchange) run(address *url.URL, payload []byte, reply *Reply) *llm.Fail
 		return x.refused(response.StatusCode)
 	}
 	decoder := x.dialect.NewDecoder(reply)
-	if failure := x.readEvents(decoder, reply); failure != nil {
+	events := &eventReader{body: x.body}
+	defer events.release()
+	failure := x.readEvents(events, decoder, reply)
+	if report, ok := events.stray.report(); ok {
+		return fault.FromResponse(0, x.header, report, time.Now())
+	}
+	if failure != nil {
 		return failure
 	}
 	x.detach() // a caller that cancels on seeing the finish need not cost the connection
@@ -127,19 +133,19 @@ func (x *exchange) refused(status int) *llm.Failure {
 }
 
 // readEvents returns nil once the provider has ended its reply.
-func (x *exchange) readEvents(decoder Decoder, reply *Reply) *llm.Failure {
-	events := &eventReader{body: x.body}
-	defer events.release()
+func (x *exchange) readEvents(events *eventReader, decoder Decoder, reply *Reply) *llm.Failure {
 	for event, err := range sse.Read(events, &sse.ReadConfig{MaxEventSize: llm.MaxEventBytes + framingBytes}) {
 		if errors.Is(err, bufio.ErrTooLong) || len(event.Data) > llm.MaxEventBytes {
 			return llm.Failf(llm.CodeMalformed, "an event from the provider is over the limit of %d MiB", llm.MaxEventBytes>>20)
 		}
-		events.sawEvent()
+		events.started = true
 		data := unsafe.Slice(unsafe.StringData(event.Data), len(event.Data))
 		switch err := dispatch(decoder, reply, event.Type, data); {
 		case errors.Is(err, ErrReported):
 			x.reusable = true
 			return fault.FromResponse(0, x.header, data, time.Now())
+		case errors.Is(err, ErrRestarted):
+			return llm.Failf(llm.CodeTransport, "%v", err)
 		case err != nil && events.exhausted:
 			// The body ended in the middle of this event.
 			reply.stopped = reply.stopped && !x.dialect.EndsAtEOF
@@ -154,7 +160,7 @@ func (x *exchange) readEvents(decoder Decoder, reply *Reply) *llm.Failure {
 			return nil
 		}
 	}
-	return x.bodyEnded(reply, events.opening)
+	return x.bodyEnded(reply, events)
 }
 
 func dispatch(decoder Decoder, reply *Reply, name string, data []byte) error {
@@ -172,21 +178,17 @@ func dispatch(decoder Decoder, reply *Reply, name string, data []byte) error {
 }
 
 // bodyEnded judges a body that stopped short of its dialect's last event.
-// opening is how the body began, if it held no event at all.
-func (x *exchange) bodyEnded(reply *Reply, opening []byte) *llm.Failure {
+func (x *exchange) bodyEnded(reply *Reply, events *eventReader) *llm.Failure {
 	clean := errors.Is(x.body.err, io.EOF)
-	opening = bytes.TrimSpace(opening)
-	isJSON := bytes.HasPrefix(opening, []byte("{")) || bytes.HasPrefix(opening, []byte("["))
+	text := bytes.TrimSpace(events.stray.text)
 	contentType := x.header.Get("Content-Type")
 	switch {
 	case reply.stopped && x.caller.Err() == nil && (clean || !x.dialect.EndsAtEOF):
 		return nil
 	case !clean:
 		return x.broken(x.body.err)
-	case isJSON && fault.IsReport(opening):
-		return fault.FromResponse(0, x.header, opening, time.Now())
-	case isJSON, len(opening) > 0 && !strings.HasPrefix(strings.ToLower(contentType), "text/event-stream"):
-		return llm.Failf(llm.CodeMalformed, "the provider sent no event stream (Content-Type %q): %s", contentType, opening)
+	case !events.started && len(text) > 0 && (events.stray.isJSON() || !strings.HasPrefix(strings.ToLower(contentType), "text/event-stream")):
+		return llm.Failf(llm.CodeMalformed, "the provider sent no event stream (Content-Type %q): %s", contentType, text)
 	default:
 		return llm.Failf(llm.CodeTransport, "the stream ended before its finish")
 	}

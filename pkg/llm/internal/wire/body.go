@@ -37,8 +37,8 @@ type eventReader struct {
 	burst  *[burstBytes]byte
 	unread []byte
 
-	opening   []byte // the start of the body, until its first event
-	started   bool
+	stray     stray
+	started   bool // an event has come
 	exhausted bool // the closing blank line has been supplied
 }
 
@@ -59,9 +59,7 @@ func (r *eventReader) Read(p []byte) (int, error) {
 			break
 		}
 	}
-	if !r.started && len(r.opening) < maxErrorBytes {
-		r.opening = append(r.opening, p[:filled]...)
-	}
+	r.stray.watch(p[:filled])
 	return filled, nil
 }
 
@@ -83,8 +81,6 @@ func (r *eventReader) next(p []byte) int {
 	r.unread = r.unread[n:]
 	return n
 }
-
-func (r *eventReader) sawEvent() { r.started, r.opening = true, nil }
 
 func (r *eventReader) release() {
 	if r.burst != nil {
