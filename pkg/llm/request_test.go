@@ -88,7 +88,7 @@ var everythingEncoded = map[llm.Dialect]string{
 		"response_format":{"type":"json_schema","json_schema":{"name":"response","strict":true,"schema":{"type":"object"}}}}`,
 
 	llm.OpenAIResponses: `{"model":"m","stream":true,"store":false,"include":["reasoning.encrypted_content"],"input":[
-		{"role":"developer","content":"Be brief."},
+		{"role":"system","content":"Be brief."},
 		{"role":"user","content":[{"type":"input_text","text":"Look:"},{"type":"input_image","image_url":"data:image/png;base64,cG5n","detail":"auto"},
 			{"type":"input_image","image_url":"https://i.test/a.WEBP?v=1","detail":"low"}]},
 		{"role":"user","content":"Well?"},
@@ -98,7 +98,7 @@ var everythingEncoded = map[llm.Dialect]string{
 		{"type":"function_call_output","call_id":"a","output":[{"type":"input_text","text":"found"},
 			{"type":"input_image","image_url":"data:image/gif;base64,Z2lm","detail":"auto"}]},
 		{"type":"function_call_output","call_id":"b","output":"Error: bad arguments"},
-		{"role":"developer","content":"Hurry."}],
+		{"role":"system","content":"Hurry."}],
 		"tools":[{"type":"function","name":"f","description":"Looks <up>.","strict":false,"parameters":` + lookupSchema + `},
 			{"type":"function","name":"g","strict":true,"parameters":` + emptySchema + `}],
 		"tool_choice":{"type":"function","name":"f"},"max_output_tokens":5000,"temperature":0,"top_p":0.5,"reasoning":{"effort":"low","summary":"auto"},

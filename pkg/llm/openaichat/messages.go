@@ -135,7 +135,7 @@ func (v vendor) appendAssistant(out []message, m llm.Message) []message {
 		}
 		next.Content = parts
 	default:
-		if v.needsReasoning && next.ToolCalls != nil {
+		if v.needsReasoning {
 			next.ReasoningContent = new("")
 		}
 	}

@@ -24,17 +24,11 @@ type request struct {
 	TopP                *float64        `json:"top_p,omitempty"`
 	Stop                []string        `json:"stop,omitempty"`
 	ResponseFormat      *responseFormat `json:"response_format,omitempty"`
-	ReasoningEffort     string          `json:"reasoning_effort,omitempty"`
-	Reasoning           *reasoningLimit `json:"reasoning,omitempty"`
+	effort
 }
 
 type streamOptions struct {
 	IncludeUsage bool `json:"include_usage"`
-}
-
-type reasoningLimit struct {
-	Effort    string `json:"effort,omitempty"`
-	MaxTokens int    `json:"max_tokens,omitempty"`
 }
 
 type tool struct {
@@ -58,7 +52,7 @@ type responseFormat struct {
 func encode(base *url.URL, req llm.Request) (wire.Call, error) {
 	v, o := recognise(base, req.Model), req.Options
 	body := &request{
-		Model: req.Model, Messages: v.messages(req), Stream: true,
+		Model: req.Model, Messages: v.messages(req), Stream: true, effort: v.effort(o),
 		Temperature: o.Temperature, TopP: o.TopP, Stop: o.Stop, ResponseFormat: encodeFormat(o.Format),
 	}
 	if !v.noStreamOptions {
@@ -68,14 +62,6 @@ func encode(base *url.URL, req llm.Request) (wire.Call, error) {
 		body.MaxCompletionTokens = o.MaxTokens
 	} else {
 		body.MaxTokens = o.MaxTokens
-	}
-	switch {
-	case v.openRouter && o.ReasoningBudget > 0:
-		body.Reasoning = &reasoningLimit{MaxTokens: o.ReasoningBudget}
-	case v.openRouter && o.ReasoningEffort != "":
-		body.Reasoning = &reasoningLimit{Effort: o.ReasoningEffort}
-	default:
-		body.ReasoningEffort = wire.Effort(o)
 	}
 	for _, t := range req.Tools {
 		body.Tools = append(body.Tools, tool{"function", function{t.Name, t.Description, wire.Parameters(t), t.Strict}, v.cache(t.Cache)})

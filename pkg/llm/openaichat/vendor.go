@@ -15,9 +15,12 @@ type vendor struct {
 	completionTokens bool // wants max_completion_tokens for max_tokens
 	noStreamOptions  bool // refuses the field, and sends usage unasked
 	mistralTemplate  bool // takes ids of nine characters only, and no user message straight after a tool's
-	needsReasoning   bool // refuses a tool call without reasoning_content, though it may be empty
+	needsReasoning   bool // refuses a reply without reasoning_content, though it may be empty
 	needsSignature   bool // refuses a tool call without a thought signature
 	openRouter       bool // takes cache marks and a reasoning budget
+	thinkingSwitch   bool // turns thinking on and off in a field of its own
+	thinkingBudget   bool // takes a switch and a budget in place of an effort
+	highOrNone       bool // knows no other efforts
 }
 
 var (
@@ -38,6 +41,9 @@ func recognise(base *url.URL, model string) vendor {
 		needsReasoning:   wire.HostedBy(base, "deepseek.com", "moonshot.ai", "moonshot.cn"),
 		needsSignature:   wire.HostedBy(base, "googleapis.com"),
 		openRouter:       wire.HostedBy(base, "openrouter.ai"),
+		thinkingSwitch:   wire.HostedBy(base, "deepseek.com", "z.ai", "bigmodel.cn"),
+		thinkingBudget:   wire.HostedBy(base, "aliyuncs.com"),
+		highOrNone:       mistral,
 	}
 }
 

@@ -40,10 +40,10 @@ type part struct {
 	Detail      string          `json:"detail,omitempty"`
 }
 
-func encodeInput(req llm.Request) []any {
+func encodeInput(req llm.Request, systemRole string) []any {
 	input := make([]any, 0, len(req.Messages)+1)
 	if req.System != "" {
-		input = append(input, inputItem{Role: "developer", Content: req.System})
+		input = append(input, inputItem{Role: systemRole, Content: req.System})
 	}
 	callTypes := map[string]string{}
 	for _, m := range wire.Arrange(req.Messages, wire.PlainID) {
@@ -51,7 +51,7 @@ func encodeInput(req llm.Request) []any {
 		case m.Role == llm.RoleAssistant:
 			input = appendAssistant(input, m, callTypes)
 		case m.Role == llm.RoleSystem:
-			input = append(input, inputItem{Role: "developer", Content: content(m.Content)})
+			input = append(input, inputItem{Role: systemRole, Content: content(m.Content)})
 		case m.Content[0].Type != llm.BlockToolResult:
 			input = append(input, inputItem{Role: "user", Content: content(m.Content)})
 		default:

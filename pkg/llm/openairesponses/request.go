@@ -57,13 +57,23 @@ type reasoning struct {
 // plainModel matches the models that do not reason, and refuse to be asked for encrypted reasoning.
 var plainModel = regexp.MustCompile(`^(ft:)?(gpt-[34]|chatgpt-)`)
 
-func encode(_ *url.URL, req llm.Request) (wire.Call, error) {
+var openAIModel = regexp.MustCompile(`^(ft:)?(gpt-\d|o\d)`)
+
+// systemRole keeps OpenAI's own name from other servers, whose chat templates refuse it or drop the message.
+func systemRole(base *url.URL, model string) string {
+	if wire.HostedBy(base, "openai.com", "openai.azure.com") || openAIModel.MatchString(model) {
+		return "developer"
+	}
+	return "system"
+}
+
+func encode(base *url.URL, req llm.Request) (wire.Call, error) {
 	o := req.Options
 	if len(o.Stop) > 0 {
 		return wire.Call{}, errors.New("options.stop: the openai-responses dialect has no stop sequences")
 	}
 	body := &request{
-		Model: req.Model, Input: encodeInput(req), Stream: true,
+		Model: req.Model, Input: encodeInput(req, systemRole(base, req.Model)), Stream: true,
 		MaxOutputTokens: o.MaxTokens, Temperature: o.Temperature, TopP: o.TopP,
 	}
 	if !plainModel.MatchString(req.Model) {
