@@ -20,3 +20,24 @@ func TestAFollowerThatDoesNotReadHoldsBoundedMemory(t *testing.T) {
 		t.Errorf("holds %d bytes, and knows that it is behind: %v", held, f.behind)
 	}
 }
+
+func TestBufferedIsTrueOnlyWhileNextWouldNotWait(t *testing.T) {
+	f := &Follower{wake: make(chan struct{}, 1), position: 1}
+	deliver := func(position int) {
+		f.receive(&nats.Msg{Header: nats.Header{
+			jetstream.SubjectHeader: {"llmbus.s.chunk"}, jetstream.SequenceHeader: {strconv.Itoa(position)},
+			jetstream.ExpectedLastSubjSeqSubjHeader: {"llmbus.s.*"}, headerPrevious: {strconv.Itoa(position - 1)}, HeaderType: {"assistant/chunk"},
+		}})
+	}
+	if deliver(1); f.Buffered() {
+		t.Error("a record that has been read already counts as buffered")
+	}
+	f.take()
+	deliver(2)
+	deliver(3)
+	for _, want := range []bool{true, false} {
+		if r, err := f.Next(t.Context()); err != nil || f.Buffered() != want {
+			t.Errorf("after %d (%v): buffered = %v", r.Position, err, !want)
+		}
+	}
+}
