@@ -68,6 +68,7 @@ type gateway struct {
 	// draining ends when the gateway is told to stop, and life when its requests have had their time.
 	draining, life context.Context
 	running        sync.WaitGroup
+	placing        sync.Map // by id, a channel that closes once that call is placed
 	replies        replyIndex
 	lastRoutes     atomic.Pointer[journal.Presence]
 }

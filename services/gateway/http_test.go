@@ -89,6 +89,12 @@ func TestBadRequestsAreRefusedByNameAndStoreNothing(t *testing.T) {
 	s := start(t, gateway.Config{}, "")
 	s.chat(`{"n":2,`+hello[1:]).want(400, `"message":"INVALID_REQUEST: n: not supported`, `"type":"invalid_request_error"`)
 	s.chat(`{`).want(400, "JSON")
+	s.chat("\ufeff"+`{"max_tokens":0,`+hello[1:]).want(400, "max_tokens: want at least 1")
+	s.chat(`{"max_tokens":"9",`+hello[1:]).want(400, "max_tokens: want a whole number, got string")
+	s.chat(`{"messages":[{"role":7}]}`).want(400, "role: want a string, got number")
+	crowded := `{"messages":[` + strings.Repeat("{},", 250_000) + `{}]}`
+	s.chat(crowded).want(413, "limit of 250000")
+	s.request(apiCall, crowded, "413", "limit of 250000")
 	s.chat(hello, sessionHeader, "a.b").want(400, "bad session id")
 	s.chat(hello, "X-Llmbus-Labels", "bare").want(400, "X-Llmbus-Labels")
 	s.chat(hello, "X-Llmbus-Delivery", "whole").want(400, "X-Llmbus-Delivery")

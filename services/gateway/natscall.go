@@ -79,13 +79,16 @@ func strictDecoder(body []byte) *json.Decoder {
 
 // decodeStrictly refuses unknown fields: a misspelt "session" would otherwise start a new conversation in silence.
 func decodeStrictly(body []byte, into any) error {
-	body = bytes.TrimPrefix(body, []byte("\ufeff"))
+	body = bytes.TrimPrefix(body, byteOrderMark)
+	if err := dialect.CheckItems(body); err != nil {
+		return err
+	}
 	err := errors.New("it is not valid JSON")
 	if json.Valid(body) {
 		err = strictDecoder(body).Decode(into)
 	}
 	if err != nil {
-		return dialect.Refusal(http.StatusBadRequest, "bad request: %.300v", err)
+		return dialect.Refusal(http.StatusBadRequest, "bad request: %.300v", dialect.Reword(err))
 	}
 	return nil
 }
@@ -142,7 +145,7 @@ func (r callRequest) busRequest(traceparent string) bus.Request {
 func traceparentOf(headers micro.Headers) string {
 	for name := range headers {
 		if strings.EqualFold(name, headerTraceparent) {
-			return traceparent(headers.Get(name))
+			return headers.Get(name)
 		}
 	}
 	return ""

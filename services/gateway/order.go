@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"os"
-	"regexp"
 	"strings"
 
 	"github.com/llmbus/llmbus/pkg/events"
@@ -22,6 +21,8 @@ const (
 	headerIdempotency = "Idempotency-Key"
 	headerTraceparent = "Traceparent"
 )
+
+var byteOrderMark = []byte("\ufeff")
 
 // order is a call as an HTTP client placed it. Nothing else of the request, its credentials least of all, goes further.
 type order struct {
@@ -45,7 +46,11 @@ func (g *gateway) readOrder(w http.ResponseWriter, r *http.Request, d dialect.Di
 	if err != nil {
 		return nil, err
 	}
-	if o.Request, err = d.Parse(*buffer); err != nil {
+	body := bytes.TrimPrefix(*buffer, byteOrderMark)
+	if err := dialect.CheckItems(body); err != nil {
+		return nil, err
+	}
+	if o.Request, err = d.Parse(body); err != nil {
 		return nil, dialect.Refusal(http.StatusBadRequest, "%v", err)
 	}
 	o.complete = o.complete || !o.Stream
@@ -63,7 +68,7 @@ func (g *gateway) readOrder(w http.ResponseWriter, r *http.Request, d dialect.Di
 }
 
 func (o *order) readHeaders(h http.Header) (err error) {
-	o.session, o.key, o.traceparent = h.Get(headerSession), h.Get(headerIdempotency), traceparent(h.Get(headerTraceparent))
+	o.session, o.key, o.traceparent = h.Get(headerSession), h.Get(headerIdempotency), h.Get(headerTraceparent)
 	switch strings.ToLower(h.Get(headerDelivery)) {
 	case "", "live":
 	case "complete":
@@ -83,16 +88,6 @@ func (o *order) readHeaders(h http.Header) (err error) {
 		return errors.New(headerLabels + ": " + err.Error())
 	}
 	return nil
-}
-
-var traceparentForm = regexp.MustCompile(`^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$`)
-
-// traceparent returns a valid W3C trace context. The standard says to ignore any other.
-func traceparent(value string) string {
-	if !traceparentForm.MatchString(value) || strings.Trim(value[3:35], "0") == "" || strings.Trim(value[36:52], "0") == "" {
-		return ""
-	}
-	return value
 }
 
 // readBody grows its buffer as bytes arrive, so that a mere claim of a length costs nothing.

@@ -85,30 +85,62 @@ func (g *gateway) sendInOrBeside(o *order, req bus.Request) (*bus.Call, error) {
 	if err != nil {
 		return nil, err
 	}
-	var childID string
 	if o.key != "" {
-		// The key's first request may have found the session busy.
-		childID = derivedID("child of "+o.session, o.key)
-		if exists, err := g.exists(childID); err != nil {
-			return nil, err
-		} else if exists {
-			return g.sendIn(childID, o, req)
-		}
+		return g.sendOnce(parent, o, req)
 	}
 	call, err := parent.Send(g.life, req)
 	if !errors.Is(err, bus.ErrBusy) {
 		return call, err
 	}
-	child, err := parent.Fork(g.life, bus.ForkOptions{ID: childID})
-	if err == nil {
-		return child.Send(g.life, req)
+	child, err := parent.Fork(g.life, bus.ForkOptions{})
+	if err != nil {
+		return nil, err
 	}
-	if childID != "" {
-		if raced, _ := g.exists(childID); raced {
-			return g.sendIn(childID, o, req)
+	return child.Send(g.life, req)
+}
+
+// sendOnce is sendInOrBeside for a call with a key, which may be in either session already.
+func (g *gateway) sendOnce(parent *bus.Session, o *order, req bus.Request) (*bus.Call, error) {
+	childID := derivedID("child of "+o.session, o.key)
+	defer g.takeTurn(childID)()
+	forked, err := g.exists(childID)
+	if err != nil {
+		return nil, err
+	}
+	if !forked {
+		if call, err := parent.Send(g.life, req); !errors.Is(err, bus.ErrBusy) {
+			return call, err
+		}
+		if _, err := parent.Fork(g.life, bus.ForkOptions{ID: childID}); err != nil {
+			if raced, _ := g.exists(childID); !raced {
+				return nil, err
+			}
 		}
 	}
-	return nil, err
+	// While the fork was being made, another gateway may have found the parent free.
+	switch _, err := parent.Join(g.life, req.ID); {
+	case err == nil:
+		return parent.Send(g.life, req)
+	case errors.Is(err, bus.ErrNoCall), errors.Is(err, bus.ErrPruned):
+		return g.sendIn(childID, o, req)
+	default:
+		return nil, err
+	}
+}
+
+// takeTurn waits until no other request here is placing the same call.
+func (g *gateway) takeTurn(id string) (done func()) {
+	mine := make(chan struct{})
+	for {
+		other, taken := g.placing.LoadOrStore(id, mine)
+		if !taken {
+			return func() {
+				g.placing.Delete(id)
+				close(mine)
+			}
+		}
+		<-other.(chan struct{})
+	}
 }
 
 func (g *gateway) exists(session string) (exists bool, err error) {

@@ -1,12 +1,15 @@
 package gateway_test
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"net/http"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/llmbus/llmbus/mock"
+	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/services/gateway"
 )
@@ -125,6 +128,21 @@ func TestRacingRequestsWithOneKeyMakeOneCall(t *testing.T) {
 		racers.Wait()
 		s.wantRequests(i + 2)
 	}
+}
+
+func TestKeyStaysInItsSessionThoughARacerHasForked(t *testing.T) {
+	t.Parallel()
+	s := start(t, gateway.Config{}, "", mock.Success, mock.Say("once"), mock.Say("twice"))
+	s.chat(hello, sessionHeader, "s").want(http.StatusOK)
+	// What a gateway does that finds the session busy, just before another finds it free.
+	before := s.await("s", events.TypeMessage).Seq
+	s.chat(turns("q"), sessionHeader, "s", keyHeader, "k").want(http.StatusOK, "once")
+	sum := sha256.Sum256([]byte("child of s k"))
+	_, err := s.session("s").Fork(s.ctx, bus.ForkOptions{ID: fmt.Sprintf("key-%x", sum[:16]), At: &before})
+	s.Must(err)
+
+	s.chat(turns("q"), sessionHeader, "s", keyHeader, "k").want(http.StatusOK, "once")
+	s.wantRequests(2)
 }
 
 func TestPrivateStateGoesOnlyToItsIssuer(t *testing.T) {

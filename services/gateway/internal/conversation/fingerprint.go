@@ -62,11 +62,17 @@ func gist(reply llm.Message) string {
 	return b.String()
 }
 
+// maxDecodedArguments is more than a model writes. Decoded JSON can take many times its size.
+const maxDecodedArguments = 1 << 20
+
 // canonical writes tool arguments in one way. Numbers become float64, as they do in a JavaScript client.
 func canonical(arguments string) string {
 	var object map[string]any
 	if strings.TrimSpace(arguments) == "" {
 		return "{}"
+	}
+	if len(arguments) > maxDecodedArguments {
+		return arguments
 	}
 	if json.Unmarshal([]byte(arguments), &object) != nil || object == nil {
 		object = map[string]any{InvalidArguments: arguments}

@@ -64,7 +64,7 @@ func (d Anthropic) Parse(body []byte) (Request, error) {
 	f.refuse("mcp_servers", "a request names a route, never an address or a key", "[]")
 	f.take("model", &req.Model)
 	f.take("stream", &req.Stream)
-	f.take("max_tokens", &req.Options.MaxTokens)
+	f.takeLimit("max_tokens", &req.Options.MaxTokens)
 	f.take("temperature", &req.Options.Temperature)
 	f.take("top_p", &req.Options.TopP)
 	f.take("stop_sequences", &req.Options.Stop)
@@ -133,7 +133,7 @@ func takeClaudeTools(f *fields, req *Request) {
 	for i, raw := range tools {
 		var t claudeTool
 		if err := json.Unmarshal(raw, &t); err != nil {
-			f.check(fmt.Sprintf("tools[%d]", i), err)
+			f.check(fmt.Sprintf("tools[%d]", i), Reword(err))
 			return
 		}
 		if t.Type != "" && t.Type != "custom" {

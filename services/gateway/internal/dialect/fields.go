@@ -1,9 +1,9 @@
 package dialect
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/goccy/go-json"
@@ -22,8 +22,8 @@ type fields struct {
 
 func readFields(body []byte) *fields {
 	f := &fields{}
-	if err := json.Unmarshal(bytes.TrimPrefix(body, []byte("\ufeff")), &f.rest); err != nil {
-		f.err = fmt.Errorf("the body is not a JSON object: %w", err)
+	if err := json.Unmarshal(body, &f.rest); err != nil {
+		f.err = fmt.Errorf("the body is not a JSON object: %w", Reword(err))
 	} else if f.rest == nil {
 		f.err = errors.New("the body is not a JSON object")
 	}
@@ -31,6 +31,24 @@ func readFields(body []byte) *fields {
 		f.refuse(name, "a request names a route, never an address or a key")
 	}
 	return f
+}
+
+var jsonKinds = map[reflect.Kind]string{
+	reflect.Bool: "true or false", reflect.Int: "a whole number", reflect.Float64: "a number", reflect.String: "a string",
+	reflect.Slice: "an array", reflect.Map: "an object", reflect.Struct: "an object",
+}
+
+// Reword puts a decoder's error in JSON's terms, since clients know nothing of Go's types.
+func Reword(err error) error {
+	mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok || jsonKinds[mismatch.Type.Kind()] == "" {
+		return err
+	}
+	err = fmt.Errorf("want %s, got %.40s", jsonKinds[mismatch.Type.Kind()], mismatch.Value)
+	if mismatch.Field != "" {
+		return fmt.Errorf("%s: %w", mismatch.Field, err)
+	}
+	return err
 }
 
 // take decodes a member and removes it. It reports whether there was one, other than null.
@@ -43,8 +61,15 @@ func (f *fields) take(name string, into any) bool {
 	if !present(raw) {
 		return false
 	}
-	f.check(name, json.Unmarshal(raw, into))
+	f.check(name, Reword(json.Unmarshal(raw, into)))
 	return f.err == nil
+}
+
+// takeLimit takes a limit on tokens. In Options, 0 would mean none.
+func (f *fields) takeLimit(name string, into *int) {
+	if f.take(name, into) && *into < 1 {
+		f.check(name, errors.New("want at least 1"))
+	}
 }
 
 // refuse fails if a member has any value but null or a harmless one.

@@ -188,8 +188,8 @@ func takeChatTools(f *fields, req *Request) {
 }
 
 func takeChatOptions(f *fields, o *llm.Options) {
-	f.take("max_tokens", &o.MaxTokens)
-	f.take("max_completion_tokens", &o.MaxTokens)
+	f.takeLimit("max_tokens", &o.MaxTokens)
+	f.takeLimit("max_completion_tokens", &o.MaxTokens)
 	f.take("temperature", &o.Temperature)
 	f.take("top_p", &o.TopP)
 	f.take("reasoning_effort", &o.ReasoningEffort)

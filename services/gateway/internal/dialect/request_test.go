@@ -16,7 +16,7 @@ var accepted = []struct {
 	body, want string // want is the llm.Request
 }{
 	{
-		"openai conversation", OpenAI{}, "\ufeff" + `{"model":"m","n":1,"logprobs":false,"modalities":["text"],"seed":7,"user":null,"messages":[
+		"openai conversation", OpenAI{}, `{"model":"m","n":1,"logprobs":false,"modalities":["text"],"seed":7,"user":null,"messages":[
 			{"role":"system","content":"One."},{"role":"developer","content":[{"type":"text","text":"Two.","cache_control":{"type":"ephemeral"}}]},
 			{"role":"user","content":[{"type":"image_url","image_url":{"url":"data:image/png;base64,AAAA","detail":"auto"}},
 				{"type":"image_url","image_url":{"url":"https://pictures.example/a.png","detail":"low"}}]},
@@ -103,7 +103,7 @@ var refused = map[Dialect]map[string]string{
 		``: "not a JSON object", `null`: "not a JSON object", `[]`: "not a JSON object", `{}`: "messages",
 		with(`"n":2`): "n: not supported", with(`"logprobs":true`): "logprobs: not supported", with(`"top_logprobs":3`): "top_logprobs:",
 		with(`"modalities":["audio"]`): "modalities:", with(`"functions":[]`): "functions:", with(`"api_key":"k"`): "api_key:",
-		with(`"stream":"yes"`): "stream:", with(`"max_tokens":-1`): "maxTokens", with(`"stop":1`): "stop:",
+		with(`"stream":"yes"`): "stream:", with(`"max_tokens":-1`): "max_tokens", with(`"stop":1`): "stop:",
 		with(`"tools":[{"type":"custom"}]`): `tools[0]: the type "custom"`, with(`"tool_choice":{"type":"allowed_tools"}`): "tool_choice:",
 		with(`"response_format":{"type":"xml"}`): "response_format:",
 		user(`7`):                                "want a string or an array", user(`null`): "messages[0]: a user message has no content",
