@@ -32,12 +32,20 @@ type Options struct {
 
 // Server is a running nats-server with JetStream, which syncs every write before it acknowledges it.
 type Server struct {
-	nats  *server.Server
-	token string
+	nats    *server.Server
+	options Options
+	unstage func() // set by StageInMemory
 }
 
 // Start returns once the server takes connections.
 func Start(o Options) (*Server, error) {
+	if err := recoverStaging(o); err != nil {
+		return nil, err
+	}
+	return start(o)
+}
+
+func start(o Options) (*Server, error) {
 	opts := &server.Options{
 		ServerName: "llmbus", JetStream: true, StoreDir: o.StoreDir, SyncAlways: true,
 		Authorization: o.Token, DontListen: o.Listen == "", NoSigs: true, DisableJetStreamBanner: true,
@@ -58,7 +66,7 @@ func Start(o Options) (*Server, error) {
 	log := &serverLog{logger: o.Logger}
 	ns.SetLoggerV2(log, false, false, false)
 	ns.Start()
-	s := &Server{ns, o.Token}
+	s := &Server{nats: ns, options: o}
 	if err = log.fatalError(); err == nil && !ns.ReadyForConnections(startTimeout) {
 		err = errors.New("it did not become ready")
 	}
@@ -106,13 +114,16 @@ func (s *Server) URL() string {
 
 // Connect returns a connection that does not pass through the network.
 func (s *Server) Connect(options ...nats.Option) (*nats.Conn, error) {
-	return journal.Dial("", append(options, nats.InProcessServer(s.nats), nats.Token(s.token))...)
+	return journal.Dial("", append(options, nats.InProcessServer(s.nats), nats.Token(s.options.Token))...)
 }
 
 // Close stops the server and waits for it.
 func (s *Server) Close() {
 	s.nats.Shutdown()
 	s.nats.WaitForShutdown()
+	if s.unstage != nil {
+		s.unstage()
+	}
 }
 
 // serverLog passes on what an operator should see, and keeps a fatal error for Start to return.

@@ -75,6 +75,9 @@ func Connect(ctx context.Context, t Target) (*Link, error) {
 		l.release()
 		return nil, err
 	}
+	if l.server != nil && !l.Unserved {
+		l.server.StageInMemory(l.Journal.Names().Stream())
+	}
 	return l, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 	"sync"
 	"time"
 
@@ -102,9 +103,12 @@ type runBuffer struct {
 	mu        sync.Mutex
 	room      sync.Cond
 	next      run
-	lastCount int
+	scratch   *[]llm.Chunk // lends next its chunks
 	abandoned bool
 }
+
+// scratches spare a run the garbage of growing, since nobody knows how long it will be.
+var scratches = sync.Pool{New: func() any { return new([]llm.Chunk) }}
 
 func newRunBuffer() *runBuffer {
 	b := &runBuffer{filled: make(chan struct{}, 1)}
@@ -138,7 +142,8 @@ func (b *runBuffer) add(chunk llm.Chunk) bool {
 	}
 	r := &b.next
 	if len(r.chunks) == 0 {
-		r.first, r.chunks = now, make([]llm.Chunk, 0, b.lastCount)
+		b.scratch = scratches.Get().(*[]llm.Chunk)
+		r.first, r.chunks = now, *b.scratch
 		b.filled <- struct{}{}
 	}
 	if offset := now.UnixMilli() - r.first.UnixMilli(); offset != 0 || r.offsetsMs != nil {
@@ -156,7 +161,10 @@ func (b *runBuffer) take() run {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	r := b.next
-	b.next, b.lastCount = run{}, len(r.chunks)
+	r.chunks = slices.Clone(r.chunks)
+	clear(b.next.chunks)
+	*b.scratch, b.next = b.next.chunks[:0], run{}
+	scratches.Put(b.scratch)
 	b.room.Signal()
 	return r
 }

@@ -212,7 +212,7 @@ func (r *recorder) erase(ctx context.Context, id string) (had bool, err error) {
 }
 
 func (r *recorder) measure(context.Context, struct{}) (usage journal.ArchiveUsage, err error) {
-	usage.Disk, usage.Free = diskSpace(r.state)
+	usage.Disk, usage.Free = DiskSpace(r.state)
 	usage.Files = r.index.bytes.Load()
 	return usage, nil
 }

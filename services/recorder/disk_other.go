@@ -2,5 +2,5 @@
 
 package recorder
 
-// diskSpace is unknown on this system.
-func diskSpace(string) (size, free int64) { return 0, 0 }
+// DiskSpace is unknown on this system.
+func DiskSpace(string) (size, free int64) { return 0, 0 }

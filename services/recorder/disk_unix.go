@@ -4,8 +4,8 @@ package recorder
 
 import "golang.org/x/sys/unix"
 
-// diskSpace returns the size of the disk that holds path and what is free on it, or zeros.
-func diskSpace(path string) (size, free int64) {
+// DiskSpace returns the size of the disk that holds path and what is free on it, or zeros.
+func DiskSpace(path string) (size, free int64) {
 	var stat unix.Statfs_t
 	if unix.Statfs(path, &stat) != nil {
 		return 0, 0

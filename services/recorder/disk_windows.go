@@ -2,8 +2,8 @@ package recorder
 
 import "golang.org/x/sys/windows"
 
-// diskSpace returns the size of the disk that holds path and what is free on it, or zeros.
-func diskSpace(path string) (size, free int64) {
+// DiskSpace returns the size of the disk that holds path and what is free on it, or zeros.
+func DiskSpace(path string) (size, free int64) {
 	var available, total uint64
 	name, err := windows.UTF16PtrFromString(path)
 	if err != nil || windows.GetDiskFreeSpaceEx(name, &available, &total, nil) != nil {

@@ -22,6 +22,7 @@ type draft struct {
 	entry
 	offset int64
 	lines  []byte
+	passed int // how many flushes have come since it was begun
 }
 
 // The methods in this file need the recorder's lock.
@@ -75,7 +76,7 @@ func (r *recorder) newDraft(e entry) *draft {
 	if d == nil {
 		d = &draft{lines: make([]byte, 0, 4<<10)}
 	}
-	d.entry, d.offset, d.lines = e, e.Size, d.lines[:0]
+	*d = draft{entry: e, offset: e.Size, lines: d.lines[:0]}
 	return d
 }
 

@@ -28,7 +28,9 @@ import (
 
 const (
 	flushEvery = 100 * time.Millisecond
-	saveEvery  = 5 * time.Second
+	// The lines of a running call wait for this many flushes: opening its file costs more than writing them.
+	runningFlushes = 10
+	saveEvery      = 5 * time.Second
 	// closingTime bounds catching up at a stop. What is left waits in the stream.
 	closingTime = 5 * time.Second
 	standbyPoll = 100 * time.Millisecond
@@ -158,7 +160,7 @@ func (r *recorder) run(ctx context.Context, ready func()) error {
 
 	var tasks sync.WaitGroup
 	tasks.Go(func() { r.keepFed(working) })
-	tasks.Go(func() { every(working, flushEvery, func() { r.flushNow(working) }) })
+	tasks.Go(func() { every(working, flushEvery, func() { r.flushDue(working) }) })
 	tasks.Go(func() { every(working, saveEvery, func() { r.saveOrComplain(working) }) })
 	tasks.Go(func() {
 		for uninspected.ID != "" && ctx.Err() == nil {
@@ -196,6 +198,19 @@ func (r *recorder) flushNow(ctx context.Context) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.flush(ctx)
+}
+
+func (r *recorder) flushDue(ctx context.Context) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.buffered = 0
+	for _, d := range r.drafts {
+		if d.passed++; d.State == journal.SessionRunning && d.passed < runningFlushes {
+			r.buffered += len(d.lines)
+		} else {
+			r.commit(ctx, d)
+		}
+	}
 }
 
 func (r *recorder) saveOrComplain(ctx context.Context) {

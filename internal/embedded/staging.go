@@ -1,0 +1,141 @@
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/services/recorder"
+)
+
+// A single server first writes each atomic batch to a store of its own, so that
+// it can finish the batch after a crash. That costs ten times the one sync that
+// commits the batch, and protects nothing that was acknowledged. So the staging
+// folder is a link to shared memory, and a batch that a power cut has torn is
+// rolled back at the next start instead.
+
+const (
+	sharedMemory  = "/dev/shm"
+	stagingPrefix = "llmbus-staging-"
+	// stagingNote is in the data directory for as long as batches may be staged in memory.
+	stagingNote = "staging"
+	// stagingRoom holds the largest batch.
+	stagingRoom  = 40 << 20
+	stagingCheck = time.Second
+)
+
+// StageInMemory makes a stream's batches cheaper, where the system has shared memory to spare.
+// Where it has none, or from when it runs out, they are staged on disk.
+func (s *Server) StageInMemory(stream string) {
+	if !hasStagingRoom(sharedMemory) {
+		return
+	}
+	dir, err := os.MkdirTemp(sharedMemory, stagingPrefix)
+	if err != nil {
+		return
+	}
+	inUse, note := stagingLock(dir), filepath.Join(s.options.StoreDir, stagingNote)
+	link := filepath.Join(s.options.StoreDir, server.JetStreamStoreDir, server.DEFAULT_GLOBAL_ACCOUNT, "streams", stream, "batches")
+	if err = inUse.Lock(); err == nil {
+		err = writeSynced(note, stream+"\n"+dir+"\n")
+	}
+	if err == nil {
+		_ = os.Remove(link) // an empty folder, if a client has been quick
+		err = os.Symlink(dir, link)
+	}
+	if err != nil {
+		s.options.Logger.Warn("batches are staged on disk, which is slower", "why", err)
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	unlinked := make(chan struct{})
+	go func() {
+		defer close(unlinked)
+		// A logout or a cleaner can empty shared memory, and another program can fill it.
+		for journal.Sleep(ctx, stagingCheck) == nil && hasStagingRoom(dir) {
+			continue
+		}
+		if err == nil {
+			_ = os.Remove(link) // the server clears it at its next start
+		}
+	}()
+	s.unstage = func() {
+		stop()
+		<-unlinked
+		_ = errors.Join(inUse.Close(), os.RemoveAll(dir), os.Remove(note)) // or the next start does
+	}
+}
+
+func hasStagingRoom(dir string) bool {
+	_, free := recorder.DiskSpace(dir)
+	return free >= stagingRoom
+}
+
+func stagingLock(dir string) *flock.Flock { return flock.New(filepath.Join(dir, "lock")) }
+
+func writeSynced(path, text string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(text)
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	folder, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
+
+// recoverStaging runs before any client can connect, if the last server here did not stop cleanly.
+func recoverStaging(o Options) error {
+	note := filepath.Join(o.StoreDir, stagingNote)
+	text, err := os.ReadFile(note)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	stream, dir, _ := strings.Cut(strings.TrimSpace(string(text)), "\n")
+	if stream != "" {
+		if err := rollBack(o, stream); err != nil {
+			return fmt.Errorf("check stream %s after a crash: %w", stream, err)
+		}
+	}
+	// In a copy of a data directory, the note may name the staging of a server that still runs.
+	if lock := stagingLock(dir); filepath.Dir(dir) == sharedMemory && strings.HasPrefix(filepath.Base(dir), stagingPrefix) {
+		if free, _ := lock.TryLock(); free {
+			_ = errors.Join(os.RemoveAll(dir), lock.Close()) // a reboot clears it otherwise
+		}
+	}
+	return os.Remove(note)
+}
+
+func rollBack(o Options, stream string) error {
+	o.Listen = ""
+	s, err := start(o)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	nc, err := s.Connect()
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	dropped, err := journal.DropTornBatch(context.Background(), nc, stream)
+	if dropped > 0 {
+		o.Logger.Warn("rolled back a write that a crash cut short, and that nobody had been told of", "messages", dropped)
+	}
+	return err
+}
