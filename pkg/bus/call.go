@@ -22,6 +22,8 @@ type Call struct {
 	session *Session
 	record  events.CallRecord
 	patient bool // waits for services that are not running
+	// deadline is the call's own, if this process stored it.
+	deadline time.Time
 
 	follower atomic.Pointer[journal.Follower] // listening since before the call, for its first reader
 	cleanup  runtime.Cleanup
@@ -85,7 +87,7 @@ func (c *Call) Wait(ctx context.Context) (Outcome, error) {
 
 func (c *Call) outcome(ctx context.Context) (Outcome, error) {
 	if known := c.ended.Load(); known != nil {
-		return *known, nil
+		return known.clone(), nil
 	}
 	var (
 		last followed
@@ -121,7 +123,7 @@ func (c *Call) conclude(ctx context.Context, r journal.Record) (Outcome, error) 
 	}
 	outcome.CallRef, outcome.Attempts, outcome.Route, outcome.Model = last.CallRef, last.Attempt, last.Route, last.Model
 	c.ended.Store(&outcome)
-	return outcome, nil
+	return outcome.clone(), nil
 }
 
 // followed is a record, and whether the next has arrived too.
@@ -149,6 +151,8 @@ func (c *Call) records(ctx context.Context) iter.Seq2[followed, error] {
 				}
 			case r.Type() == events.TypePruned:
 				err = fmt.Errorf("session %s: %w", c.session.id, ErrPruned)
+			case r.Type() == events.TypeHeader: // of a new session with the same id
+				err = fmt.Errorf("session %s was deleted: %w", c.session.id, ErrNoSession)
 			}
 			if !yield(followed{r, follower.Buffered()}, err) || err != nil || r.Type().Kind() == events.KindOutcome {
 				return

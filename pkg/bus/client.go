@@ -107,7 +107,7 @@ func New(ctx context.Context, nc *nats.Conn, opts Options) (*Client, error) {
 }
 
 // On returns a client on a journal that stays yours to close. If services run
-// on the same journal, updates and outcomes are shared with them: do not change those.
+// on the same journal, the chunks and failures in updates are shared with them: do not change those.
 func On(j *journal.Journal) *Client { return &Client{j: j, close: func() {}} }
 
 // Close releases the client. Calls under way carry on without it.

@@ -17,11 +17,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-const (
-	// cancelTimeout bounds storing the cancel of a call whose context has ended.
-	cancelTimeout = 5 * time.Second
-	maxNameLength = 1024
-)
+const maxNameLength = 1024
 
 // Request is one model call. The session supplies the history.
 type Request struct {
@@ -39,6 +35,7 @@ type Request struct {
 
 	Labels map[string]string
 	// Deadline ends the call as DEADLINE, whether it is queued, streaming or waiting to retry.
+	// If it passes while another call has the session, the failure is the same and nothing is stored.
 	Deadline time.Time
 	// Traceparent is the W3C trace context that the call's events carry. If it is
 	// empty or invalid, that of the OpenTelemetry span in the call's context is taken.
@@ -57,50 +54,12 @@ type Request struct {
 // Prompt returns the request of one user message.
 func Prompt(text string) Request { return Request{Messages: []llm.Message{llm.User(llm.Text(text))}} }
 
-// Ask makes a call and returns its outcome. If the call fails, the error is a
-// *llm.Failure. If ctx ends first, the call is cancelled.
-func (s *Session) Ask(ctx context.Context, req Request) (Outcome, error) {
-	return s.Stream(ctx, req, nil)
-}
-
-// Stream is Ask that shows each update to watch on the way.
-func (s *Session) Stream(ctx context.Context, req Request, watch func(Update)) (Outcome, error) {
-	if deadline, ok := ctx.Deadline(); ok && req.Deadline.IsZero() {
-		req.Deadline = deadline
-	}
-	call, err := s.Send(ctx, req)
-	if err != nil {
-		return Outcome{}, err
-	}
-	return call.see(ctx, watch)
-}
-
-// see follows a call to its end, and cancels it if ctx ends first.
-func (c *Call) see(ctx context.Context, watch func(Update)) (outcome Outcome, err error) {
-	if watch == nil {
-		outcome, err = c.Wait(ctx)
-	} else {
-		var u Update
-		for u, err = range c.Updates(ctx) {
-			if u.Kind != "" {
-				watch(u)
-			}
-		}
-		if u.Outcome != nil {
-			outcome = *u.Outcome
-		}
-	}
-	if outcome.CallID == "" && errors.Is(ctx.Err(), context.Canceled) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
-		defer cancel()
-		err = errors.Join(err, c.Cancel(ctx))
-	}
-	return outcome, err
-}
-
 // Send stores a call and returns without waiting for its reply. Once stored,
 // the call runs to exactly one outcome, whatever happens to ctx or to this process.
 func (s *Session) Send(ctx context.Context, req Request) (*Call, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
 	req.Traceparent = traceparent(ctx, req.Traceparent)
 	sub, err := req.submission()
 	if err != nil {
@@ -127,6 +86,14 @@ func (s *Session) admit(ctx context.Context, queue bool) error {
 	return err
 }
 
+// unconfirmedError says that a context ended before the server had said whether it stored a call.
+type unconfirmedError struct {
+	error
+	callID string
+}
+
+func (e unconfirmedError) Unwrap() error { return e.error }
+
 func (s *Session) send(ctx context.Context, req Request, sub events.Submission, refused error) (*Call, error) {
 	// Listening first means that nothing of the reply has to be read back.
 	follower, err := s.client.j.Follow(s.id)
@@ -134,8 +101,10 @@ func (s *Session) send(ctx context.Context, req Request, sub events.Submission, 
 		return nil, err
 	}
 	call := &Call{session: s, patient: req.Queue}
-	stored, err := s.write(ctx, !req.NoWait && refused == nil, func(state *events.State) ([]events.Event, error) {
+	var submitted bool
+	stored, err := s.write(ctx, turn{!req.NoWait && refused == nil, req.Queue, req.Deadline}, func(state *events.State) ([]events.Event, error) {
 		var known bool
+		submitted = false
 		if call.record, known = state.FindCall(sub.Request.CallID); known {
 			if call.record.Digest != sub.Request.Digest {
 				return nil, invalid(fmt.Errorf("call %s: %w", req.ID, ErrIDReused))
@@ -151,6 +120,7 @@ func (s *Session) send(ctx context.Context, req Request, sub events.Submission, 
 			return nil, refused
 		}
 		data, err := state.Submit(sub)
+		submitted = err == nil
 		input := journal.Data(data...)
 		for i := range input {
 			input[i].Trace = req.Traceparent
@@ -162,13 +132,18 @@ func (s *Session) send(ctx context.Context, req Request, sub events.Submission, 
 	}
 	if len(stored) == 0 {
 		follower.Close()
-		if err != nil {
+		switch {
+		case err == nil:
+			return call, nil
+		case submitted && ctx.Err() != nil:
+			return nil, unconfirmedError{err, sub.Request.CallID}
+		default:
 			return nil, err
 		}
-		return call, nil
 	}
 	request := stored[len(stored)-1]
 	call.record = events.CallRecord{CallRef: request.Data.(*events.Request).CallRef, Request: request.Position}
+	call.deadline = req.Deadline
 	follower.Seek(request.Position, true)
 	call.follower.Store(follower)
 	call.cleanup = runtime.AddCleanup(call, (*journal.Follower).Close, follower) // for a call that nobody follows

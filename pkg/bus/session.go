@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/events"
@@ -36,13 +35,10 @@ func (c *Client) Session(id string, labels map[string]string) (*Session, error) 
 // ID returns the session's id.
 func (s *Session) ID() string { return s.id }
 
-// History returns the messages that the next call builds on.
+// History returns the messages that the next call builds on. They are yours to change.
 func (s *Session) History(ctx context.Context) (history []llm.Message, err error) {
 	err = s.view(ctx, func(state *events.State) error {
-		history = slices.Clone(state.History())
-		for i := range history {
-			history[i].Content = slices.Clone(history[i].Content)
-		}
+		history = cloneEach(state.History(), cloneMessage)
 		return nil
 	})
 	return history, err
@@ -51,7 +47,7 @@ func (s *Session) History(ctx context.Context) (history []llm.Message, err error
 // Replace puts messages, a summary for instance, in the place of History()[start:end]
 // from now on. The range may not part a tool call from its result. The log keeps everything.
 func (s *Session) Replace(ctx context.Context, start, end int, messages ...llm.Message) error {
-	_, err := s.write(ctx, true, func(state *events.State) ([]events.Event, error) {
+	_, err := s.write(ctx, turn{wait: true}, func(state *events.State) ([]events.Event, error) {
 		replace, err := state.Replace(start, end, messages)
 		return journal.Data(replace), invalid(err)
 	})
@@ -64,7 +60,7 @@ func (s *Session) Record(ctx context.Context, eventType string, data any) error 
 	if err != nil {
 		return invalid(err)
 	}
-	_, err = s.write(ctx, true, func(*events.State) ([]events.Event, error) { return journal.Data(custom), nil })
+	_, err = s.write(ctx, turn{wait: true}, func(*events.State) ([]events.Event, error) { return journal.Data(custom), nil })
 	return err
 }
 
@@ -121,9 +117,29 @@ type busyError struct{ call events.CallRecord }
 func (busyError) Error() string { return ErrBusy.Error() }
 func (busyError) Unwrap() error { return ErrBusy }
 
+// errNothingToWrite is an error so that Update checks its cached state, which may be of a session since deleted.
+var errNothingToWrite = errors.New("nothing to write")
+
+// turn says how a writer waits for the call under way.
+type turn struct {
+	wait, patient bool
+	deadline      time.Time
+}
+
+func (t turn) await(ctx context.Context, s *Session, busy events.CallRecord) error {
+	if !t.deadline.IsZero() {
+		var cancel func()
+		ctx, cancel = context.WithDeadlineCause(ctx, t.deadline,
+			llm.Failf(llm.CodeDeadline, "the deadline passed while call %s was still under way, so this call was not made", busy.CallID))
+		defer cancel()
+	}
+	_, err := (&Call{session: s, record: busy, patient: t.patient}).outcome(ctx)
+	return err
+}
+
 // write appends input between calls, after the header if the session is new.
 // decide also sees a busy session, where only an empty answer or ErrIDReused counts.
-func (s *Session) write(ctx context.Context, wait bool, decide journal.Decide) ([]events.Event, error) {
+func (s *Session) write(ctx context.Context, turn turn, decide journal.Decide) ([]events.Event, error) {
 	if err := s.labels.Validate(); err != nil {
 		return nil, invalid(err)
 	}
@@ -134,7 +150,9 @@ func (s *Session) write(ctx context.Context, wait bool, decide journal.Decide) (
 			}
 			input, err := decide(state)
 			switch {
-			case err == nil && len(input) == 0, errors.Is(err, ErrIDReused):
+			case err == nil && len(input) == 0:
+				return nil, errNothingToWrite
+			case errors.Is(err, ErrIDReused):
 				return nil, err
 			case state.Call != nil:
 				record, _ := state.FindCall(state.Call.Request.CallID)
@@ -146,11 +164,14 @@ func (s *Session) write(ctx context.Context, wait bool, decide journal.Decide) (
 			header := &events.Header{Version: events.FormatVersion, ID: s.id, CreatedAt: now.UnixMilli(), Labels: s.labels}
 			return append([]events.Event{{Time: now, Data: header}}, input...), nil
 		})
+		if errors.Is(err, errNothingToWrite) {
+			return nil, nil
+		}
 		busy, isBusy := errors.AsType[busyError](err)
-		if !isBusy || !wait {
+		if !isBusy || !turn.wait {
 			return stored, refusal(err)
 		}
-		if _, err := (&Call{session: s, record: busy.call}).outcome(ctx); err != nil {
+		if err := turn.await(ctx, s, busy.call); err != nil {
 			return nil, err
 		}
 	}

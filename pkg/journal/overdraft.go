@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"strconv"
 	"sync"
@@ -38,6 +39,15 @@ func closes(e events.Event) bool {
 		return len(run.Chunks) == 1 && run.Finish() != nil
 	}
 	return e.Type().Kind() != events.KindInput || e.Type() == events.TypePruned
+}
+
+// withOverdraft runs store, and again if the stream was full and now has room for msgs.
+func (j *Journal) withOverdraft(ctx context.Context, msgs []*nats.Msg, store func() error) error {
+	err := store()
+	for try := 0; errors.Is(err, ErrFull) && try < overdraftTries && j.overdraw(ctx, msgs); try++ {
+		err = store()
+	}
+	return err
 }
 
 // overdraw makes room for msgs, and reports whether there is now some.

@@ -37,8 +37,10 @@ type Cue struct {
 // RequestStop stores a request to end a call.
 func (j *Journal) RequestStop(ctx context.Context, s Stop) error {
 	msgs := []*nats.Msg{j.stopMessage(s)}
-	return j.persist(ctx, func() error {
-		_, err := j.appender.append(ctx, msgs)
-		return err
+	return j.withOverdraft(ctx, msgs, func() error {
+		return j.persist(ctx, func() error {
+			_, err := j.appender.append(ctx, msgs)
+			return err
+		})
 	})
 }

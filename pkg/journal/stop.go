@@ -14,6 +14,7 @@ import (
 
 // Stop is a durable request to end a call: at once, or at its deadline. It is
 // stored outside the session's conditional range, so it never waits for the writer.
+// It applies only to a call stored before it, because a deleted session's ids can come again.
 type Stop struct {
 	Session  string    `json:"-"`
 	CallID   string    `json:"callId"`
@@ -48,10 +49,10 @@ func (j *Journal) Cancel(ctx context.Context, session, callID string) error {
 	return j.RequestStop(ctx, Stop{Session: session, CallID: callID})
 }
 
-// Cancelled reports whether the session's latest stop request cancels the call.
-func (j *Journal) Cancelled(ctx context.Context, session, callID string) (bool, error) {
+// Cancelled reports whether the session's latest stop request cancels the call whose request is at that position.
+func (j *Journal) Cancelled(ctx context.Context, session, callID string, request uint64) (bool, error) {
 	r, err := j.lastOn(ctx, j.names.Stop(session))
-	if err != nil || r.Position == 0 {
+	if err != nil || r.Position <= request {
 		return false, err
 	}
 	s, err := ParseStop(r.Subject, r.Body)

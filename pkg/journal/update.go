@@ -84,9 +84,15 @@ func (j *Journal) append(ctx context.Context, s *session, decided []events.Event
 		j.discard(ctx, refs)
 		return err
 	}
-	first, err := j.store(ctx, s, msgs, len(decided))
-	for try := 0; errors.Is(err, ErrFull) && closes(decided[0]) && try < overdraftTries && j.overdraw(ctx, msgs); try++ {
+	var first uint64
+	store := func() (err error) {
 		first, err = j.store(ctx, s, msgs, len(decided))
+		return err
+	}
+	if closes(decided[0]) {
+		err = j.withOverdraft(ctx, msgs, store)
+	} else {
+		err = store()
 	}
 	if errors.Is(err, errConflict) || errors.Is(err, ErrFull) {
 		j.discard(ctx, refs)

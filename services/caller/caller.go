@@ -83,12 +83,18 @@ func (c *caller) work(consumer journal.Consumer, wakesOn events.Type) journal.Wo
 	return journal.Work{Consumer: consumer, Handle: c.handle, Wants: func(r journal.Record, _ bool) bool { return r.Type() == wakesOn }}
 }
 
+// asked is a call's request, and where it is stored.
+type asked struct {
+	*events.Request
+	position uint64
+}
+
 // handle sees to the attempt that its trigger made due, and holds the trigger until that has a finish.
 func (c *caller) handle(ctx context.Context, t journal.Trigger) error {
 	defer c.j.Hold(t.Session())()
 	var (
 		plan    *Plan
-		request *events.Request
+		request asked
 		owner   string
 	)
 	_, err := t.Update(ctx, func(s *events.State) ([]events.Event, error) {
@@ -103,7 +109,7 @@ func (c *caller) handle(ctx context.Context, t journal.Trigger) error {
 		if left := c.cooldowns.left(next.Attempt.Route); left > 0 && s.Call.Attempt == nil && len(next.Attempt.Fallback) > 0 {
 			return journal.Data(next.skipCooling(s, left)...), nil
 		}
-		plan, request = &next, s.Call.Request
+		plan, request = &next, asked{s.Call.Request, s.Call.Position}
 		return nil, nil
 	})
 	switch {
@@ -141,7 +147,7 @@ func (c *caller) inherit(ctx context.Context, t journal.Trigger, owner string) e
 // errStopped leaves a cancelled or overdue call that has no attempt running to the retrier.
 const errStopped = journal.Later(time.Second)
 
-func (c *caller) attempt(ctx context.Context, t journal.Trigger, request *events.Request, plan Plan) error {
+func (c *caller) attempt(ctx context.Context, t journal.Trigger, request asked, plan Plan) error {
 	attemptCtx, hangUp, err := c.stops.guard(ctx, c.attempting, t, request)
 	if err != nil {
 		return err

@@ -35,7 +35,7 @@ func (rs Routes) planReplay(s *events.State, name string) Plan {
 }
 
 // replay is attempt for a route with a stand-in.
-func (c *caller) replay(ctx context.Context, t journal.Trigger, request *events.Request, plan Plan) error {
+func (c *caller) replay(ctx context.Context, t journal.Trigger, request asked, plan Plan) error {
 	cue, err := plan.Route.StandIn.Cue(ctx, c.j, *plan.live)
 	if err != nil {
 		return err

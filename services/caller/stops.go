@@ -57,7 +57,7 @@ func (s *stops) hear(msg *nats.Msg) {
 }
 
 // guard returns a child of parent that ends, with the right failure as its cause, when the call is stopped.
-func (s *stops) guard(ctx, parent context.Context, t journal.Trigger, request *events.Request) (context.Context, func(), error) {
+func (s *stops) guard(ctx, parent context.Context, t journal.Trigger, request asked) (context.Context, func(), error) {
 	key := journal.Stop{Session: t.Session(), CallID: request.CallID}
 	call, cancel := context.WithCancelCause(parent)
 	expire := func() {}
@@ -80,7 +80,7 @@ func (s *stops) guard(ctx, parent context.Context, t journal.Trigger, request *e
 		}
 	}
 	if suspect || t.Position <= s.deafUntil || t.Deliveries > 1 || t.Type() != events.TypeRequest {
-		cancelled, err := s.j.Cancelled(ctx, key.Session, key.CallID)
+		cancelled, err := s.j.Cancelled(ctx, key.Session, key.CallID, request.position)
 		if err != nil {
 			release()
 			return nil, nil, err

@@ -107,10 +107,13 @@ func TestCallsEndThoughABurstFilledTheStream(t *testing.T) {
 		w.Must(err)
 		calls = append(calls, call)
 	}
+	for range 40 { // more than the room that the refused call left
+		w.Must(calls[0].Cancel(w.ctx))
+	}
 	routes := rig.Routes(t, fmt.Sprintf("routes: {main: {dialect: openai-chat, baseURL: %q, model: m}}", provider.URL))
 	w.Run(host.Pipeline{Caller: caller.Config{Routes: routes}}, "retrier", "assembler", "caller")
-	for _, call := range calls {
-		if outcome, err := call.Wait(w.ctx); outcome.CallID == "" || !isFull(err) {
+	for i, call := range calls {
+		if outcome, err := call.Wait(w.ctx); outcome.CallID == "" || i > 0 && !isFull(err) {
 			t.Fatalf("a call ended with %v, want an outcome of STORAGE_FULL", err)
 		}
 	}

@@ -88,7 +88,7 @@ func (r retrier) enforce(ctx context.Context, t journal.Trigger) error {
 	}
 	if left := time.Until(stop.Deadline); left > lastStretch {
 		// Look in now and then, so that the server need not hold a deadline long after its call.
-		if running, err := r.running(ctx, stop, t.Deliveries); err != nil || !running {
+		if running, err := r.running(ctx, stop, t); err != nil || !running {
 			return err
 		}
 		return journal.Later(min(left-lastStretch, lastStretch<<min(t.Deliveries, 6)))
@@ -96,12 +96,12 @@ func (r retrier) enforce(ctx context.Context, t journal.Trigger) error {
 		return err
 	}
 	for since, pause := time.Now(), time.Millisecond; time.Since(since) < 2*callerGrace; pause = min(2*pause, 200*time.Millisecond) {
-		if running, err := r.running(ctx, stop, t.Deliveries); err != nil || !running {
+		if running, err := r.running(ctx, stop, t); err != nil || !running {
 			return err
 		}
 		_, err := r.j.Update(ctx, stop.Session, func(s *events.State) ([]events.Event, error) {
 			switch {
-			case !isRunning(s, stop):
+			case !isRunning(s, stop, t):
 				return nil, nil
 			case s.Phase() == events.Streaming && time.Since(since) > callerGrace:
 				// Its caller is gone or did not hear. This fences it.
@@ -120,19 +120,19 @@ func (r retrier) enforce(ctx context.Context, t journal.Trigger) error {
 	return journal.Later(lastStretch)
 }
 
-func (r retrier) running(ctx context.Context, stop journal.Stop, deliveries uint64) (running bool, err error) {
+func (r retrier) running(ctx context.Context, stop journal.Stop, t journal.Trigger) (running bool, err error) {
 	var known bool
 	err = r.j.View(ctx, stop.Session, func(s *events.State) {
 		_, known = s.FindCall(stop.CallID)
-		running = isRunning(s, stop)
+		running = isRunning(s, stop, t)
 	})
-	if err == nil && !known && deliveries < doubts {
+	if err == nil && !known && t.Deliveries < doubts {
 		// A stop is stored after its call. Unless the session has been deleted, the server that answered is behind.
-		return false, journal.Later(time.Duration(deliveries) * time.Second)
+		return false, journal.Later(time.Duration(t.Deliveries) * time.Second)
 	}
 	return running, err
 }
 
-func isRunning(s *events.State, stop journal.Stop) bool {
-	return s.Call != nil && s.Call.Request.CallID == stop.CallID
+func isRunning(s *events.State, stop journal.Stop, t journal.Trigger) bool {
+	return s.Call != nil && s.Call.Request.CallID == stop.CallID && s.Call.Position < t.Position
 }

@@ -1,0 +1,74 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// cancelTimeout bounds storing the cancel of a call whose context has ended.
+const cancelTimeout = 5 * time.Second
+
+// Ask makes a call and returns its outcome. If the call fails, the error is a
+// *llm.Failure. If ctx ends first, so does the call, and the error is ctx's.
+func (s *Session) Ask(ctx context.Context, req Request) (Outcome, error) {
+	return s.Stream(ctx, req, nil)
+}
+
+// Stream is Ask that shows each update to watch on the way.
+func (s *Session) Stream(ctx context.Context, req Request, watch func(Update)) (Outcome, error) {
+	if deadline, ok := ctx.Deadline(); ok && (req.Deadline.IsZero() || deadline.Before(req.Deadline)) {
+		req.Deadline = deadline
+	}
+	call, err := s.Send(ctx, req)
+	if unconfirmed, ok := errors.AsType[unconfirmedError](err); ok {
+		err = errors.Join(err, s.abort(ctx, unconfirmed.callID, req.Deadline))
+	}
+	if err != nil {
+		return Outcome{}, overdue(ctx, err)
+	}
+	return call.see(ctx, watch)
+}
+
+// see follows a call to its end, and ends it if ctx ends first.
+func (c *Call) see(ctx context.Context, watch func(Update)) (outcome Outcome, err error) {
+	if watch == nil {
+		outcome, err = c.Wait(ctx)
+	} else {
+		var u Update
+		for u, err = range c.Updates(ctx) {
+			if u.Kind != "" {
+				watch(u)
+			}
+		}
+		if u.Outcome != nil {
+			outcome = *u.Outcome
+		}
+	}
+	if outcome.CallID == "" && ctx.Err() != nil {
+		err = errors.Join(err, c.session.abort(ctx, c.record.CallID, c.deadline))
+	}
+	return outcome, overdue(ctx, err)
+}
+
+// abort cancels a call whose context has ended, unless its own deadline ends it anyway.
+func (s *Session) abort(ended context.Context, callID string, deadline time.Time) error {
+	if !deadline.IsZero() && !deadline.After(time.Now()) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ended), cancelTimeout)
+	defer cancel()
+	return s.client.j.Cancel(ctx, s.id, callID)
+}
+
+// overdue gives the same error whether a context or its call was the first to notice their shared deadline.
+func overdue(ctx context.Context, err error) error {
+	deadline, limited := ctx.Deadline()
+	if failure, ok := errors.AsType[*llm.Failure](err); ok && failure.Code == llm.CodeDeadline && limited && !deadline.After(time.Now()) {
+		return fmt.Errorf("%w: %w", context.DeadlineExceeded, err)
+	}
+	return err
+}

@@ -1,0 +1,135 @@
+package bus_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/mock"
+	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+func (w *world) open(client *bus.Client, id string) *bus.Session {
+	s, err := client.Session(id, nil)
+	w.Must(err)
+	return s
+}
+
+func withID(id string, req bus.Request) bus.Request {
+	req.ID = id
+	return req
+}
+
+// lapsing is a context whose deadline passes on cue.
+type lapsing struct{ context.Context }
+
+func (l lapsing) Err() error {
+	if l.Context.Err() != nil {
+		return context.DeadlineExceeded
+	}
+	return nil
+}
+
+func TestAContextThatTimesOutEndsACallWithALaterDeadline(t *testing.T) {
+	t.Parallel()
+	w := running(t, "", mock.Stall)
+	s, req := w.open(w.client, "s"), withID("c", bus.Prompt("hi"))
+	req.Deadline = time.Now().Add(time.Hour)
+	call := send(t, s, req)
+	until(t, call, bus.Started)
+	ctx, lapse := context.WithCancel(rig.Context(t))
+	defer lapse()
+	if _, err := s.Stream(lapsing{ctx}, req, func(bus.Update) { lapse() }); err == nil {
+		t.Fatal("no error")
+	}
+	wantFailure(t, call, llm.CodeAborted, 1)
+}
+
+func TestTheEarlierDeadlineIsTheCalls(t *testing.T) {
+	t.Parallel()
+	w := idle(t, "")
+	w.start("retrier")
+	s, req := w.open(w.client, "s"), withID("c", queued("hi"))
+	req.Deadline = time.Now().Add(time.Hour)
+	for patience := 50 * time.Millisecond; ; patience *= 2 {
+		ctx, cancel := context.WithTimeout(rig.Context(t), patience)
+		_, err := s.Ask(ctx, req)
+		if cancel(); !errors.Is(err, context.DeadlineExceeded) || bus.FailureOf(err).Code != llm.CodeDeadline {
+			t.Fatalf("Ask: %v, want the context's error", err)
+		}
+		if call, err := s.Join(rig.Context(t), "c"); !errors.Is(err, bus.ErrNoCall) { // or time ran out before it was stored
+			w.Must(err)
+			wantFailure(t, call, llm.CodeDeadline, 0)
+			return
+		}
+	}
+}
+
+func TestADeadlineBoundsTheWaitForABusySession(t *testing.T) {
+	t.Parallel()
+	w := idle(t, "")
+	s, late := w.open(w.client, "s"), withID("late", queued("two"))
+	send(t, s, queued("one"))
+	late.Deadline = time.Now().Add(20 * time.Millisecond)
+	if _, err := s.Ask(rig.Context(t), late); bus.FailureOf(err).Code != llm.CodeDeadline {
+		t.Errorf("Ask: %v, want DEADLINE", err)
+	}
+	if _, err := s.Join(rig.Context(t), "late"); !errors.Is(err, bus.ErrNoCall) {
+		t.Errorf("Join: %v, want nothing stored", err)
+	}
+}
+
+func TestADeletedSessionsCallsHaveNoHoldOnItsSuccessor(t *testing.T) {
+	t.Parallel()
+	w := running(t, quickRetries, mock.Say("old"), mock.ServerError, mock.Say("new"))
+	s, req := w.open(w.client, "s"), withID("c", bus.Prompt("hi"))
+	old := send(t, s, req)
+	wantText(t, old, "old", 1)
+	// Another process deletes it, so this one still has the call in its cache.
+	_, err := w.open(w.Client(), "s").Delete(rig.Context(t))
+	w.Must(err)
+	w.Must(old.Cancel(rig.Context(t)))
+	wantText(t, send(t, s, req), "new", 2)
+}
+
+func TestAFollowerNeverGetsTheOutcomeOfASessionsSuccessor(t *testing.T) {
+	t.Parallel()
+	w := idle(t, "", mock.Say("not yours"))
+	w.start("retrier")
+	s := w.open(w.client, "s")
+	send(t, s, queued("one"))
+	old, err := s.Current(rig.Context(t))
+	w.Must(err)
+	_, err = s.Delete(rig.Context(t))
+	w.Must(err)
+	w.start("assembler", "caller")
+	wantText(t, send(t, s, bus.Prompt("two")), "not yours", 1)
+	if outcome, err := old.Wait(rig.Context(t)); !errors.Is(err, bus.ErrNoSession) {
+		t.Errorf("the deleted call ended in %q, %v", outcome.Text(), err)
+	}
+}
+
+func TestChangingAnOutcomeOrAHistoryChangesNothingElse(t *testing.T) {
+	t.Parallel()
+	w := idle(t, "", mock.ToolCallSuccess, mock.Say("answer"), mock.Success)
+	w.pipeline.Journal = w.client.Journal() // as in a test kit
+	w.start()
+	s, ctx := w.open(w.client, "s"), rig.Context(t)
+	asked, err := s.Ask(ctx, bus.Prompt("hi"))
+	w.Must(err)
+	call := send(t, s, bus.Request{Messages: []llm.Message{llm.ToolResult(asked.Message.ToolCalls()[0].ID, llm.Text("result"))}})
+	wantText(t, call, "answer", 1).Message.Content[0].Text = "tampered"
+	wantText(t, call, "answer", 1)
+	history, err := s.History(ctx)
+	w.Must(err)
+	history[2].Content[0].Content[0].Text = "tampered"
+	_, err = s.Ask(ctx, bus.Prompt("and?"))
+	w.Must(err)
+	if body := string(w.provider.Requests()[2].Body); strings.Contains(body, "tampered") {
+		t.Errorf("the provider got %s", body)
+	}
+}
