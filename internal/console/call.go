@@ -20,6 +20,7 @@ type CallView struct {
 	Live bool
 
 	midLine bool
+	held    string // a carriage return whose line feed may be in the next chunk
 }
 
 // Show takes the call's next update. A full or closed output is for the caller to notice.
@@ -27,7 +28,7 @@ func (v *CallView) Show(u bus.Update) {
 	switch u.Kind {
 	case bus.Streamed:
 		if v.Live && u.Text != "" {
-			v.write(u.Text)
+			v.stream(u.Text)
 		}
 	case bus.Abandoned:
 		v.endLine()
@@ -40,10 +41,15 @@ func (v *CallView) Show(u bus.Update) {
 }
 
 func (v *CallView) conclude(o bus.Outcome) {
-	if !v.Live && o.Text() != "" {
-		v.write(o.Text())
+	answer := o.Text()
+	shown := answer
+	if !v.Live {
+		shown = Piped(answer)
+		v.write(shown)
 	}
-	v.endLine()
+	if v.endLine(); shown != answer {
+		fmt.Fprintln(v.Progress, "control characters in the answer are spelled out: --json has them as they are")
+	}
 	if o.Message == nil {
 		return
 	}
@@ -55,12 +61,23 @@ func (v *CallView) conclude(o bus.Outcome) {
 	}
 }
 
-func (v *CallView) write(text string) {
-	fmt.Fprint(v.Out, Text(text))
-	v.midLine = !strings.HasSuffix(text, "\n")
+func (v *CallView) stream(text string) {
+	text = v.held + text
+	whole := strings.TrimSuffix(text, "\r")
+	v.held = text[len(whole):]
+	v.write(Text(whole))
+}
+
+func (v *CallView) write(safe string) {
+	if safe != "" {
+		fmt.Fprint(v.Out, safe)
+		v.midLine = !strings.HasSuffix(safe, "\n")
+	}
 }
 
 func (v *CallView) endLine() {
+	v.write(Text(v.held))
+	v.held = ""
 	if v.midLine {
 		fmt.Fprintln(v.Out)
 		v.midLine = false

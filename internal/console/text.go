@@ -21,6 +21,16 @@ func IsTerminal(w io.Writer) bool {
 // stay; whatever else a terminal would obey is spelled out instead.
 func Text(s string) string { return escape(strings.ReplaceAll(s, "\r\n", "\n"), "\n\t") }
 
+// Piped is Text for a pipe or a file, which may still end on a terminal. It
+// also keeps what text files hold: CRLF, form feeds and marks of direction.
+func Piped(s string) string {
+	lines := strings.Split(s, "\r\n")
+	for i, line := range lines {
+		lines[i] = escape(line, "\n\t\f"+reordering)
+	}
+	return strings.Join(lines, "\r\n")
+}
+
 // Line is Text for a value that must stay on one line. It keeps at most limit characters.
 func Line(s string, limit int) string {
 	count := 0
@@ -32,9 +42,11 @@ func Line(s string, limit int) string {
 	return escape(s, "")
 }
 
+const reordering = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+
 func escape(s, keep string) string {
 	obeyed := func(r rune) bool {
-		reorders := r >= '\u202a' && r <= '\u202e' || r >= '\u2066' && r <= '\u2069'
+		reorders := r > unicode.MaxLatin1 && strings.ContainsRune(reordering, r)
 		return (unicode.IsControl(r) || reorders) && !strings.ContainsRune(keep, r)
 	}
 	var out strings.Builder
