@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -22,6 +23,9 @@ import (
 
 // ownCallerDrain lets an interrupted command's own caller hear the cancel and record it.
 const ownCallerDrain = 2 * time.Second
+
+// abortTime is how long an interrupted call waits for its outcome.
+const abortTime = 5 * time.Second
 
 func callCommand() *cli.Command {
 	return &cli.Command{
@@ -65,7 +69,9 @@ func call(c *cli.Context) error {
 		if err != nil {
 			return err
 		}
-		if !c.IsSet("session") && !c.Bool("json") {
+		if c.IsSet("session") {
+			mentionEarlierCall(c, session, req.ID)
+		} else if !c.Bool("json") {
 			fmt.Fprintln(c.App.ErrWriter, "session", id)
 		}
 		return showCall(c, session, req)
@@ -82,6 +88,13 @@ func serveOwnSession(c *cli.Context, conn connection, session string) (err error
 	return err
 }
 
+// mentionEarlierCall explains a wait that may be long, such as for the call of a command that was killed.
+func mentionEarlierCall(c *cli.Context, session *bus.Session, own string) {
+	if earlier, err := session.Current(c.Context); err == nil && earlier.Ref().CallID != own {
+		fmt.Fprintf(c.App.ErrWriter, "waiting for call %s, which is still under way: `llmbus cancel %s` aborts it\n", console.Line(earlier.Ref().CallID, events.MaxIDLength), session.ID())
+	}
+}
+
 func showCall(c *cli.Context, session *bus.Session, req bus.Request) error {
 	out := bufio.NewWriter(c.App.Writer) // keeps the first write error
 	view := console.CallView{Out: out, Progress: c.App.ErrWriter, Live: console.IsTerminal(c.App.Writer)}
@@ -91,20 +104,50 @@ func showCall(c *cli.Context, session *bus.Session, req bus.Request) error {
 	if timeout := c.Duration("timeout"); timeout > 0 {
 		req.Deadline = time.Now().Add(timeout)
 	}
-	outcome, err := session.Stream(c.Context, req, func(u bus.Update) {
+	outcome, err := seeThrough(c.Context, session, req, func(u bus.Update) {
 		view.Show(u)
 		_ = out.Flush()
 	})
 	if c.Bool("json") {
 		if err != nil && outcome.Failure == nil {
-			outcome = bus.Outcome{Session: session.ID(), Failure: bus.FailureOf(err)}
+			outcome.Session, outcome.Failure = session.ID(), bus.FailureOf(err)
 		}
 		_ = json.NewEncoder(out).Encode(outcome)
 	}
 	return errors.Join(err, out.Flush())
 }
 
+// seeThrough is Session.Stream, except that after an interrupt it stays for the outcome, which may yet be the answer.
+func seeThrough(ctx context.Context, session *bus.Session, req bus.Request, watch func(bus.Update)) (bus.Outcome, error) {
+	call, err := session.Send(ctx, req)
+	if err != nil {
+		return bus.Outcome{}, err
+	}
+	following, leave := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer leave(nil)
+	defer context.AfterFunc(ctx, func() {
+		aborting, cancel := context.WithTimeout(following, abortTime)
+		defer cancel()
+		if err := call.Cancel(aborting); err != nil {
+			leave(llm.Failf(bus.CodeUnavailable, "interrupted, but call %s could not be cancelled: %v", call.Ref().CallID, err))
+		}
+		<-aborting.Done()
+		leave(context.Cause(ctx))
+	})()
+	var u bus.Update
+	for u, err = range call.Updates(following) {
+		watch(u)
+	}
+	if u.Outcome == nil {
+		return bus.Outcome{Session: session.ID(), CallRef: call.Ref()}, err
+	}
+	return *u.Outcome, err
+}
+
 func callRequest(c *cli.Context) (bus.Request, error) {
+	if c.Duration("timeout") < 0 || c.Int("max-tokens") < 0 {
+		return bus.Request{}, usagef("--timeout and --max-tokens cannot be negative")
+	}
 	prompt := strings.Join(c.Args().Slice(), " ")
 	if prompt == "-" {
 		text := transform.NewReader(c.App.Reader, unicode.BOMOverride(unicode.UTF8.NewDecoder()))

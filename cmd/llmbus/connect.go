@@ -113,7 +113,7 @@ func withBus(c *cli.Context, use func(connection) error) (err error) {
 	if err != nil {
 		return usage(err)
 	}
-	defer func() { err = errors.Join(err, link.Close(c.Context)) }()
+	defer func() { err = errors.Join(err, link.Close()) }()
 	if link.Alone {
 		if _, err := link.Run(c.Context, s.pipeline(), host.Unattended...); err != nil {
 			return err

@@ -96,7 +96,7 @@ func (t tour) call(ctx context.Context, data string, settings config.Route) (out
 	if err != nil {
 		return outcome, err
 	}
-	defer func() { err = errors.Join(err, link.Close(ctx)) }()
+	defer func() { err = errors.Join(err, link.Close()) }()
 	var pipeline host.Pipeline
 	pipeline.Recorder.Dir, pipeline.Caller.Drain = data, ownCallerDrain
 	pipeline.Caller.Routes = caller.Routes{Default: "mock", ByName: map[string]caller.Route{"mock": route}}

@@ -56,7 +56,7 @@ func provision(c *cli.Context) (err error) {
 	if err != nil {
 		return usage(err)
 	}
-	defer func() { err = errors.Join(err, link.Close(c.Context)) }()
+	defer func() { err = errors.Join(err, link.Close()) }()
 	stream, limit := link.Journal.Stream().CachedInfo().Config, "none"
 	if stream.MaxBytes > 0 {
 		limit = humanize.IBytes(uint64(stream.MaxBytes))

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -22,7 +23,7 @@ func serveCommand() *cli.Command {
 			&cli.StringFlag{Name: "http", Value: gateway.DefaultAddress, EnvVars: []string{"LLMBUS_HTTP"}, Usage: "`ADDR` of the HTTP gateway"},
 			&cli.StringFlag{Name: "metrics", EnvVars: []string{"LLMBUS_METRICS"}, Usage: "also serve /metrics at `ADDR`, for a process with no gateway"},
 			&cli.StringFlag{Name: "only", EnvVars: []string{"LLMBUS_ONLY"}, Usage: "run just these `SERVICES`, such as caller,retrier"},
-			&cli.DurationFlag{Name: "drain", Value: caller.DefaultDrain, EnvVars: []string{"LLMBUS_DRAIN"}, Usage: "how long running requests, and then running attempts, may go on after SIGTERM"},
+			&cli.DurationFlag{Name: "drain", Value: caller.DefaultDrain, EnvVars: []string{"LLMBUS_DRAIN"}, Usage: "how long running requests and attempts may go on after SIGTERM"},
 			healthFlag("answer `ADDR`/healthz, for a container's health check"),
 		),
 		Before: noArguments, Action: serve,
@@ -39,7 +40,8 @@ func serve(c *cli.Context) (err error) {
 	}
 	only := strings.FieldsFunc(strings.ToLower(c.String("only")), func(r rune) bool { return r == ',' || r == ' ' })
 	pipeline := s.pipeline()
-	pipeline.Caller.Drain = c.Duration("drain")
+	drain := max(c.Duration("drain"), time.Nanosecond) // to a service, 0 is its default
+	pipeline.Caller.Drain = drain
 	if len(only) == 0 || slices.Contains(only, "caller") {
 		if pipeline.Caller.Routes, err = s.config.Build(os.Getenv); err != nil {
 			return usage(err)
@@ -53,7 +55,7 @@ func serve(c *cli.Context) (err error) {
 			return usage(err)
 		}
 		defer listener.Close()
-		pipeline.Gateway.Listener, pipeline.Gateway.Token, pipeline.Gateway.Drain = listener, s.Token, c.Duration("drain")
+		pipeline.Gateway.Listener, pipeline.Gateway.Token, pipeline.Gateway.Drain = listener, s.Token, drain
 		pipeline.Timeline = true
 		listening = []any{"http", "http://" + listener.Addr().String()}
 	}
@@ -62,7 +64,7 @@ func serve(c *cli.Context) (err error) {
 	if err != nil {
 		return usage(err)
 	}
-	defer func() { err = errors.Join(err, link.Close(c.Context)) }()
+	defer func() { err = errors.Join(err, link.Close()) }()
 	link.ReportDurability()
 	stopMetrics, err := link.Measure(&pipeline, c.String("metrics"))
 	if err != nil {

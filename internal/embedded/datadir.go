@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
-
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 const lockPoll = 10 * time.Millisecond
@@ -80,15 +78,10 @@ func (d *Dir) Announce(host Host) error {
 func (d *Dir) Entered() { _ = d.door.Unlock() }
 
 // AwaitGuests returns, with the door shut, once the server has no clients but the owner's own.
-func (d *Dir) AwaitGuests(ctx context.Context, s *Server, own int) {
-	for {
-		if _, err := d.door.TryLockContext(ctx, lockPoll); err != nil || s.nats.NumClients() <= own {
-			return
-		}
+func (d *Dir) AwaitGuests(s *Server, own int) {
+	for d.door.Lock() == nil && s.nats.NumClients() > own {
 		d.Entered()
-		if journal.Sleep(ctx, 5*lockPoll) != nil {
-			return
-		}
+		time.Sleep(5 * lockPoll)
 	}
 }
 

@@ -20,6 +20,9 @@ import (
 // temporaryWait is how long serve waits for a command that happens to hold the data directory.
 const temporaryWait = 3 * time.Second
 
+// quietWait is how long a temporary host waits for its guests before it says so.
+const quietWait = 500 * time.Millisecond
+
 // Target says where a command finds its bus.
 type Target struct {
 	NATS        string // an outside server's URL; if empty, the server of the data directory
@@ -48,6 +51,8 @@ type Link struct {
 	server *embedded.Server
 	nc     *nats.Conn
 	groups []*Group
+	// temporaryHost is the process id of the command that this one has joined, if that is not serve.
+	temporaryHost int
 
 	flushSpans func() // nil until a service runs
 }
@@ -85,6 +90,11 @@ func (l *Link) natsOptions(token string) []nats.Option {
 	logger := l.target.Logger
 	options := []nats.Option{
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { logger.Warn("NATS", "error", err) }),
+		nats.DisconnectErrHandler(func(nc *nats.Conn, err error) {
+			if nc.IsReconnecting() {
+				logger.Warn("lost the connection to NATS, and waiting for it", "error", err)
+			}
+		}),
 		nats.ReconnectHandler(func(*nats.Conn) { logger.Info("reconnected to NATS") }),
 	}
 	if l.target.NATS != "" {
@@ -115,10 +125,12 @@ func (l *Link) enter(ctx context.Context) (err error) {
 	}
 	l.Alone = running.Namespace != string(t.Namespace)
 	l.Unserved = l.Alone || running.Temporary
+	options := l.natsOptions(t.Token)
 	if running.Temporary {
-		t.Token = running.Token
+		// Its port and token die with it, so there is nothing to wait for.
+		l.temporaryHost, options = running.PID, append(l.natsOptions(running.Token), nats.NoReconnect())
 	}
-	if l.nc, err = journal.Dial(running.URL, l.natsOptions(t.Token)...); errors.Is(err, nats.ErrAuthorization) {
+	if l.nc, err = journal.Dial(running.URL, options...); errors.Is(err, nats.ErrAuthorization) {
 		return fmt.Errorf("%w: set LLMBUS_TOKEN as it is for the llmbus on %s", err, t.Data)
 	}
 	return err
@@ -174,14 +186,21 @@ func (l *Link) Ready() {
 	}
 }
 
-// Close stops the services and the server. A temporary host first waits, while ctx lasts, for the commands that joined it.
-func (l *Link) Close(ctx context.Context) error {
+// Close stops the services and the server. A temporary host first waits for the commands that joined it, even if it was interrupted.
+func (l *Link) Close() error {
 	if l.server != nil && l.Unserved {
-		l.dir.AwaitGuests(ctx, l.server, 1)
+		notice := time.AfterFunc(quietWait, func() {
+			l.target.Logger.Warn("done, but other commands use this one's server: waiting for them to end")
+		})
+		l.dir.AwaitGuests(l.server, 1)
+		notice.Stop()
 	}
 	var errs []error
 	for _, group := range slices.Backward(l.groups) {
 		errs = append(errs, group.Stop())
+	}
+	if l.temporaryHost != 0 && l.nc.IsClosed() {
+		errs = []error{fmt.Errorf("llmbus process %d, whose server this command used, has gone: what was stored is safe, so run this again", l.temporaryHost)}
 	}
 	l.release()
 	if l.flushSpans != nil {

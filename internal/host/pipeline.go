@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/bus"
@@ -36,6 +37,9 @@ type Pipeline struct {
 // Services returns the services with the given names, or all if there are none, in the order to start them in.
 func (p Pipeline) Services(only ...string) ([]Service, error) {
 	j := p.Journal
+	// The gateway stops first, since its requests need the caller. One drain covers both.
+	stopping := sync.OnceValue(time.Now)
+	p.Caller.Drained = func() time.Duration { return time.Since(stopping()) }
 	all := []Service{
 		{Name: "recorder", Run: func(ctx context.Context, ready func()) error {
 			return recorder.Run(ctx, j, p.Recorder, ready)
@@ -52,7 +56,7 @@ func (p Pipeline) Services(only ...string) ([]Service, error) {
 		{Name: "caller", Run: func(ctx context.Context, ready func()) error {
 			return caller.Run(ctx, j, p.Caller, ready)
 		}},
-		{Name: "gateway", Run: func(ctx context.Context, ready func()) error {
+		{Name: "gateway", BeforeStop: func() { stopping() }, Run: func(ctx context.Context, ready func()) error {
 			client, config := bus.On(j), p.Gateway
 			if p.Timeline {
 				config.Mounts = slices.Concat(config.Mounts, timeline.Mounts(ctx, client))

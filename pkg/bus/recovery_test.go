@@ -1,6 +1,7 @@
 package bus_test
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"testing"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
@@ -103,6 +105,20 @@ func TestAStoppingCallerDrainsForABoundedTime(t *testing.T) {
 	}
 	w.start("caller")
 	wantText(t, call, "again", 2)
+}
+
+func TestACallerDrainsOnlyForWhatIsLeft(t *testing.T) {
+	t.Parallel()
+	w := idle(t, quickRetries, mock.Stall.WithText("never ends"))
+	w.start("assembler")
+	config, j := w.pipeline.Caller, w.Journal()
+	config.Drain, config.Drained = time.Hour, func() time.Duration { return time.Hour }
+	group, err := host.Start(rig.Context(t), host.Service{Run: func(ctx context.Context, ready func()) error { return caller.Run(ctx, j, config, ready) }})
+	w.Must(err)
+	call := send(t, w.client.NewSession(nil), queued("hi"))
+	until(t, call, bus.Streamed)
+	w.Must(group.Stop())
+	until(t, call, bus.Abandoned)
 }
 
 func TestWithNoCallerTheClientSaysSo(t *testing.T) {

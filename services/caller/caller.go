@@ -28,6 +28,16 @@ type Config struct {
 	// Session, if set, is the only session that the caller works for.
 	Session string
 	Drain   time.Duration // default DefaultDrain
+	// Drained, if set, says how much of Drain other services of the process have used by the time that this one is stopped.
+	Drained func() time.Duration
+}
+
+func (c Config) drainLeft() time.Duration {
+	left := cmp.Or(c.Drain, DefaultDrain)
+	if c.Drained != nil {
+		left -= c.Drained()
+	}
+	return left
 }
 
 type caller struct {
@@ -46,11 +56,10 @@ type caller struct {
 // Config.Drain. It calls ready, if not nil, once it is listening.
 func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) error {
 	c := &caller{Config: config, j: j, gates: newGates(config.Routes)}
-	drain := cmp.Or(config.Drain, DefaultDrain)
 	var done func()
-	c.attempting, done = outlive(ctx, drain, llm.Failf(llm.CodeTransport, "the caller shut down before the attempt ended"))
+	c.attempting, done = outlive(ctx, config.drainLeft, llm.Failf(llm.CodeTransport, "the caller shut down before the attempt ended"))
 	defer done()
-	c.storing, done = outlive(ctx, drain+closingTime, context.Canceled)
+	c.storing, done = outlive(c.attempting, func() time.Duration { return closingTime }, context.Canceled)
 	defer done()
 	defer c.closeIdleConnections()
 
@@ -204,11 +213,11 @@ func (c *caller) closeIdleConnections() {
 	}
 }
 
-// outlive returns a context that ends with cause, d after parent does.
-func outlive(parent context.Context, d time.Duration, cause error) (context.Context, func()) {
+// outlive returns a context that ends with cause, d() after parent does.
+func outlive(parent context.Context, d func() time.Duration, cause error) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(parent))
 	stop := context.AfterFunc(parent, func() {
-		_ = journal.Sleep(ctx, d) // cut short only if ctx has ended anyway
+		_ = journal.Sleep(ctx, d()) // cut short only if ctx has ended anyway
 		cancel(cause)
 	})
 	return ctx, func() {

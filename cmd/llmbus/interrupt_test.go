@@ -1,0 +1,81 @@
+package main
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/llmbus/llmbus/internal/embedded"
+	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/mock"
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+func TestAnInterruptedCallPrintsItsOutcome(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t, mock.Stall.WithText("half"))
+	p := d.spawn("call", "--json", "--session", "s", "hi")
+	tail := d.spawn("tail", "s")
+	tail.await(&tail.stdout, "half")
+	tail.interrupt()
+	p.interrupt()
+	if outcome := outcomeOf(p.exits(1)); outcome.CallID == "" || outcome.Attempts != 1 || outcome.Failure.Code != llm.CodeAborted {
+		t.Errorf("outcome = %+v", outcome)
+	}
+}
+
+func TestAnInterruptedHostStaysForItsGuests(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t, mock.Success, mock.Stall.WithText("half"), mock.Say("second"))
+	d.spawn("call", "--session", "s", "hi").exits(0)
+	host := d.spawn("tail", "s")
+	host.await(&host.stdout, "assistant/message")
+	first := d.spawn("call", "--session", "s", "--id", "first", "one")
+	host.await(&host.stdout, "half")
+	host.interrupt()
+	host.await(&host.stderr, "waiting for them")
+
+	second := d.spawn("call", "--session", "s", "two")
+	second.await(&second.stderr, "waiting for call first")
+	first.interrupt()
+	first.exits(1)
+	second.exits(0).await(&second.stdout, "second")
+	host.exits(0)
+}
+
+func TestAGuestWhoseHostDiesSaysSo(t *testing.T) {
+	t.Parallel()
+	d, ctx := newDesk(t, mock.Stall), rig.Context(t)
+	r := rig.New(t, journal.Storage{InMemory: true})
+	dir, _, err := embedded.Enter(ctx, d.data)
+	r.Must(err)
+	defer dir.Release()
+	r.Must(dir.Announce(embedded.Host{URL: r.Server.URL(), Namespace: string(events.DefaultNamespace), Temporary: true}))
+	dir.Entered()
+	guest := d.spawn("call", "--session", "s", "hi")
+	for e, err := range r.Client().Tail(ctx, "s") {
+		if r.Must(err); e.Type() == events.TypeAttempt {
+			break
+		}
+	}
+	r.Server.Close()
+	guest.exits(1).await(&guest.stderr, "whose server this command used, has gone")
+}
+
+func TestAClosedPipeEndsACommandQuietly(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t, mock.Success)
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer writer.Close()
+	reader.Close()
+	var stderr output
+	args := []string{"llmbus", "call", "--data", d.data, "--config", d.config, "--session", "s", "hi"}
+	if code := run(rig.Context(t), args, strings.NewReader(""), writer, &stderr); code != 1 || stderr.String() != "" {
+		t.Errorf("exit status %d, stderr %q", code, &stderr)
+	}
+}
