@@ -2,12 +2,9 @@ package journal
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"slices"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/llmbus/llmbus/pkg/events"
 )
@@ -57,9 +54,7 @@ func (j *Journal) UpTo(ctx context.Context, last Record, after uint64) iter.Seq2
 
 // Record returns the record at a position.
 func (j *Journal) Record(ctx context.Context, position uint64) (Record, error) {
-	r, err := j.expect(ctx, position, func() (Record, error) {
-		return j.get(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) { return j.stream.GetMsg(ctx, position) })
-	})
+	r, err := j.expect(ctx, position, func() (Record, error) { return j.get(ctx, query{Position: position}) })
 	if err == nil && r.Position == 0 {
 		err = fmt.Errorf("%w: message %d is gone from the stream", ErrUnreadable, position)
 	}
@@ -136,38 +131,6 @@ func (j *Journal) tip(ctx context.Context, id string, known uint64) (Record, uin
 			tip = next
 		}
 	}
-}
-
-func (j *Journal) lastOn(ctx context.Context, subjects string) (Record, error) {
-	return j.get(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
-		return j.stream.GetLastMsgForSubject(ctx, subjects)
-	})
-}
-
-func (j *Journal) nextOn(ctx context.Context, subjects string, after uint64) (Record, error) {
-	return j.get(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
-		return j.stream.GetMsg(ctx, after+1, jetstream.WithGetMsgSubject(subjects))
-	})
-}
-
-// get asks the stream's leader for one message. It returns the zero Record if there is none.
-func (j *Journal) get(ctx context.Context, request func(context.Context) (*jetstream.RawStreamMsg, error)) (r Record, err error) {
-	select {
-	case j.readers <- struct{}{}:
-		defer func() { <-j.readers }()
-	case <-ctx.Done():
-		return r, context.Cause(ctx)
-	}
-	err = j.ask(ctx, func(ctx context.Context) error {
-		msg, err := request(ctx)
-		if err == nil {
-			r = Record{msg.Subject, msg.Sequence, msg.Header, msg.Data}
-		} else if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return nil
-		}
-		return err
-	})
-	return r, err
 }
 
 // LastPosition returns the position of the stream's newest message.

@@ -1,0 +1,70 @@
+package journal
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/goccy/go-json"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// query is JetStream's request for one stored message.
+type query struct {
+	Position uint64 `json:"seq,omitempty"`
+	LastOn   string `json:"last_by_subj,omitempty"`
+	NextOn   string `json:"next_by_subj,omitempty"` // from Position on
+}
+
+func (j *Journal) lastOn(ctx context.Context, subjects string) (Record, error) {
+	return j.get(ctx, query{LastOn: subjects})
+}
+
+func (j *Journal) nextOn(ctx context.Context, subjects string, after uint64) (Record, error) {
+	return j.get(ctx, query{Position: after + 1, NextOn: subjects})
+}
+
+// get asks the stream's leader for one message. It returns the zero Record if
+// there is none. The client library's own call would ask any replica if an
+// operator allowed direct gets, and decodes the reply several times slower.
+func (j *Journal) get(ctx context.Context, q query) (r Record, err error) {
+	select {
+	case j.readers <- struct{}{}:
+		defer func() { <-j.readers }()
+	case <-ctx.Done():
+		return r, context.Cause(ctx)
+	}
+	request, _ := json.Marshal(q) // strings and numbers only
+	err = j.ask(ctx, func(ctx context.Context) error {
+		reply, err := j.nc.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.MSG.GET."+j.names.Stream(), request)
+		if err == nil {
+			r, err = readStored(reply.Data)
+		}
+		return err
+	})
+	return r, err
+}
+
+func readStored(reply []byte) (Record, error) {
+	var got struct {
+		Error   *jetstream.APIError `json:"error"`
+		Message struct {
+			Subject  string `json:"subject"`
+			Position uint64 `json:"seq"`
+			Header   []byte `json:"hdrs"`
+			Body     []byte `json:"data"`
+		} `json:"message"`
+	}
+	switch err := json.Unmarshal(reply, &got); {
+	case err != nil:
+		return Record{}, fmt.Errorf("read a stored message: %w", err)
+	case got.Error == nil:
+	case got.Error.ErrorCode == jetstream.JSErrCodeMessageNotFound:
+		return Record{}, nil
+	default:
+		return Record{}, got.Error
+	}
+	m := got.Message
+	header, _ := nats.DecodeHeadersMsg(m.Header) // with none, or broken ones, the record is foreign
+	return Record{m.Subject, m.Position, header, m.Body}, nil
+}
