@@ -92,6 +92,8 @@ func TestBadRequestsAreRefusedByNameAndStoreNothing(t *testing.T) {
 	s.chat("\ufeff"+`{"max_tokens":0,`+hello[1:]).want(400, "max_tokens: want at least 1")
 	s.chat(`{"max_tokens":"9",`+hello[1:]).want(400, "max_tokens: want a whole number, got string")
 	s.chat(`{"messages":[{"role":7}]}`).want(400, "role: want a string, got number")
+	s.chat(`{"messages":[{"content":[{"image_url":"u"}]}]}`).want(400, "in a list of parts: 0.image_url: want an object")
+	s.request(apiCall, `{"messages":[{"content":7}]}`, "400", "content is a string or blocks")
 	crowded := `{"messages":[` + strings.Repeat("{},", 250_000) + `{}]}`
 	s.chat(crowded).want(413, "limit of 250000")
 	s.request(apiCall, crowded, "413", "limit of 250000")

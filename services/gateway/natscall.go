@@ -3,6 +3,7 @@ package gateway
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 	"time"
@@ -47,7 +48,10 @@ type callContent []llm.Block
 
 func (c *callContent) UnmarshalJSON(raw []byte) error {
 	if raw[0] != '"' {
-		return strictDecoder(raw).Decode((*[]llm.Block)(c))
+		if err := strictDecoder(raw).Decode((*[]llm.Block)(c)); err != nil {
+			return fmt.Errorf("a message's content is a string or blocks: %w", dialect.Reword(err))
+		}
+		return nil
 	}
 	*c = callContent{llm.Text("")}
 	return json.Unmarshal(raw, &(*c)[0].Text)

@@ -134,7 +134,10 @@ func (c *textOr[Part]) UnmarshalJSON(raw []byte) error {
 	case '"':
 		return json.Unmarshal(raw, &c.text)
 	case '[', 'n':
-		return json.Unmarshal(raw, &c.parts)
+		if err := json.Unmarshal(raw, &c.parts); err != nil {
+			return fmt.Errorf("in a list of parts: %w", Reword(err))
+		}
+		return nil
 	default:
 		return errors.New("want a string or an array")
 	}
