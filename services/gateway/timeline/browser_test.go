@@ -2,6 +2,7 @@ package timeline_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -115,7 +116,7 @@ func (p *tab) inEveryLook(name string) {
 		if *screenshots != "" {
 			picture, err := chromedp.Run(p.ctx, chromedp.FullScreenshot(100))
 			p.must(err)
-			p.must(os.WriteFile(filepath.Join(*screenshots, name+"-"+look.name+".png"), picture, 0o600))
+			p.must(errors.Join(os.MkdirAll(*screenshots, 0o755), os.WriteFile(filepath.Join(*screenshots, name+"-"+look.name+".png"), picture, 0o600)))
 		}
 	}
 }
