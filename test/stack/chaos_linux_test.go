@@ -12,7 +12,7 @@ import (
 
 func TestChaos(t *testing.T) {
 	full := os.Getenv(modeVariable) == "full"
-	calls, serverFaults := 100, 2
+	calls, serverFaults := agents, 2
 	if full {
 		calls, serverFaults = 2000, 8
 	}
