@@ -57,4 +57,8 @@ func (j *Journal) awaitLeader(ctx context.Context, position uint64) error {
 	}
 }
 
-func (j *Journal) replicated() bool { return j.stream.CachedInfo().Config.Replicas > 1 }
+// replicated holds for any stream in a cluster, since it may have been given replicas after the journal was opened.
+func (j *Journal) replicated() bool {
+	info := j.stream.CachedInfo()
+	return info.Config.Replicas > 1 || info.Cluster != nil && info.Cluster.Name != ""
+}

@@ -20,14 +20,17 @@ import (
 	"github.com/llmbus/llmbus/pkg/journal"
 )
 
-// meddler changes what a client sends, which stands in for a server that answers wrongly.
+// meddler changes what a client sends or reads, which stands in for a server that answers wrongly.
 type meddler struct {
 	mu    sync.Mutex
 	queue []meddling
 }
 
 // meddling replaces a text with another of its length, or breaks the connection if that is empty.
-type meddling struct{ text, with string }
+type meddling struct {
+	text, with string
+	incoming   bool // in what the client reads
+}
 
 type meddledConn struct {
 	net.Conn
@@ -55,7 +58,7 @@ func (m *meddler) next(t *testing.T, queue ...meddling) {
 func (c meddledConn) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.queue) > 0 && bytes.Contains(p, []byte(c.queue[0].text)) {
+	if len(c.queue) > 0 && !c.queue[0].incoming && bytes.Contains(p, []byte(c.queue[0].text)) {
 		m := c.queue[0]
 		if c.queue = c.queue[1:]; m.with == "" {
 			c.Close()
@@ -64,6 +67,19 @@ func (c meddledConn) Write(p []byte) (int, error) {
 		p = bytes.Replace(p, []byte(m.text), []byte(m.with), 1)
 	}
 	return c.Conn.Write(p)
+}
+
+func (c meddledConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.queue) > 0 && c.queue[0].incoming {
+		if at := bytes.Index(p[:n], []byte(c.queue[0].text)); at >= 0 {
+			copy(p[at:], c.queue[0].with)
+			c.queue = c.queue[1:]
+		}
+	}
+	return n, err
 }
 
 func meddledJournal(t *testing.T, r *rig.Rig) (*journal.Journal, *meddler) {
@@ -79,8 +95,8 @@ func meddledJournal(t *testing.T, r *rig.Rig) (*journal.Journal, *meddler) {
 }
 
 var (
-	missLast  = meddling{`"last_by_subj":"llmbus.s.*"`, `"last_by_subj":"llmbus.z.*"`}
-	missFirst = meddling{`{"seq":1}`, `{"seq":9}`}
+	missLast  = meddling{text: `"last_by_subj":"llmbus.s.*"`, with: `"last_by_subj":"llmbus.z.*"`}
+	missFirst = meddling{text: `{"seq":1}`, with: `{"seq":9}`}
 )
 
 func TestALargeAppendRidesOutABrokenSocket(t *testing.T) {
@@ -164,4 +180,41 @@ func TestAFlushRidesOutABrokenSocket(t *testing.T) {
 	if err := j.Flush(rig.Context(t)); err != nil {
 		t.Error(err)
 	}
+}
+
+// A leader that wakes from a pause refuses, by its old store, the very write that the new leader is storing.
+func TestAWriteThatOneLeaderRefusesAndAnotherStoresIsStoredOnce(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, journal.Storage{})
+	j, m := meddledJournal(t, r)
+	j.Stream().CachedInfo().Config.Replicas = 3
+	r.Must(note(t, j, "s", "first"))
+	m.next(t, meddling{text: `{"stream":"llmbus_log","seq":3}`, with: `{"error":{"err_code":10071}}   `, incoming: true})
+	r.Must(note(t, j, "s", "once"))
+	if got, err := notes(t, r.Journal(), "s"); err != nil || !slices.Equal(got, []string{"first", "once"}) {
+		t.Errorf("log = %v, %v", got, err)
+	}
+}
+
+func TestAnotherWritersEqualEventIsNotTakenForOnesOwn(t *testing.T) {
+	t.Parallel()
+	r, now := rig.New(t, journal.Storage{}), time.Now()
+	writers := []*journal.Journal{r.Journal(), r.Journal()}
+	r.Must(note(t, writers[0], "s"))
+	for _, j := range writers {
+		j.Stream().CachedInfo().Config.Replicas = 3
+		r.Must(j.View(rig.Context(t), "s", func(*events.State) {}))
+	}
+	for _, j := range writers {
+		_, err := j.Update(rig.Context(t), "s", func(*events.State) ([]events.Event, error) {
+			tick, err := events.NewCustom("test/tick", 1)
+			return []events.Event{{Time: now, Data: tick}}, err
+		})
+		r.Must(err)
+	}
+	r.Must(r.Journal().View(rig.Context(t), "s", func(s *events.State) {
+		if s.Next != 2 {
+			t.Errorf("the log has %d events, want one of each writer", s.Next)
+		}
+	}))
 }

@@ -20,6 +20,8 @@ const (
 	headerPrevious = "Llmbus-Previous"
 	// headerRequest is on an outcome, and holds the position of its request.
 	headerRequest = "Llmbus-Request"
+	// headerWrite is on a write's first message in a cluster, and tells it from another writer's with the same bytes.
+	headerWrite = "Llmbus-Write"
 	// adjacent stands in headerPrevious for the position just before, within an atomic batch.
 	adjacent = "-"
 )

@@ -196,12 +196,16 @@ func (j *Journal) headers(s *session, e events.Event, first bool) nats.Header {
 
 // store sends the same messages until there is a verdict, and returns the position of the first.
 func (j *Journal) store(ctx context.Context, s *session, msgs []*nats.Msg, eventCount int) (first uint64, err error) {
-	sends := 0
+	sends, replicated := 0, j.replicated()
+	if replicated {
+		msgs[0].Header[headerWrite] = []string{events.NewID()[10:]}
+	}
 	err = j.persist(ctx, func() (err error) {
 		sends++
 		first, err = j.appender.append(ctx, msgs)
-		if errors.Is(err, errConflict) && sends > 1 {
-			// An earlier send got no answer, and may be the very write that this one lost to.
+		if errors.Is(err, errConflict) && (sends > 1 || replicated) {
+			// The write may have lost to itself: an earlier send got no answer, or
+			// a deposed leader was quicker to refuse it than the new one to store it.
 			first, err = j.findOwn(ctx, s, msgs[:eventCount])
 		}
 		return err
@@ -227,7 +231,7 @@ func (j *Journal) findOwn(ctx context.Context, s *session, msgs []*nats.Msg) (ui
 			return 0, err
 		}
 	}
-	if !bytes.Equal(first.Body, msgs[0].Data) || !bytes.Equal(last.Body, msgs[len(msgs)-1].Data) {
+	if first.Header.Get(headerWrite) != msgs[0].Header.Get(headerWrite) || !bytes.Equal(first.Body, msgs[0].Data) || !bytes.Equal(last.Body, msgs[len(msgs)-1].Data) {
 		return 0, errConflict
 	}
 	return first.Position, nil
