@@ -58,7 +58,9 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		Reader: stdin, Writer: stdout, ErrWriter: stderr,
 		Commands: commands(), DisableSliceFlagSeparator: true,
 		ExitErrHandler: func(*cli.Context, error) {},
-		OnUsageError:   onUsageError,
+		OnUsageError: func(_ *cli.Context, err error, _ bool) error {
+			return usagef("%w: flags go after the command, as in `llmbus sessions --data DIR`", err)
+		},
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {
 				return usagef("unknown command %.40q: see `llmbus --help`", c.Args().First())

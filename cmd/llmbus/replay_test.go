@@ -135,6 +135,10 @@ func TestDeleteErasesReplayedCopiesOfThatSessionAlone(t *testing.T) {
 	}
 }
 
+func TestAFlagBeforeTheCommandIsToldWhereToGo(t *testing.T) {
+	wantIn(t, &spawn(t, "", "--data", t.TempDir(), "sessions").exits(2).stderr, "flags go after the command")
+}
+
 func TestForkAndReplayCommands(t *testing.T) {
 	d := newDesk(t, mock.ServerError, mock.Say("one"), mock.Say("two"))
 	d.spawn("call", "--session", "s", "--label", "team=a", "q1").exits(0)

@@ -122,6 +122,7 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		{"[backup]", "[bakup]", `line 11: routes.main.fallback: there is no route "bakup"`},
 		{"[backup]", "[main]", "line 11: routes.main.fallback: route \"main\" would be tried twice"},
 		{"[backup]", "backup", "line 11: want a list"},
+		{"model: m", `model: "\d+"`, "in single quotes"},
 		{"jitter: 0", "jitter: 10%", "line 10: want a number"},
 		{"20GiB", "20", `line 14: "20" is 20 bytes`},
 		{"defaultRoute: main", "defaultRoute:\u00a0main", "no-break space"},

@@ -36,6 +36,8 @@ func (c Config) explain(err error) error {
 		message = "want a list: put it in brackets, as in [a, b]"
 	}
 	switch line := c.line(token.Position.Line); {
+	case strings.Contains(message, "escape"):
+		message += ": put a pattern or a path with backslashes in single quotes"
 	case strings.ContainsRune(line, '\u00a0'):
 		message += " (the line has a no-break space: type a plain one)"
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t") && strings.Contains(message, "\t"):

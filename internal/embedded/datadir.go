@@ -31,8 +31,8 @@ type Dir struct {
 	door, owner *flock.Flock
 }
 
-// Prepare creates a data directory, readable by this user alone.
-func Prepare(path string) error {
+// prepare creates a data directory, readable by this user alone.
+func prepare(path string) error {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return fmt.Errorf("create the data directory: %w", err)
 	}
@@ -46,7 +46,7 @@ func Prepare(path string) error {
 // Enter opens the door of a data directory. If host is nil, this process now
 // owns the directory; otherwise that host does. Either way, call Entered next.
 func Enter(ctx context.Context, path string) (d *Dir, host *Host, err error) {
-	if err := Prepare(path); err != nil {
+	if err := prepare(path); err != nil {
 		return nil, nil, err
 	}
 	d = &Dir{path, flock.New(filepath.Join(path, "door.lock")), flock.New(filepath.Join(path, "owner.lock"))}

@@ -163,9 +163,6 @@ func (l *Link) URL() string {
 	return l.nc.ConnectedUrlRedacted()
 }
 
-// Embedded reports whether this process runs the server.
-func (l *Link) Embedded() bool { return l.server != nil }
-
 // Run starts some of a pipeline's services, or all if none is named, until Close.
 func (l *Link) Run(ctx context.Context, p Pipeline, only ...string) (*Group, error) {
 	if l.flushSpans == nil {
