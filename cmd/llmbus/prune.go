@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
@@ -13,6 +14,8 @@ import (
 	"github.com/llmbus/llmbus/internal/console"
 	"github.com/llmbus/llmbus/pkg/bus"
 )
+
+const progressEvery = 5 * time.Second
 
 func pruneCommand() *cli.Command {
 	return &cli.Command{
@@ -34,7 +37,13 @@ func prune(c *cli.Context) error {
 		return usagef("--older-than: %w", err)
 	}
 	return withBus(c, func(conn connection) error {
-		report, err := conn.client.Prune(c.Context, age)
+		said := time.Now()
+		report, err := conn.client.PruneWatched(c.Context, age, func(purged, total int) {
+			if time.Since(said) > progressEvery {
+				said = time.Now()
+				fmt.Fprintf(c.App.ErrWriter, "purged %d of %d sessions; if interrupted, the next prune goes on from here\n", purged, total)
+			}
+		})
 		if err != nil {
 			return err
 		}

@@ -42,10 +42,15 @@ type PruneReport struct {
 // has no call under way, and is whole in a running recorder's archive. It can
 // still be listed, read and forked, but takes no more events, and its id stays taken.
 func (c *Client) Prune(ctx context.Context, olderThan time.Duration) (PruneReport, error) {
+	return c.PruneWatched(ctx, olderThan, func(int, int) {})
+}
+
+// PruneWatched is Prune that says after each session how many it has purged, out of about how many.
+func (c *Client) PruneWatched(ctx context.Context, olderThan time.Duration, watch func(purged, total int)) (PruneReport, error) {
 	if olderThan < 0 {
 		return PruneReport{}, invalid(errors.New("the age to prune at cannot be negative"))
 	}
-	p := &pruning{j: c.j, sessions: map[string]*journal.Holding{}}
+	p := &pruning{j: c.j, watch: watch, sessions: map[string]*journal.Holding{}, ends: map[string]uint64{}}
 	before, err := c.j.StoredBytes(ctx)
 	if err == nil {
 		err = p.run(ctx, time.Now().Add(-olderThan))
@@ -60,7 +65,9 @@ func (c *Client) Prune(ctx context.Context, olderThan time.Duration) (PruneRepor
 
 // pruning is one prune. It keeps no state between runs: each finds in the stream what is left to do.
 type pruning struct {
-	j *journal.Journal
+	j     *journal.Journal
+	watch func(purged, total int)
+	total int
 	// sessions holds every session that began by the position known.
 	sessions map[string]*journal.Holding
 	known    uint64
@@ -70,6 +77,8 @@ type pruning struct {
 	report PruneReport
 	// kept holds the sessions whose events are in the stream and stay there.
 	kept map[string]bool
+	// ends holds the position after the messages of those that got their tombstone in this run.
+	ends map[string]uint64
 }
 
 func (p *pruning) run(ctx context.Context, idleSince time.Time) error {
@@ -99,6 +108,7 @@ func (p *pruning) run(ctx context.Context, idleSince time.Time) error {
 	if err := each(ctx, due, purgesAtOnce, p.spare); err != nil {
 		return err
 	}
+	p.total = len(due) - p.report.Spared
 	// Where room is short, those that free some go first.
 	turn := func(h *journal.Holding) uint64 {
 		if p.kept[h.Session] {
@@ -228,13 +238,15 @@ func (p *pruning) entomb(ctx context.Context, h *journal.Holding) (err error) {
 	if h.Tombstone != 0 {
 		return nil
 	}
-	if h.Tombstone, err = p.j.Entomb(ctx, h.Session, h.Last, h.Length); err != nil {
+	var end uint64
+	if h.Tombstone, end, err = p.j.Entomb(ctx, h.Session, h.Last, h.Length); err != nil {
 		return err
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if h.Tombstone != 0 {
 		p.report.Pruned++
+		p.ends[h.Session] = end
 		return nil
 	}
 	if p.kept[h.Session] {

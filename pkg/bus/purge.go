@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -44,13 +45,16 @@ func (p *pruning) purge(ctx context.Context, going []*journal.Holding) error {
 	}
 	return each(ctx, going, purgesAtOnce, func(ctx context.Context, h *journal.Holding) error {
 		if h.Last == 0 || h.Last >= horizon {
-			if err := p.j.Purge(ctx, p.j.Names().Subject(h.Session, events.KindAny), h.Tombstone); err != nil {
+			// The server reads every message of a block up to the bound, other sessions' too.
+			before := cmp.Or(p.ends[h.Session], h.Tombstone)
+			if err := p.j.Purge(ctx, p.j.Names().Subject(h.Session, events.KindAny), before); err != nil {
 				return err
 			}
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.report.Purged++
+		p.watch(p.report.Purged, p.total)
 		return nil
 	})
 }
@@ -79,7 +83,7 @@ func (p *pruning) clearStart(ctx context.Context, going []*journal.Holding) (uin
 	}
 	if len(inTheWay) < gain && int64(len(inTheWay)) < room/tombstoneBytes {
 		err := each(ctx, inTheWay, tombstonesAtOnce, func(ctx context.Context, h *journal.Holding) error {
-			moved, err := p.j.Entomb(ctx, h.Session, h.Tombstone, h.Length)
+			moved, _, err := p.j.Entomb(ctx, h.Session, h.Tombstone, h.Length)
 			h.Tombstone = max(h.Tombstone, moved)
 			return err
 		})

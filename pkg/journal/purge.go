@@ -18,11 +18,12 @@ const surveyTime = 2 * time.Minute
 
 // Entomb appends a tombstone to a session whose last event is at the position
 // last, and returns where it was stored. That is 0 if the session has moved on.
+// Whatever else is on the session's subjects, foreign or not, comes before end.
 // It reads nothing unless it has to, so thousands take a few syncs.
-func (j *Journal) Entomb(ctx context.Context, id string, last uint64, length int64) (uint64, error) {
+func (j *Journal) Entomb(ctx context.Context, id string, last uint64, length int64) (position, end uint64, err error) {
 	cached, err := j.cache.acquire(ctx, id)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	defer j.cache.release(cached)
 	cached.reset()
@@ -30,15 +31,15 @@ func (j *Journal) Entomb(ctx context.Context, id string, last uint64, length int
 	for condition := last; ; {
 		tombstone := Data(&events.Pruned{Length: length})
 		if err := j.append(ctx, &session{id: id, last: condition}, tombstone); !errors.Is(err, errConflict) {
-			return tombstone[0].Position, err
+			return tombstone[0].Position, condition + 1, err
 		}
 		// It may have lost to a foreign message only.
 		tip, latest, err := j.tip(ctx, id, 0)
 		if err == nil && tip.Position > last && j.isTombstone(ctx, tip, length) {
-			return tip.Position, nil // another prune was quicker
+			return tip.Position, tip.Position, nil // another prune was quicker
 		}
 		if err != nil || tip.Position != last || latest == condition {
-			return 0, err
+			return 0, 0, err
 		}
 		condition = latest
 	}

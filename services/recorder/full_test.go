@@ -68,8 +68,11 @@ func TestFullStorageRefusesCallsUntilAPrune(t *testing.T) {
 	if _, err := w.client.NewSession(nil).Send(w.ctx, queued); !isFull(err) {
 		t.Errorf("a call that may queue: %v, want STORAGE_FULL", err)
 	}
-	if stored, err := w.client.Journal().StoredBytes(w.ctx); err != nil || stored > 700<<10 {
-		t.Errorf("the stream alone has %d bytes (%v): the files were not counted", stored, err)
+	w.list(bus.SessionFilter{})
+	stored, err := w.client.Journal().StoredBytes(w.ctx)
+	w.Must(err)
+	if room, err := w.client.Journal().Room(w.ctx); err != nil || room[0].Files == 0 || room[0].Used != stored+room[0].Files {
+		t.Errorf("room = %+v (%v), want the stream's %d bytes and the files", room, err, stored)
 	}
 	w.prune(0)
 	w.eventually("calls are accepted again", func() bool {

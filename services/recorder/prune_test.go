@@ -264,3 +264,18 @@ func TestDeleteCancelsARunningCall(t *testing.T) {
 		t.Errorf("sessions = %v, or the stream is not empty", got)
 	}
 }
+
+func TestPruneBehindASessionThatStaysReportsItsProgress(t *testing.T) {
+	w := unserved(t, journal.Storage{InMemory: true})
+	w.Must(w.session("live").Record(w.ctx, "note", 1))
+	fill(w, "s", 3, time.Now().Add(-2*time.Hour))
+	w.record()
+	var progress [][2]int
+	_, err := w.client.PruneWatched(w.ctx, time.Hour, func(purged, total int) { progress = append(progress, [2]int{purged, total}) })
+	if want := [][2]int{{1, 3}, {2, 3}, {3, 3}}; err != nil || !slices.Equal(progress, want) {
+		t.Errorf("progress = %v (%v), want %v", progress, err, want)
+	}
+	if left := w.stored("llmbus.*.*"); left != 2+3 {
+		t.Errorf("%d messages are left, want the live session's two and three tombstones", left)
+	}
+}
