@@ -79,7 +79,7 @@ func (d *Dir) Entered() { _ = d.door.Unlock() }
 
 // AwaitGuests returns, with the door shut, once the server has no clients but the owner's own.
 func (d *Dir) AwaitGuests(s *Server, own int) {
-	for d.door.Lock() == nil && s.nats.NumClients() > own {
+	for d.door.Lock() == nil && s.nats.Load().NumClients() > own {
 		d.Entered()
 		time.Sleep(5 * lockPoll)
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -32,9 +33,13 @@ type Options struct {
 
 // Server is a running nats-server with JetStream, which syncs every write before it acknowledges it.
 type Server struct {
-	nats    *server.Server
+	nats    atomic.Pointer[server.Server] // replaced by Supervise
 	options Options
-	unstage func() // set by StageInMemory
+	address net.TCPAddr
+
+	staged      string // the stream given to StageInMemory
+	unstage     func(torn bool)
+	unsupervise func()
 }
 
 // Start returns once the server takes connections.
@@ -66,7 +71,8 @@ func start(o Options) (*Server, error) {
 	log := &serverLog{logger: o.Logger}
 	ns.SetLoggerV2(log, false, false, false)
 	ns.Start()
-	s := &Server{nats: ns, options: o}
+	s := &Server{options: o}
+	s.nats.Store(ns)
 	if err = log.fatalError(); err == nil && !ns.ReadyForConnections(startTimeout) {
 		err = errors.New("it did not become ready")
 	}
@@ -74,15 +80,18 @@ func start(o Options) (*Server, error) {
 		s.Close()
 		return nil, fmt.Errorf("start the embedded NATS server: %w", err)
 	}
-	s.showStoreLimit()
+	showStoreLimit(ns)
+	if o.Listen != "" {
+		s.address = *ns.Addr().(*net.TCPAddr)
+	}
 	return s, nil
 }
 
 // showStoreLimit gives the account the server's own limit, which no client could otherwise see coming.
-func (s *Server) showStoreLimit() {
-	account := s.nats.GlobalAccount()
+func showStoreLimit(ns *server.Server) {
+	account := ns.GlobalAccount()
 	limits := account.JetStreamUsage().Limits
-	limits.MaxStore = s.nats.JetStreamConfig().MaxStore - 1 // the server counts the change from -1, its "no limit"
+	limits.MaxStore = ns.JetStreamConfig().MaxStore - 1 // the server counts the change from -1, its "no limit"
 	// It is refused if a stream has reserved a size, which is then the nearer limit.
 	_ = account.UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": limits})
 }
@@ -105,7 +114,7 @@ func SplitListen(address, token string) (host string, port int, err error) {
 
 // URL is where clients on this machine connect.
 func (s *Server) URL() string {
-	address := *s.nats.Addr().(*net.TCPAddr)
+	address := s.address
 	if address.IP.IsUnspecified() {
 		address.IP = net.IPv4(127, 0, 0, 1)
 	}
@@ -114,15 +123,28 @@ func (s *Server) URL() string {
 
 // Connect returns a connection that does not pass through the network.
 func (s *Server) Connect(options ...nats.Option) (*nats.Conn, error) {
-	return journal.Dial("", append(options, nats.InProcessServer(s.nats), nats.Token(s.options.Token))...)
+	return journal.Dial("", append(options, nats.InProcessServer(s), nats.Token(s.options.Token))...)
 }
+
+// InProcessConn is how those connections reach the server, also after a restart.
+func (s *Server) InProcessConn() (net.Conn, error) { return s.nats.Load().InProcessConn() }
 
 // Close stops the server and waits for it.
 func (s *Server) Close() {
-	s.nats.Shutdown()
-	s.nats.WaitForShutdown()
+	if s.unsupervise != nil {
+		s.unsupervise()
+	}
+	s.shutDown()
+}
+
+func (s *Server) shutDown() {
+	ns := s.nats.Load()
+	torn := s.unstage != nil && refusesWrites(ns)
+	ns.Shutdown()
+	ns.WaitForShutdown()
 	if s.unstage != nil {
-		s.unstage()
+		s.unstage(torn)
+		s.unstage = nil
 	}
 }
 

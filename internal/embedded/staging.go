@@ -36,7 +36,7 @@ const (
 // StageInMemory makes a stream's batches cheaper, where the system has shared memory to spare.
 // Where it has none, or from when it runs out, they are staged on disk.
 func (s *Server) StageInMemory(stream string) {
-	if !hasStagingRoom(sharedMemory) {
+	if s.staged = stream; !hasStagingRoom(sharedMemory) {
 		return
 	}
 	dir, err := os.MkdirTemp(sharedMemory, stagingPrefix)
@@ -67,10 +67,14 @@ func (s *Server) StageInMemory(stream string) {
 			_ = os.Remove(link) // the server clears it at its next start
 		}
 	}()
-	s.unstage = func() {
+	s.unstage = func(torn bool) {
 		stop()
 		<-unlinked
-		_ = errors.Join(inUse.Close(), os.RemoveAll(dir), os.Remove(note)) // or the next start does
+		_ = errors.Join(inUse.Close(), os.RemoveAll(dir)) // or the next start does
+		// A write that failed may have torn a batch, just as a crash may.
+		if !torn {
+			_ = os.Remove(note)
+		}
 	}
 }
 

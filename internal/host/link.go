@@ -82,6 +82,7 @@ func Connect(ctx context.Context, t Target) (*Link, error) {
 	}
 	if l.server != nil && !l.Unserved {
 		l.server.StageInMemory(l.Journal.Names().Stream())
+		l.server.Supervise()
 	}
 	return l, nil
 }
