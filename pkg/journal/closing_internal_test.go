@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 )
 
 func TestAServerThatIsShuttingDownIsNotFull(t *testing.T) {
@@ -17,5 +18,11 @@ func TestAServerThatIsShuttingDownIsNotFull(t *testing.T) {
 		if got := readAck(ack).err; errors.Is(got, ErrFull) != full || unavailable(got) == full {
 			t.Errorf("%s gives %v", ack, got)
 		}
+	}
+}
+
+func TestAnElectionIsWaitedOutInTheOlderAPIToo(t *testing.T) {
+	if !unavailable(&nats.APIError{ErrorCode: nats.ErrorCode(server.JSClusterNotAvailErr)}) || unavailable(nats.ErrStreamNotFound) {
+		t.Error("want a cluster with no leader to be waited for, and a missing stream not")
 	}
 }

@@ -168,6 +168,10 @@ func (j *Journal) ask(ctx context.Context, request func(context.Context) error) 
 }
 
 func unavailable(err error) bool {
+	// Objects and buckets are read through the client library's older API, which has errors of its own.
+	if older, ok := errors.AsType[*nats.APIError](err); ok {
+		err = &jetstream.APIError{ErrorCode: jetstream.ErrorCode(older.ErrorCode), Description: older.Description}
+	}
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
 		return api.ErrorCode == codeClusterUnavailable || api.ErrorCode == codeNotLeader || api.ErrorCode == codeStreamOffline || isClosing(api)
 	}
@@ -177,6 +181,7 @@ func unavailable(err error) bool {
 	for _, passing := range []error{
 		errUnavailable, context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders,
 		nats.ErrReconnectBufExceeded, nats.ErrDisconnected, nats.ErrConnectionReconnecting, jetstream.ErrNoStreamResponse,
+		nats.ErrNoStreamResponse, nats.ErrConsumerNotActive, nats.ErrConsumerLeadershipChanged,
 	} {
 		if errors.Is(err, passing) {
 			return true
