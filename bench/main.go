@@ -1,7 +1,7 @@
 // Command bench measures llmbus on this machine, on default settings, beside
 // baselines taken in the same run. Everything stays on loopback.
 //
-//	go run ./bench [gateway] [client] [logs] [growth]
+//	go run ./bench [gateway] [client] [logs] [growth] [interfaces]
 package main
 
 import (
@@ -25,7 +25,7 @@ var (
 var parts = []struct {
 	name string
 	run  func(context.Context, *lab) error
-}{{"gateway", gatewayPart}, {"client", clientPart}, {"logs", logsPart}, {"growth", growthPart}}
+}{{"gateway", gatewayPart}, {"client", clientPart}, {"logs", logsPart}, {"growth", growthPart}, {"interfaces", interfacesPart}}
 
 func main() {
 	log.SetFlags(0)
@@ -57,7 +57,7 @@ func run(wanted []string) error {
 		}
 	}
 	if ran < len(wanted) {
-		return fmt.Errorf("unknown part among %v: want gateway, client, logs or growth", wanted)
+		return fmt.Errorf("unknown part among %v: want gateway, client, logs, growth or interfaces", wanted)
 	}
 	return nil
 }

@@ -15,18 +15,10 @@ func cancelCommand() *cli.Command {
 }
 
 func cancel(c *cli.Context) error {
-	id, err := sessionArgument(c)
-	if err != nil {
-		return err
-	}
-	return withBus(c, func(conn connection) error {
-		session, err := conn.client.Session(id, nil)
-		if err != nil {
-			return err
-		}
+	return withSession(c, func(session *bus.Session) error {
 		call, err := session.Current(c.Context)
 		if errors.Is(err, bus.ErrNoCall) && !errors.Is(err, bus.ErrNoSession) {
-			return fmt.Errorf("session %s has no call under way", id)
+			return fmt.Errorf("session %s has no call under way", session.ID())
 		}
 		if err == nil {
 			err = call.Cancel(c.Context)
