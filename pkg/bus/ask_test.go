@@ -1,11 +1,17 @@
 package bus_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"net"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
@@ -132,4 +138,55 @@ func TestChangingAnOutcomeOrAHistoryChangesNothingElse(t *testing.T) {
 	if body := string(w.provider.Requests()[2].Body); strings.Contains(body, "tampered") {
 		t.Errorf("the provider got %s", body)
 	}
+}
+
+// tardyConn holds back what the server says, from the sending of a request until that of a cancel.
+type tardyConn struct {
+	net.Conn
+	holding           atomic.Bool
+	released          chan struct{}
+	onRequest, onStop func()
+}
+
+func (c *tardyConn) Dial(network, address string) (_ net.Conn, err error) {
+	c.Conn, err = net.Dial(network, address)
+	return c, err
+}
+
+func (c *tardyConn) Write(p []byte) (int, error) {
+	if bytes.Contains(p, []byte("llm/request")) {
+		c.holding.Store(true)
+		c.onRequest()
+	} else if bytes.Contains(p, []byte("llmbus-stop.")) {
+		c.onStop()
+	}
+	return c.Conn.Write(p)
+}
+
+func (c *tardyConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.holding.Load() {
+		<-c.released
+	}
+	return n, err
+}
+
+func TestAskCancelsACallThatItWasNeverToldIsStored(t *testing.T) {
+	t.Parallel()
+	w := idle(t, "")
+	w.start("retrier")
+	ctx, cancel := context.WithCancel(rig.Context(t))
+	defer cancel()
+	conn := &tardyConn{released: make(chan struct{}), onRequest: cancel}
+	conn.onStop = sync.OnceFunc(func() { close(conn.released) })
+	client, err := bus.Connect(ctx, w.Server.URL(), bus.Options{NATS: []nats.Option{nats.SetCustomDialer(conn), nats.NoReconnect(), nats.PingInterval(time.Hour)}})
+	w.Must(err)
+	defer client.Close()
+	defer conn.onStop()
+	if _, err := w.open(client, "s").Ask(ctx, withID("c", queued("hi"))); !errors.Is(err, context.Canceled) {
+		t.Fatalf("Ask: %v, want the context's error", err)
+	}
+	call, err := w.open(w.client, "s").Join(rig.Context(t), "c")
+	w.Must(err)
+	wantFailure(t, call, llm.CodeAborted, 0)
 }

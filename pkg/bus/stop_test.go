@@ -123,7 +123,8 @@ func TestAStoredSuccessBeatsACancel(t *testing.T) {
 	w := idle(t, "", mock.Say("done"))
 	w.start("retrier", "caller")
 	call := send(t, w.client.NewSession(nil), queued("hi"))
-	for u := range call.Updates(rig.Context(t)) {
+	for u, err := range call.Updates(rig.Context(t)) {
+		w.Must(err)
 		if n := len(u.Chunks); n > 0 && u.Chunks[n-1].Reason != nil {
 			break
 		}
