@@ -48,8 +48,8 @@ func (m Mask) Apply(f llm.Failure) *llm.Failure {
 }
 
 func (m Mask) line(text string, limit int) string {
-	// Masking comes first, so that the cut cannot leave half a secret.
-	if text = m.secrets.Replace(text); len(text) > limit {
+	// Masking follows the cleaning, which could join a secret up, and precedes the cut, which could leave half of one.
+	if text = m.secrets.Replace(strings.ToValidUTF8(text, "")); len(text) > limit {
 		text = text[:limit] + "…"
 	}
 	words := strings.FieldsFunc(strings.ToValidUTF8(text, ""), func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) })

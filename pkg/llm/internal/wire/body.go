@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"io"
+	"slices"
 	"sync"
 	"time"
 )
@@ -59,8 +60,11 @@ func (r *eventReader) Read(p []byte) (int, error) {
 			break
 		}
 	}
-	r.stray.watch(p[:filled])
-	return filled, nil
+	taken := r.stray.watch(p[:filled])
+	if taken < filled {
+		r.unread = slices.Concat(p[taken:filled], r.unread)
+	}
+	return taken, nil
 }
 
 func (r *eventReader) next(p []byte) int {

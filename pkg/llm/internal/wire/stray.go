@@ -22,23 +22,27 @@ func belongsToEvent(line []byte) bool {
 	return slices.ContainsFunc(eventLines, func(start []byte) bool { return bytes.HasPrefix(line, start) })
 }
 
-// watch reads the next bytes of the body.
-func (s *stray) watch(p []byte) {
+// watch reads the next bytes of the body, and returns how many it took. It stops short of a stray line that
+// others precede, so that an event which ends the reply is acted on first, however the bytes were split.
+func (s *stray) watch(p []byte) (taken int) {
 	for piece := range bytes.Lines(p) {
 		atStart := len(s.text) == s.line
 		switch {
 		case s.skipping, len(s.text) >= maxErrorBytes:
 		case atStart && (piece[0] == '\n' || piece[0] == '\r' || belongsToEvent(piece)):
 			s.skipping = true
+		case atStart && taken > 0:
+			return taken
 		default:
 			if s.text = append(s.text, piece...); belongsToEvent(s.text[s.line:]) {
 				s.text, s.skipping = s.text[:s.line], true
 			}
 		}
-		if piece[len(piece)-1] == '\n' {
+		if taken += len(piece); piece[len(piece)-1] == '\n' {
 			s.line, s.skipping = len(s.text), false
 		}
 	}
+	return taken
 }
 
 // report returns the error that the stray lines hold, if they hold one.
