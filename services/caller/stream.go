@@ -96,6 +96,11 @@ type run struct {
 	bytes     int
 }
 
+// offsetMs is the present, in whole milliseconds after the run's. It reads one clock where time.Now reads two.
+func (r *run) offsetMs() int64 {
+	return (time.Duration(r.first.Nanosecond())%time.Millisecond + time.Since(r.first)).Milliseconds()
+}
+
 // runBuffer hands chunks from the goroutine that reads them to the one that stores them.
 type runBuffer struct {
 	filled chan struct{} // has a token exactly when next has chunks that take has not been told of
@@ -131,7 +136,6 @@ func (b *runBuffer) fill(chunks iter.Seq[llm.Chunk]) {
 }
 
 func (b *runBuffer) add(chunk llm.Chunk) bool {
-	now := time.Now()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for b.next.bytes >= maxRunBytes && !b.abandoned {
@@ -143,10 +147,9 @@ func (b *runBuffer) add(chunk llm.Chunk) bool {
 	r := &b.next
 	if len(r.chunks) == 0 {
 		b.scratch = scratches.Get().(*[]llm.Chunk)
-		r.first, r.chunks = now, *b.scratch
+		r.first, r.chunks = time.Now(), *b.scratch
 		b.filled <- struct{}{}
-	}
-	if offset := now.UnixMilli() - r.first.UnixMilli(); offset != 0 || r.offsetsMs != nil {
+	} else if offset := r.offsetMs(); offset != 0 || r.offsetsMs != nil {
 		r.offsetsMs = append(append(r.offsetsMs, make([]int64, len(r.chunks)-len(r.offsetsMs))...), offset)
 	}
 	r.chunks = append(r.chunks, chunk)
