@@ -126,14 +126,14 @@ func (s settings) realRoutes() (caller.Routes, error) {
 
 func (s settings) mockRoutes(up *mock.Server) (caller.Routes, error) {
 	dialect := cmp.Or(s.dialect, llm.OpenAIChat)
-	settings := config.Route{Dialect: string(dialect), BaseURL: up.URL, Model: mockModel, IdleTimeout: config.Duration(s.timeout)}
+	route := config.Route{Dialect: string(dialect), BaseURL: up.URL, Model: mockModel, IdleTimeout: config.Duration(s.timeout)}
 	if s.scripts(mock.Stall, mock.NoHeaders, mock.Random) {
-		settings.IdleTimeout = config.Duration(cmp.Or(s.timeout, stallTimeout))
+		route.IdleTimeout = config.Duration(cmp.Or(s.timeout, stallTimeout))
 	}
 	if s.scripts(mock.KeepaliveOnly) { // which is never silent
-		settings.AttemptTimeout = config.Duration(cmp.Or(s.timeout, stallTimeout))
+		route.AttemptTimeout = config.Duration(cmp.Or(s.timeout, stallTimeout))
 	}
-	built, err := config.OneRoute(defaultRoute, settings)
+	built, err := config.OneRoute(defaultRoute, route)
 	if err != nil {
 		return caller.Routes{}, err
 	}

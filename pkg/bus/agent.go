@@ -14,8 +14,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// DefaultMaxSteps is how many calls one Agent.Run may make.
-const DefaultMaxSteps = 25
+const defaultMaxSteps = 25
 
 // ErrTooManySteps says that the model was still calling tools at the limit.
 var ErrTooManySteps = errors.New("the model is still calling tools at the step limit")
@@ -53,7 +52,7 @@ func NewTool[Args any](name, description string, run func(context.Context, Args)
 // Agent is a tool loop.
 type Agent struct {
 	Tools    []Tool
-	MaxSteps int          // default DefaultMaxSteps
+	MaxSteps int          // the most calls that one Run makes; default 25
 	Watch    func(Update) // optional
 }
 
@@ -72,7 +71,7 @@ func (a Agent) Run(ctx context.Context, s *Session, req Request) (Outcome, error
 		req.Options.ToolChoice = nil // or the model could never stop
 	}
 	for step := 2; err == nil && len(outcome.Message.ToolCalls()) > 0; step++ {
-		if step > cmp.Or(a.MaxSteps, DefaultMaxSteps) {
+		if step > cmp.Or(a.MaxSteps, defaultMaxSteps) {
 			return outcome, ErrTooManySteps
 		}
 		if id != "" {

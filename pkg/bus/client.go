@@ -25,37 +25,7 @@ import (
 
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/journal"
-	"github.com/llmbus/llmbus/pkg/llm"
 )
-
-// Errors to test for with errors.Is. A call that was accepted and then failed gives a *llm.Failure instead.
-var (
-	// ErrInvalid marks input that was refused. Nothing was stored.
-	ErrInvalid = errors.New("invalid input")
-	// ErrNotRunning says that a service which the call needs is not running.
-	ErrNotRunning = journal.ErrNotRunning
-	// ErrBusy says that another call is under way, to a request with NoWait.
-	ErrBusy = errors.New("the session has a call under way")
-	// ErrIDReused says that a call id already belongs to a different request.
-	ErrIDReused  = errors.New("the call id was already used for a different request")
-	ErrNoCall    = errors.New("no such call")
-	ErrNoSession = journal.ErrNoSession
-	ErrPruned    = journal.ErrPruned
-	// ErrTooLarge is the ErrInvalid of a request past llm.MaxRequestBytes.
-	ErrTooLarge = journal.ErrTooLarge
-)
-
-type invalidError struct{ error }
-
-func (e invalidError) Is(target error) bool { return target == ErrInvalid }
-func (e invalidError) Unwrap() error        { return e.error }
-
-func invalid(err error) error {
-	if err == nil {
-		return nil
-	}
-	return invalidError{err}
-}
 
 // presenceLifetime is how long a caller's last answer is trusted.
 const presenceLifetime = 500 * time.Millisecond
@@ -108,12 +78,14 @@ func New(ctx context.Context, nc *nats.Conn, opts Options) (*Client, error) {
 
 // On returns a client on a journal that stays yours to close. If services run
 // on the same journal, the chunks and failures in updates are shared with them: do not change those.
+// Like pkg/journal, it is outside the compatibility promise.
 func On(j *journal.Journal) *Client { return &Client{j: j, close: func() {}} }
 
 // Close releases the client. Calls under way carry on without it.
 func (c *Client) Close() { c.close() }
 
 // Journal returns the log underneath, for what the client does not offer.
+// Like pkg/journal, it is outside the compatibility promise.
 func (c *Client) Journal() *journal.Journal { return c.j }
 
 // Routes returns the routes that a running caller offers.
@@ -144,24 +116,4 @@ func (c *Client) Decode(ctx context.Context, body []byte) (events.Event, error) 
 		return e, fmt.Errorf("decode event: %w", err)
 	}
 	return e, nil
-}
-
-// CodeUnavailable is the code that FailureOf gives to trouble with the bus itself. It is never stored.
-const CodeUnavailable llm.Code = "UNAVAILABLE"
-
-// FailureOf words any error of this package as a failure, for a reply in JSON.
-func FailureOf(err error) *llm.Failure {
-	if failure, ok := errors.AsType[*llm.Failure](err); ok {
-		return failure
-	}
-	code := CodeUnavailable
-	switch {
-	case errors.Is(err, context.Canceled):
-		code = llm.CodeAborted
-	case errors.Is(err, context.DeadlineExceeded):
-		code = llm.CodeDeadline
-	case errors.Is(err, ErrInvalid), errors.Is(err, ErrBusy), errors.Is(err, ErrNoCall), errors.Is(err, ErrNoSession), errors.Is(err, ErrPruned):
-		code = llm.CodeInvalidRequest
-	}
-	return &llm.Failure{Code: code, Message: err.Error()}
 }

@@ -35,7 +35,7 @@ type ReplayOptions struct {
 	Started func(Replayed) `json:"-"`
 }
 
-// Replayed says where a replay's events are. The stream keeps them for journal.ReplayKeep.
+// Replayed says where a replay's events are. The stream keeps them for 24 hours.
 type Replayed struct {
 	ID      string `json:"id"`      // in the Llmbus-Replay header of each
 	Subject string `json:"subject"` // a filter that matches them

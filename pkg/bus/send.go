@@ -65,14 +65,12 @@ func (s *Session) Send(ctx context.Context, req Request) (*Call, error) {
 	if err != nil {
 		return nil, invalid(err)
 	}
-	if err := s.admit(ctx, req.Queue); err != nil {
-		if req.ID == "" {
-			return nil, err
-		}
-		// A call that has been made can be joined even when no new one could be.
-		return s.send(ctx, req, sub, err)
+	// A call that has been made can be joined by its id even when no new one could be.
+	refused := s.admit(ctx, req.Queue)
+	if refused != nil && req.ID == "" {
+		return nil, refused
 	}
-	return s.send(ctx, req, sub, nil)
+	return s.send(ctx, req, sub, refused)
 }
 
 func (s *Session) admit(ctx context.Context, queue bool) error {

@@ -10,7 +10,7 @@ import (
 )
 
 type (
-	// Summary is a session at a glance.
+	// Summary is a session at a glance. Its State is "idle", "running", "waiting", "succeeded" or "failed".
 	Summary = journal.Summary
 	// SessionFilter picks sessions. The zero value picks all.
 	SessionFilter = journal.SessionFilter

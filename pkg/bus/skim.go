@@ -65,15 +65,7 @@ func (s *Session) between(ctx context.Context, seq int64, last journal.Record) i
 			yield(events.Event{}, err)
 			return
 		}
-		for r, err := range s.client.j.UpTo(ctx, last, first.Previous()) {
-			var e events.Event
-			if err == nil {
-				e, err = s.client.j.Decode(ctx, r)
-			}
-			if !yield(e, err) || err != nil {
-				return
-			}
-		}
+		s.client.j.DecodeAll(ctx, s.client.j.UpTo(ctx, last, first.Previous()))(yield)
 	}
 }
 

@@ -5,19 +5,13 @@ import (
 	"encoding/base32"
 	"encoding/binary"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 )
 
-// Limits on names.
-const (
-	MaxIDLength    = 128
-	MaxLabels      = 32
-	MaxLabelLength = 256 // bytes of key and value together
-)
+// MaxIDLength bounds a session's or a call's id, and an event's type.
+const MaxIDLength = 128
 
 // Kind is the last token of an event's subject.
 type Kind string
@@ -90,61 +84,6 @@ func NewID() string {
 	b[6] = byte(now.Nanosecond() % 1e6 * 256 / 1e6) // events have only milliseconds, and this orders calls within one
 	rand.Read(b[7:])
 	return sortable.EncodeToString(b[:])
-}
-
-// Labels tag a session or a call, for filtering and billing.
-type Labels map[string]string
-
-// Validate checks the limits on labels.
-func (l Labels) Validate() error {
-	if len(l) > MaxLabels {
-		return fmt.Errorf("%d labels: the limit is %d", len(l), MaxLabels)
-	}
-	for key, value := range l {
-		switch {
-		case key == "" || !utf8.ValidString(key) || !utf8.ValidString(value):
-			return fmt.Errorf("label %.40q: want a key, and UTF-8 text", key)
-		case len(key)+len(value) > MaxLabelLength:
-			return fmt.Errorf("label %.40q has %d bytes: the limit is %d", key, len(key)+len(value), MaxLabelLength)
-		}
-	}
-	return nil
-}
-
-// Has reports whether l holds every label of want.
-func (l Labels) Has(want Labels) bool {
-	for key, value := range want {
-		if got, ok := l[key]; !ok || got != value {
-			return false
-		}
-	}
-	return true
-}
-
-// With returns l overlaid by more.
-func (l Labels) With(more Labels) Labels {
-	if len(l) == 0 {
-		return more
-	}
-	merged := maps.Clone(l)
-	maps.Copy(merged, more)
-	return merged
-}
-
-// ParseLabels reads labels written as key=value.
-func ParseLabels(pairs []string) (Labels, error) {
-	var l Labels
-	for _, pair := range pairs {
-		key, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			return nil, fmt.Errorf("bad label %.40q: want key=value", pair)
-		}
-		if l == nil {
-			l = Labels{}
-		}
-		l[strings.TrimSpace(key)] = strings.TrimSpace(value)
-	}
-	return l, l.Validate()
 }
 
 // ValidateFilter refuses a subject filter that no event of the namespace could match.

@@ -74,11 +74,16 @@ func (s *State) History() []llm.Message { return slices.Clip(s.history) }
 
 // ProviderRequest rebuilds the request of the call under way from the log.
 func (s *State) ProviderRequest() llm.Request {
+	r := s.RequestParts()
+	r.Messages = slices.Concat(s.history, r.Messages)
+	return r
+}
+
+// RequestParts is ProviderRequest without the copy of the history, for a reader
+// that visits every call: the request's messages are those that follow History.
+func (s *State) RequestParts() llm.Request {
 	c := s.Call
-	return llm.Request{
-		Model: c.Request.Model, System: c.system, Tools: c.tools, Options: c.Request.Options,
-		Messages: slices.Concat(s.history, s.pending),
-	}
+	return llm.Request{Model: c.Request.Model, System: c.system, Tools: c.tools, Options: c.Request.Options, Messages: slices.Clip(s.pending)}
 }
 
 // Apply folds in the next event. Its errors are ErrOutOfOrder and ErrBreach.

@@ -7,26 +7,10 @@
 package explain
 
 import (
-	"strconv"
-
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/retry"
 )
-
-// Ms is a duration in milliseconds, or Unknown.
-type Ms int64
-
-// Unknown is a duration that the log does not give. Its JSON is null.
-const Unknown Ms = -1
-
-// MarshalJSON implements json.Marshaler.
-func (m Ms) MarshalJSON() ([]byte, error) {
-	if m == Unknown {
-		return []byte("null"), nil
-	}
-	return strconv.AppendInt(nil, int64(m), 10), nil
-}
 
 // Analysis is a session explained.
 type Analysis struct {

@@ -109,7 +109,7 @@ func (a *appender) append(ctx context.Context, msgs []*nats.Msg) (uint64, error)
 	a.mu.Lock()
 	if a.closed {
 		a.mu.Unlock()
-		return 0, ErrClosed
+		return 0, errClosed
 	}
 	a.queue = append(a.queue, w)
 	a.mu.Unlock()
@@ -131,7 +131,7 @@ func (a *appender) run() {
 			}
 		case <-a.quit:
 			for group := a.take(); len(group) > 0; group = a.take() {
-				settle(group, 0, ErrClosed)
+				settle(group, 0, errClosed)
 			}
 			_ = a.sub.Unsubscribe() // fails only on a closed connection
 			return

@@ -52,7 +52,7 @@ func (j *Journal) Claim(ctx context.Context, q Queue, owner string) (place int, 
 	lock := &claiming[crc32.ChecksumIEEE([]byte(subject))%uint32(len(claiming))]
 	lock.Lock()
 	defer lock.Unlock()
-	err = j.persist(ctx, func() (err error) {
+	err = j.Persist(ctx, func() (err error) {
 		if place, err = j.tryClaim(ctx, subject, q.Size, owner); errors.Is(err, errConflict) {
 			return errUnavailable // another caller was quicker
 		}

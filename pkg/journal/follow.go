@@ -67,7 +67,7 @@ func (f *Follower) receive(msg *nats.Msg) {
 	}
 	f.mu.Lock()
 	if f.bytes < followBytes {
-		f.inbox, f.bytes = append(f.inbox, r), f.bytes+len(r.Body)+1<<10
+		f.inbox, f.bytes = append(f.inbox, r), f.bytes+r.weight()
 	} else {
 		f.behind = true
 	}
@@ -121,7 +121,7 @@ func (f *Follower) take() (r Record, behind bool) {
 		return r, behind
 	}
 	r, f.inbox[0], f.inbox = f.inbox[0], Record{}, f.inbox[1:]
-	f.bytes -= len(r.Body) + 1<<10
+	f.bytes -= r.weight()
 	return r, false
 }
 

@@ -9,6 +9,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
+// maxReaders bounds reads of stored messages, which hold up the stream's writes.
+const maxReaders = 8
+
 // query is JetStream's request for one stored message.
 type query struct {
 	Position uint64 `json:"seq,omitempty"`

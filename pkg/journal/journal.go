@@ -4,6 +4,10 @@
 // one writer at a time and a stale worker cannot write. Appends from one
 // process share their disk syncs. Every message links to the one before it, so
 // reading a session never scans the stream, however many others it holds.
+//
+// This package serves llmbus's own services and is not part of the compatibility
+// promise, which covers pkg/bus, pkg/llm, pkg/events, pkg/retry, pkg/explain,
+// bustest and mock. The types and errors that pkg/bus gives names of its own are covered there.
 package journal
 
 import (
@@ -12,10 +16,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -32,16 +34,6 @@ var (
 	ErrTooLarge       = errors.New("request too large")
 	ErrNotJSON        = errors.New("it cannot be written as JSON")
 	ErrUnreadable     = errors.New("the session's log cannot be read")
-	ErrClosed         = errors.New("the connection to the bus is closed")
-)
-
-const (
-	// replyTimeout is how long the server has to answer before the question is put again.
-	replyTimeout = 4 * time.Second
-	// patience is how long an unreachable server is waited for: enough for a restart or an election.
-	patience = time.Minute
-	// maxReaders bounds reads of stored messages, which hold up the stream's writes.
-	maxReaders = 8
 )
 
 // Options configure a Journal. The zero value is right for most uses.
@@ -113,91 +105,3 @@ func (j *Journal) Stream() jetstream.Stream { return j.stream }
 
 // Logger returns the journal's logger.
 func (j *Journal) Logger() *slog.Logger { return j.logger }
-
-// errUnavailable marks a request that got no verdict and is safe to repeat.
-var errUnavailable = errors.New("JetStream did not answer")
-
-// persist repeats try while the server is unavailable.
-func (j *Journal) persist(ctx context.Context, try func() error) error {
-	return persist(ctx, j.nc, try)
-}
-
-func persist(ctx context.Context, nc *nats.Conn, try func() error) error {
-	start, refused := time.Now(), watchRefusals(nc)
-	for delay := 5 * time.Millisecond; ; delay = min(2*delay, 500*time.Millisecond) {
-		err := try()
-		switch {
-		case err == nil:
-			return nil
-		case ctx.Err() != nil:
-			return context.Cause(ctx)
-		case nc.IsClosed():
-			return ErrClosed
-		case !unavailable(err), time.Since(start) > patience:
-			return err
-		case refused.since() != nil && time.Since(start) >= replyTimeout:
-			return fmt.Errorf("%w: %w", err, refused.since())
-		}
-		if err := Sleep(ctx, delay); err != nil {
-			return err
-		}
-	}
-}
-
-// Persist repeats try, which uses the journal's connection, through a restart or an election.
-func (j *Journal) Persist(ctx context.Context, try func() error) error { return j.persist(ctx, try) }
-
-// Flush returns once a server knows of the connection's subscriptions, whatever restart comes between.
-func (j *Journal) Flush(ctx context.Context) error {
-	return j.ask(ctx, func(ctx context.Context) error {
-		err := j.nc.FlushWithContext(ctx)
-		if errors.Is(err, nats.ErrConnectionClosed) {
-			return errUnavailable // the client library says so of a connection that is only reconnecting, too
-		}
-		return err
-	})
-}
-
-// ask is persist for a request that waits for one reply.
-func (j *Journal) ask(ctx context.Context, request func(context.Context) error) error {
-	return j.persist(ctx, func() error {
-		ctx, cancel := context.WithTimeout(ctx, replyTimeout)
-		defer cancel()
-		return request(ctx)
-	})
-}
-
-func unavailable(err error) bool {
-	// Objects and buckets are read through the client library's older API, which has errors of its own.
-	if older, ok := errors.AsType[*nats.APIError](err); ok {
-		err = &jetstream.APIError{ErrorCode: jetstream.ErrorCode(older.ErrorCode), Description: older.Description}
-	}
-	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
-		return api.ErrorCode == codeClusterUnavailable || api.ErrorCode == codeNotLeader || api.ErrorCode == codeStreamOffline || isClosing(api)
-	}
-	if _, broken := errors.AsType[net.Error](err); broken {
-		return true // a large publish writes to the socket itself, and so is the first to learn that it is gone
-	}
-	for _, passing := range []error{
-		errUnavailable, context.DeadlineExceeded, nats.ErrTimeout, nats.ErrNoResponders,
-		nats.ErrReconnectBufExceeded, nats.ErrDisconnected, nats.ErrConnectionReconnecting, jetstream.ErrNoStreamResponse,
-		nats.ErrNoStreamResponse, nats.ErrConsumerNotActive, nats.ErrConsumerLeadershipChanged,
-	} {
-		if errors.Is(err, passing) {
-			return true
-		}
-	}
-	return false
-}
-
-// Sleep waits for d, or returns why ctx ended first.
-func Sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}

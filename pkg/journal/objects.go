@@ -50,7 +50,7 @@ func (j *Journal) Objects(ctx context.Context) (jetstream.ObjectStore, error) {
 func (j *Journal) withObjects(ctx context.Context, use func(context.Context, jetstream.ObjectStore) error) error {
 	// A transfer that a dead node was part of only times out, so the first try is short.
 	timeout := objectTimeout / 4
-	return j.persist(ctx, func() error {
+	return j.Persist(ctx, func() error {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		timeout = objectTimeout
@@ -65,8 +65,8 @@ func (j *Journal) withObjects(ctx context.Context, use func(context.Context, jet
 // refPrefix makes a dataref a URI reference that names its bucket.
 func (j *Journal) refPrefix() string { return refScheme + j.names.Objects() + "/" }
 
-// spill stores data that is too large for a message, and returns its dataref.
-func (j *Journal) spill(ctx context.Context, session string, data []byte) (string, error) {
+// PutData stores data that is too large for a message as an object of a session, and returns its dataref.
+func (j *Journal) PutData(ctx context.Context, session string, data []byte) (string, error) {
 	name := session + "/" + events.NewID()
 	meta := jetstream.ObjectMeta{Name: name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(j.InlineLimit())}}
 	err := j.withObjects(ctx, func(ctx context.Context, store jetstream.ObjectStore) error {
@@ -112,4 +112,28 @@ func (j *Journal) discard(ctx context.Context, refs []string) {
 			j.logger.Warn("an unused object stays until its session is deleted", "object", ref, "error", err)
 		}
 	}
+}
+
+// GetData returns the data of a dataref that a client gave, and the session that owns it.
+// Its errors include ErrUnreadable, and ErrTooLarge for more than limit bytes.
+func (j *Journal) GetData(ctx context.Context, ref string, limit uint64) (session string, data []byte, err error) {
+	name, ours := strings.CutPrefix(ref, j.refPrefix())
+	session, _, _ = strings.Cut(name, "/")
+	if !ours || events.ValidateID("session", session) != nil {
+		return "", nil, fmt.Errorf("%w: %.200q is not of the form %s<session>/<name>", ErrUnreadable, ref, j.refPrefix())
+	}
+	var info *jetstream.ObjectInfo
+	err = j.withObjects(ctx, func(ctx context.Context, store jetstream.ObjectStore) (err error) {
+		info, err = store.GetInfo(ctx, name)
+		return err
+	})
+	switch {
+	case errors.Is(err, jetstream.ErrObjectNotFound): // fetch allows for a replica that is behind
+	case err != nil:
+		return "", nil, err
+	case info.Size > limit:
+		return "", nil, fmt.Errorf("%w: %s has %d bytes, and the limit is %d", ErrTooLarge, ref, info.Size, limit)
+	}
+	data, err = j.fetch(ctx, session, ref)
+	return session, data, err
 }

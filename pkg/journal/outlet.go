@@ -192,31 +192,3 @@ func (o *Outlet) await(ctx context.Context, messages, size int) error {
 	}
 	return nil
 }
-
-// DecodeReplayed returns the event in a replayed message. Large data comes from
-// the replay's own object store, so the server needs no namespace.
-func DecodeReplayed(ctx context.Context, js jetstream.JetStream, body []byte) (events.Event, error) {
-	v, err := events.ParseEnvelope(body)
-	if err == nil && v.DataRef != "" {
-		v.Raw, err = fetchReplayed(ctx, js, v)
-	}
-	if err != nil {
-		return events.Event{}, err
-	}
-	return v.Open()
-}
-
-func fetchReplayed(ctx context.Context, js jetstream.JetStream, v events.Envelope) ([]byte, error) {
-	bucket, name, _ := strings.Cut(strings.TrimPrefix(v.DataRef, refScheme), "/")
-	namespace, ok := strings.CutSuffix(bucket, Names{}.Objects())
-	if !ok || !strings.HasPrefix(name, v.Session+"/") {
-		return nil, fmt.Errorf("dataref %.200q is not an object of session %s", v.DataRef, v.Session)
-	}
-	ctx, cancel := context.WithTimeout(ctx, objectTimeout)
-	defer cancel()
-	store, err := js.ObjectStore(ctx, Names{events.Namespace(strings.TrimSuffix(namespace, replaySuffix))}.ReplayObjects())
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", v.DataRef, err)
-	}
-	return store.GetBytes(ctx, name)
-}

@@ -67,7 +67,7 @@ func (j *Journal) Announce(service Service, session string, describe func() Pres
 // Its error is ErrNotRunning only if the server knows of no instance.
 func (j *Journal) Ping(ctx context.Context, service Service, session string) (p Presence, err error) {
 	var missed time.Time
-	err = j.persist(ctx, func() error {
+	err = j.Persist(ctx, func() error {
 		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 		defer cancel()
 		reply, err := j.nc.RequestWithContext(ctx, j.pingSubject(service, ""), nil)

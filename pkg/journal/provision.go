@@ -136,9 +136,7 @@ func connect(nc *nats.Conn, names Names) (jetstream.JetStream, error) {
 func awaitStream(ctx context.Context, js jetstream.JetStream, names Names) (stream jetstream.Stream, err error) {
 	ctx, stop := untilRefused(ctx, js.Conn())
 	defer stop()
-	err = persist(ctx, js.Conn(), func() error {
-		ctx, cancel := context.WithTimeout(ctx, replyTimeout)
-		defer cancel()
+	err = persistEach(ctx, js.Conn(), replyTimeout, func(ctx context.Context) error {
 		stream, err = openStream(ctx, js, names)
 		return err
 	})

@@ -13,9 +13,6 @@ import (
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
-// surveyTime bounds a request whose work grows with the whole stream.
-const surveyTime = 2 * time.Minute
-
 // Entomb appends a tombstone to a session whose last event is at the position
 // last, and returns where it was stored. That is 0 if the session has moved on.
 // Whatever else is on the session's subjects, foreign or not, comes before end.
@@ -131,46 +128,6 @@ func (j *Journal) Count(ctx context.Context, filter string) (counts map[string]u
 	return counts, err
 }
 
-// Unread reports whether a reader has yet to read one of a session's messages up to the position last.
-func (j *Journal) Unread(ctx context.Context, r Reader, session string, last uint64) (bool, error) {
-	if r.Done >= last {
-		return false, nil
-	}
-	if len(r.Filters) == 0 {
-		return true, nil
-	}
-	subjects := []string{j.names.Stop(session)}
-	for _, kind := range []events.Kind{events.KindInput, events.KindChunk, events.KindRetry, events.KindOutcome} {
-		subjects = append(subjects, j.names.Subject(session, kind))
-	}
-	for _, subject := range subjects {
-		if !r.reads(subject) {
-			continue
-		}
-		if next, err := j.nextOn(ctx, subject, r.Done); err != nil || next.Position != 0 && next.Position <= last {
-			return true, err
-		}
-	}
-	return false, nil
-}
-
-func (r Reader) reads(subject string) bool {
-	tokens := strings.Split(subject, ".")
-filters:
-	for _, filter := range r.Filters {
-		wanted := strings.Split(filter, ".")
-		for i, want := range wanted {
-			if i == len(tokens) || want != ">" && want != "*" && want != tokens[i] {
-				continue filters
-			}
-		}
-		if len(wanted) == len(tokens) || wanted[len(wanted)-1] == ">" {
-			return true
-		}
-	}
-	return false
-}
-
 func objectStream(bucket string) string { return "OBJ_" + bucket }
 
 // PurgeObjects removes the objects of the sessions that pick chooses, and returns how many there were.
@@ -214,13 +171,4 @@ func (j *Journal) purgeBucket(ctx context.Context, store jetstream.ObjectStore, 
 		count++
 	}
 	return count, nil
-}
-
-// survey is ask for a request that may be slow.
-func (j *Journal) survey(ctx context.Context, request func(context.Context) error) error {
-	return j.persist(ctx, func() error {
-		ctx, cancel := context.WithTimeout(ctx, surveyTime)
-		defer cancel()
-		return request(ctx)
-	})
 }

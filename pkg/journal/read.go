@@ -2,9 +2,12 @@ package journal
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/llmbus/llmbus/pkg/events"
 )
@@ -34,16 +37,18 @@ func (j *Journal) Records(ctx context.Context, id string, after uint64) iter.Seq
 
 // Events is Records, decoded, from the header on.
 func (j *Journal) Events(ctx context.Context, id string) iter.Seq2[events.Event, error] {
+	return j.DecodeAll(ctx, j.Records(ctx, id, 0))
+}
+
+// Outline is Events without the attempts, chunks and retries of calls that have ended.
+func (j *Journal) Outline(ctx context.Context, id string) iter.Seq2[events.Event, error] {
 	return func(yield func(events.Event, error) bool) {
-		for r, err := range j.Records(ctx, id, 0) {
-			var e events.Event
-			if err == nil {
-				e, err = j.Decode(ctx, r)
-			}
-			if !yield(e, err) || err != nil {
-				return
-			}
+		tip, _, err := j.tip(ctx, id, 0)
+		if err != nil {
+			yield(events.Event{}, err)
+			return
 		}
+		j.DecodeAll(ctx, j.walk(ctx, tip, 0, true))(yield)
 	}
 }
 
@@ -86,7 +91,7 @@ func (j *Journal) trail(ctx context.Context, r Record, after uint64, skipChunks 
 		if request := r.link(headerRequest); skipChunks && request != 0 {
 			previous = request
 		}
-		if kept += len(r.Body) + 1<<10; kept > walkBytes {
+		if kept += r.weight(); kept > walkBytes {
 			r = Record{Position: r.Position}
 		}
 		if trail = append(trail, r); previous <= after {
@@ -143,4 +148,39 @@ func (j *Journal) LastPosition(ctx context.Context) (position uint64, err error)
 		return err
 	})
 	return position, err
+}
+
+// NextPosition returns the position of the stream's first message after the given one, or 0 if there is none.
+func (j *Journal) NextPosition(ctx context.Context, after uint64) (uint64, error) {
+	next, err := j.nextOn(ctx, ">", after)
+	return next.Position, err
+}
+
+// Last returns a session's last event, which is a tombstone if it was pruned. Its errors include ErrNoSession.
+func (j *Journal) Last(ctx context.Context, id string) (Record, error) {
+	tip, _, err := j.tip(ctx, id, 0)
+	if err == nil && tip.Position == 0 {
+		err = fmt.Errorf("session %s: %w", id, ErrNoSession)
+	}
+	return tip, err
+}
+
+// StreamInfo returns the stream's state and configuration as they are now.
+func (j *Journal) StreamInfo(ctx context.Context) (*jetstream.StreamInfo, error) {
+	return j.streamInfo(ctx, j.names.Stream())
+}
+
+// streamInfo takes a handle of its own, since asking through a shared one would race.
+func (j *Journal) streamInfo(ctx context.Context, name string) (info *jetstream.StreamInfo, err error) {
+	err = j.ask(ctx, func(ctx context.Context) error {
+		stream, err := j.js.Stream(ctx, name)
+		if err == nil {
+			info = stream.CachedInfo()
+		}
+		return err
+	})
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		err = fmt.Errorf("stream %s: %w", name, ErrNotProvisioned)
+	}
+	return info, err
 }

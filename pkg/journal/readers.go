@@ -2,12 +2,13 @@ package journal
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/llmbus/llmbus/pkg/events"
 )
 
 // syncedKey is the metadata in which a recorder's consumer says how far its files are safe on disk.
@@ -74,37 +75,42 @@ func (n Names) reader(info *jetstream.ConsumerInfo, last uint64) Reader {
 	return r
 }
 
-// NextPosition returns the position of the stream's first message after the given one, or 0 if there is none.
-func (j *Journal) NextPosition(ctx context.Context, after uint64) (uint64, error) {
-	next, err := j.nextOn(ctx, ">", after)
-	return next.Position, err
-}
-
-// Last returns a session's last event, which is a tombstone if it was pruned. Its errors include ErrNoSession.
-func (j *Journal) Last(ctx context.Context, id string) (Record, error) {
-	tip, _, err := j.tip(ctx, id, 0)
-	if err == nil && tip.Position == 0 {
-		err = fmt.Errorf("session %s: %w", id, ErrNoSession)
+// Unread reports whether a reader has yet to read one of a session's messages up to the position last.
+func (j *Journal) Unread(ctx context.Context, r Reader, session string, last uint64) (bool, error) {
+	if r.Done >= last {
+		return false, nil
 	}
-	return tip, err
-}
-
-// StreamInfo returns the stream's state and configuration as they are now.
-func (j *Journal) StreamInfo(ctx context.Context) (*jetstream.StreamInfo, error) {
-	return j.streamInfo(ctx, j.names.Stream())
-}
-
-// streamInfo takes a handle of its own, since asking through a shared one would race.
-func (j *Journal) streamInfo(ctx context.Context, name string) (info *jetstream.StreamInfo, err error) {
-	err = j.ask(ctx, func(ctx context.Context) error {
-		stream, err := j.js.Stream(ctx, name)
-		if err == nil {
-			info = stream.CachedInfo()
+	if len(r.Filters) == 0 {
+		return true, nil
+	}
+	subjects := []string{j.names.Stop(session)}
+	for _, kind := range []events.Kind{events.KindInput, events.KindChunk, events.KindRetry, events.KindOutcome} {
+		subjects = append(subjects, j.names.Subject(session, kind))
+	}
+	for _, subject := range subjects {
+		if !r.reads(subject) {
+			continue
 		}
-		return err
-	})
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		err = fmt.Errorf("stream %s: %w", name, ErrNotProvisioned)
+		if next, err := j.nextOn(ctx, subject, r.Done); err != nil || next.Position != 0 && next.Position <= last {
+			return true, err
+		}
 	}
-	return info, err
+	return false, nil
+}
+
+func (r Reader) reads(subject string) bool {
+	tokens := strings.Split(subject, ".")
+filters:
+	for _, filter := range r.Filters {
+		wanted := strings.Split(filter, ".")
+		for i, want := range wanted {
+			if i == len(tokens) || want != ">" && want != "*" && want != tokens[i] {
+				continue filters
+			}
+		}
+		if len(wanted) == len(tokens) || wanted[len(wanted)-1] == ">" {
+			return true
+		}
+	}
+	return false
 }

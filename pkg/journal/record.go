@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"fmt"
+	"iter"
 	"strconv"
 
 	"github.com/nats-io/nats.go"
@@ -33,6 +34,9 @@ type Record struct {
 	Header   nats.Header
 	Body     []byte
 }
+
+// weight is roughly the memory that the record takes.
+func (r Record) weight() int { return len(r.Body) + 1<<10 }
 
 // RecordOf returns the record of a message that a JetStream consumer delivered.
 func RecordOf(msg jetstream.Msg) (Record, error) {
@@ -99,6 +103,21 @@ func (j *Journal) Envelope(ctx context.Context, r Record) (events.Envelope, erro
 func (j *Journal) Decode(ctx context.Context, r Record) (events.Event, error) {
 	e, _, err := j.decode(ctx, r)
 	return e, err
+}
+
+// DecodeAll yields the records' events, and ends at the first error.
+func (j *Journal) DecodeAll(ctx context.Context, records iter.Seq2[Record, error]) iter.Seq2[events.Event, error] {
+	return func(yield func(events.Event, error) bool) {
+		for r, err := range records {
+			var e events.Event
+			if err == nil {
+				e, err = j.Decode(ctx, r)
+			}
+			if !yield(e, err) || err != nil {
+				return
+			}
+		}
+	}
 }
 
 // decode also returns the size of the event's data.

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/llmbus/llmbus/pkg/events"
 )
 
 // replayOfKey, in the metadata of a stream that a replay created, names the namespace that was replayed.
@@ -50,4 +52,32 @@ func (j *Journal) purgeCopy(ctx context.Context, name, subject string) (held boo
 		return false, err
 	}
 	return true, stream.Purge(ctx, jetstream.WithPurgeSubject(subject))
+}
+
+// DecodeReplayed returns the event in a replayed message. Large data comes from
+// the replay's own object store, so the server needs no namespace.
+func DecodeReplayed(ctx context.Context, js jetstream.JetStream, body []byte) (events.Event, error) {
+	v, err := events.ParseEnvelope(body)
+	if err == nil && v.DataRef != "" {
+		v.Raw, err = fetchReplayed(ctx, js, v)
+	}
+	if err != nil {
+		return events.Event{}, err
+	}
+	return v.Open()
+}
+
+func fetchReplayed(ctx context.Context, js jetstream.JetStream, v events.Envelope) ([]byte, error) {
+	bucket, name, _ := strings.Cut(strings.TrimPrefix(v.DataRef, refScheme), "/")
+	namespace, ok := strings.CutSuffix(bucket, Names{}.Objects())
+	if !ok || !strings.HasPrefix(name, v.Session+"/") {
+		return nil, fmt.Errorf("dataref %.200q is not an object of session %s", v.DataRef, v.Session)
+	}
+	ctx, cancel := context.WithTimeout(ctx, objectTimeout)
+	defer cancel()
+	store, err := js.ObjectStore(ctx, Names{events.Namespace(strings.TrimSuffix(namespace, replaySuffix))}.ReplayObjects())
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", v.DataRef, err)
+	}
+	return store.GetBytes(ctx, name)
 }

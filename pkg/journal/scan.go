@@ -9,8 +9,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/llmbus/llmbus/pkg/events"
 )
 
 // clockSlack is how far a writer's clock may be ahead of the server's.
@@ -71,24 +69,4 @@ func (j *Journal) scan(ctx context.Context, filter string, since time.Time, visi
 		}
 	}
 	return nil
-}
-
-// Outline is Events without the attempts, chunks and retries of calls that have ended.
-func (j *Journal) Outline(ctx context.Context, id string) iter.Seq2[events.Event, error] {
-	return func(yield func(events.Event, error) bool) {
-		tip, _, err := j.tip(ctx, id, 0)
-		if err != nil {
-			yield(events.Event{}, err)
-			return
-		}
-		for r, err := range j.walk(ctx, tip, 0, true) {
-			var e events.Event
-			if err == nil {
-				e, err = j.Decode(ctx, r)
-			}
-			if !yield(e, err) || err != nil {
-				return
-			}
-		}
-	}
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"iter"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
@@ -32,15 +30,4 @@ type Cue struct {
 	Chunks  iter.Seq[llm.Chunk] // the last is a finish
 	// Stop, if set, is the cancel or deadline that ended the call after this attempt. It names no call.
 	Stop *Stop
-}
-
-// RequestStop stores a request to end a call.
-func (j *Journal) RequestStop(ctx context.Context, s Stop) error {
-	msgs := []*nats.Msg{j.stopMessage(s)}
-	return j.withOverdraft(ctx, msgs, func() error {
-		return j.persist(ctx, func() error {
-			_, err := j.appender.append(ctx, msgs)
-			return err
-		})
-	})
 }

@@ -58,3 +58,14 @@ func (j *Journal) Cancelled(ctx context.Context, session, callID string, request
 	s, err := ParseStop(r.Subject, r.Body)
 	return err == nil && s.CallID == callID && s.Deadline.IsZero(), nil
 }
+
+// RequestStop stores a request to end a call.
+func (j *Journal) RequestStop(ctx context.Context, s Stop) error {
+	msgs := []*nats.Msg{j.stopMessage(s)}
+	return j.withOverdraft(ctx, msgs, func() error {
+		return j.Persist(ctx, func() error {
+			_, err := j.appender.append(ctx, msgs)
+			return err
+		})
+	})
+}

@@ -151,7 +151,7 @@ var contentType = []string{events.ContentType}
 func (j *Journal) messages(ctx context.Context, s *session, decided []events.Event, sealed []events.Envelope) (msgs []*nats.Msg, refs []string, err error) {
 	for i, envelope := range sealed {
 		if len(envelope.Raw) > j.InlineLimit() {
-			if envelope.DataRef, err = j.spill(ctx, s.id, envelope.Raw); err != nil {
+			if envelope.DataRef, err = j.PutData(ctx, s.id, envelope.Raw); err != nil {
 				return nil, refs, err
 			}
 			refs = append(refs, envelope.DataRef)
@@ -200,7 +200,7 @@ func (j *Journal) store(ctx context.Context, s *session, msgs []*nats.Msg, event
 	if replicated {
 		msgs[0].Header[headerWrite] = []string{events.NewID()[10:]}
 	}
-	err = j.persist(ctx, func() (err error) {
+	err = j.Persist(ctx, func() (err error) {
 		sends++
 		first, err = j.appender.append(ctx, msgs)
 		if errors.Is(err, errConflict) && (sends > 1 || replicated) {

@@ -121,7 +121,7 @@ func (l *loop) run(ctx context.Context, pull jetstream.ConsumeContext) (err erro
 		case <-closed:
 			err = fmt.Errorf("lost the consumer of %s: it was deleted, or the connection is closed", l.work.Consumer.Filter)
 		case <-ctx.Done():
-			l.j.StopPulling(pull, closed)
+			l.j.stopPulling(pull, closed)
 		}
 		l.mu.Lock() // from here on dispatch starts no handler
 		l.slots = nil
@@ -140,8 +140,8 @@ func (l *loop) run(ctx context.Context, pull jetstream.ConsumeContext) (err erro
 	}
 }
 
-// StopPulling ends a pull. What was already delivered still reaches its handler, if the server is there to confirm the end.
-func (j *Journal) StopPulling(pull jetstream.ConsumeContext, closed <-chan struct{}) {
+// stopPulling ends a pull. What was already delivered still reaches its handler, if the server is there to confirm the end.
+func (j *Journal) stopPulling(pull jetstream.ConsumeContext, closed <-chan struct{}) {
 	if !j.nc.IsConnected() {
 		pull.Stop()
 		return

@@ -1,0 +1,73 @@
+package bus
+
+import (
+	"context"
+	"errors"
+
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// Errors to test for with errors.Is. A call that was accepted and then failed gives a *llm.Failure instead.
+var (
+	// ErrInvalid marks input that was refused. Nothing was stored.
+	ErrInvalid = errors.New("invalid input")
+	// ErrNotRunning says that a service which the call needs is not running.
+	ErrNotRunning = journal.ErrNotRunning
+	// ErrBusy says that another call is under way, to a request with NoWait.
+	ErrBusy = errors.New("the session has a call under way")
+	// ErrIDReused says that a call id already belongs to a different request.
+	ErrIDReused = errors.New("the call id was already used for a different request")
+	// ErrNoCall says that the session has no call with that id, or none under way.
+	ErrNoCall = errors.New("no such call")
+	// ErrNoSession says that nothing was ever stored under the id, or that it was deleted.
+	ErrNoSession = journal.ErrNoSession
+	// ErrPruned says that the session is now only a file, and takes no more events.
+	ErrPruned = journal.ErrPruned
+	// ErrTooLarge is the ErrInvalid of a request past llm.MaxRequestBytes.
+	ErrTooLarge = journal.ErrTooLarge
+)
+
+type invalidError struct{ error }
+
+func (e invalidError) Is(target error) bool { return target == ErrInvalid }
+func (e invalidError) Unwrap() error        { return e.error }
+
+func invalid(err error) error {
+	if err == nil {
+		return nil
+	}
+	return invalidError{err}
+}
+
+// refusal turns the journal's reasons for not storing something into this package's errors.
+func refusal(err error) error {
+	switch {
+	case errors.Is(err, journal.ErrTooLarge), errors.Is(err, journal.ErrNotJSON):
+		return invalid(err)
+	case errors.Is(err, journal.ErrFull):
+		return llm.Failf(llm.CodeStorageFull, "%v", err)
+	default:
+		return err
+	}
+}
+
+// CodeUnavailable is the code that FailureOf gives to trouble with the bus itself. It is never stored.
+const CodeUnavailable llm.Code = "UNAVAILABLE"
+
+// FailureOf words any error of this package as a failure, for a reply in JSON.
+func FailureOf(err error) *llm.Failure {
+	if failure, ok := errors.AsType[*llm.Failure](err); ok {
+		return failure
+	}
+	code := CodeUnavailable
+	switch {
+	case errors.Is(err, context.Canceled):
+		code = llm.CodeAborted
+	case errors.Is(err, context.DeadlineExceeded):
+		code = llm.CodeDeadline
+	case errors.Is(err, ErrInvalid), errors.Is(err, ErrBusy), errors.Is(err, ErrNoCall), errors.Is(err, ErrNoSession), errors.Is(err, ErrPruned):
+		code = llm.CodeInvalidRequest
+	}
+	return &llm.Failure{Code: code, Message: err.Error()}
+}

@@ -1,0 +1,77 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// busyError carries the call that a writer has to wait for.
+type busyError struct{ call events.CallRecord }
+
+func (busyError) Error() string { return ErrBusy.Error() }
+func (busyError) Unwrap() error { return ErrBusy }
+
+// errNothingToWrite is an error so that Update checks its cached state, which may be of a session since deleted.
+var errNothingToWrite = errors.New("nothing to write")
+
+// turn says how a writer waits for the call under way.
+type turn struct {
+	wait, patient bool
+	deadline      time.Time
+}
+
+func (t turn) await(ctx context.Context, s *Session, busy events.CallRecord) error {
+	if !t.deadline.IsZero() {
+		var cancel func()
+		ctx, cancel = context.WithDeadlineCause(ctx, t.deadline,
+			llm.Failf(llm.CodeDeadline, "the deadline passed while call %s was still under way, so this call was not made", busy.CallID))
+		defer cancel()
+	}
+	_, err := (&Call{session: s, record: busy, patient: t.patient}).outcome(ctx)
+	return err
+}
+
+// write appends input between calls, after the header if the session is new.
+// decide also sees a busy session, where only an empty answer or ErrIDReused counts.
+func (s *Session) write(ctx context.Context, turn turn, decide journal.Decide) ([]events.Event, error) {
+	if err := s.labels.Validate(); err != nil {
+		return nil, invalid(err)
+	}
+	for {
+		stored, err := s.client.j.Update(ctx, s.id, func(state *events.State) ([]events.Event, error) {
+			if err := s.usable(state); err != nil {
+				return nil, err
+			}
+			input, err := decide(state)
+			switch {
+			case err == nil && len(input) == 0:
+				return nil, errNothingToWrite
+			case errors.Is(err, ErrIDReused):
+				return nil, err
+			case state.Call != nil:
+				record, _ := state.FindCall(state.Call.Request.CallID)
+				return nil, busyError{record}
+			case err != nil || state.Header != nil:
+				return input, err
+			}
+			now := time.Now()
+			header := &events.Header{Version: events.FormatVersion, ID: s.id, CreatedAt: now.UnixMilli(), Labels: s.labels}
+			return append([]events.Event{{Time: now, Data: header}}, input...), nil
+		})
+		if errors.Is(err, errNothingToWrite) {
+			return nil, nil
+		}
+		busy, isBusy := errors.AsType[busyError](err)
+		if !isBusy || !turn.wait {
+			return stored, refusal(err)
+		}
+		if err := turn.await(ctx, s, busy.call); err != nil {
+			return nil, err
+		}
+	}
+}
