@@ -1,11 +1,7 @@
 package mock
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"net/http"
-	"sync"
 	"time"
 )
 
@@ -54,105 +50,4 @@ type Request struct {
 	// The usage that a finished reply reports: a token for every four bytes. Output includes reasoning.
 	InputTokens  int `json:"-"`
 	OutputTokens int `json:"-"`
-}
-
-// ErrClosed is returned by a wait or a Reopen that the server's Close has made hopeless.
-var ErrClosed = errors.New("the mock is closed")
-
-// journal keeps the latest requests and wakes those who wait for one.
-type journal struct {
-	mu      sync.Mutex
-	keep    int
-	count   int
-	kept    []Request
-	changed chan struct{} // closed and replaced at every change
-	closed  bool
-}
-
-// put stores a new request, or the new state of one that is still kept.
-func (j *journal) put(r Request) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if r.Number > j.count {
-		j.count, j.kept = r.Number, append(j.kept, r)
-		if j.keep > 0 && len(j.kept) > j.keep {
-			j.kept[0] = Request{} // frees the body now
-			j.kept = j.kept[1:]
-		}
-	} else if i := j.index(r.Number); i >= 0 {
-		j.kept[i] = r
-	}
-	j.wake()
-}
-
-func (j *journal) index(number int) int { return len(j.kept) - 1 - (j.count - number) }
-
-func (j *journal) wake() {
-	close(j.changed)
-	j.changed = make(chan struct{})
-}
-
-func (j *journal) close() {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.closed = true
-	j.wake()
-}
-
-func (j *journal) wait(ctx context.Context, n int, ready func(Request) bool) (Request, error) {
-	for {
-		r, changed, err := j.look(n, ready)
-		if changed != nil {
-			select {
-			case <-changed:
-				continue
-			case <-ctx.Done():
-				err = context.Cause(ctx)
-			}
-		}
-		if err != nil {
-			return Request{}, fmt.Errorf("wait for request %d: %w", n, err)
-		}
-		return r, nil
-	}
-}
-
-// look returns request n if it is ready, and otherwise a channel to wait on or the reason not to.
-func (j *journal) look(n int, ready func(Request) bool) (Request, <-chan struct{}, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	switch i := j.index(n); {
-	case n < 1:
-		return Request{}, nil, errors.New("requests are numbered from 1")
-	case i < 0:
-		return Request{}, nil, fmt.Errorf("only the latest %d are kept", j.keep)
-	case i < len(j.kept) && ready(j.kept[i]):
-		return j.kept[i], nil, nil
-	case j.closed:
-		return Request{}, nil, ErrClosed
-	}
-	return Request{}, j.changed, nil
-}
-
-// Requests returns the requests so far, oldest first, running ones included.
-// A client can have its whole reply a moment before the request has ended here: see WaitEnded.
-func (s *Server) Requests() []Request {
-	s.journal.mu.Lock()
-	defer s.journal.mu.Unlock()
-	return append([]Request(nil), s.journal.kept...)
-}
-
-// WaitArrived waits until request n (from 1) has been read.
-func (s *Server) WaitArrived(ctx context.Context, n int) (Request, error) {
-	return s.journal.wait(ctx, n, func(Request) bool { return true })
-}
-
-// WaitFirstChunk waits until request n has been sent its first delta, or has ended without one.
-func (s *Server) WaitFirstChunk(ctx context.Context, n int) (Request, error) {
-	return s.journal.wait(ctx, n, func(r Request) bool { return r.Deltas > 0 || r.Ending != "" })
-}
-
-// WaitEnded waits until request n has ended.
-func (s *Server) WaitEnded(ctx context.Context, n int) (Request, error) {
-	return s.journal.wait(ctx, n, func(r Request) bool { return r.Ending != "" })
 }

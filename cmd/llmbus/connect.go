@@ -122,3 +122,18 @@ func withBus(c *cli.Context, use func(connection) error) (err error) {
 	link.Ready()
 	return use(connection{link, s, bus.On(link.Journal)})
 }
+
+// withSession runs use on the session that is the command's only argument.
+func withSession(c *cli.Context, use func(*bus.Session) error) error {
+	id, err := sessionArgument(c)
+	if err != nil {
+		return err
+	}
+	return withBus(c, func(conn connection) error {
+		session, err := conn.client.Session(id, nil)
+		if err != nil {
+			return err
+		}
+		return use(session)
+	})
+}

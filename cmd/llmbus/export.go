@@ -13,18 +13,3 @@ func exportCommand() *cli.Command {
 func export(c *cli.Context) error {
 	return withSession(c, func(session *bus.Session) error { return session.Export(c.Context, c.App.Writer) })
 }
-
-// withSession runs use on the session that is the command's only argument.
-func withSession(c *cli.Context, use func(*bus.Session) error) error {
-	id, err := sessionArgument(c)
-	if err != nil {
-		return err
-	}
-	return withBus(c, func(conn connection) error {
-		session, err := conn.client.Session(id, nil)
-		if err != nil {
-			return err
-		}
-		return use(session)
-	})
-}

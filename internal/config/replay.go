@@ -3,12 +3,8 @@ package config
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
 
 	"github.com/llmbus/llmbus/services/replayer"
 )
@@ -65,25 +61,9 @@ func (c Config) loadRecording(name string) (*replayer.Tape, error) {
 	if err != nil {
 		return nil, c.errorAt(err, "routes", name, key)
 	}
-	tape, err := replayer.Load(c.Resolve(r.Recording), matching)
+	tape, err := replayer.Load(c.resolve(r.Recording), matching)
 	if err != nil {
 		return nil, c.errorAt(err, "routes", name, "recording")
 	}
 	return tape, nil
-}
-
-// Pattern is a regular expression in Go's syntax.
-type Pattern struct{ Regexp *regexp.Regexp }
-
-// UnmarshalYAML implements yaml.NodeUnmarshaler.
-func (p *Pattern) UnmarshalYAML(node ast.Node) error {
-	var text string
-	err := yaml.NodeToValue(node, &text)
-	if err != nil {
-		return valueError{node, errors.New("ignore: want a regular expression; put it in single quotes")}
-	}
-	if p.Regexp, err = regexp.Compile(text); err != nil {
-		return valueError{node, fmt.Errorf("ignore: %w", err)}
-	}
-	return nil
 }

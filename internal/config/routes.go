@@ -113,3 +113,13 @@ func (r Route) endpoint(key string) llm.Endpoint {
 		IdleTimeout: time.Duration(r.IdleTimeout), AttemptTimeout: time.Duration(r.AttemptTimeout),
 	}
 }
+
+// OneRoute checks and builds a route that comes from no file and needs no key.
+func OneRoute(name string, r Route) (caller.Route, error) {
+	c := Config{Routes: map[string]Route{name: r}}
+	if err := c.check(); err != nil {
+		return caller.Route{}, err
+	}
+	routes, err := c.Build(func(string) string { return "" })
+	return routes.ByName[name], err
+}

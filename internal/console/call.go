@@ -34,7 +34,7 @@ func (v *CallView) Show(u bus.Update) {
 		v.endLine()
 		fmt.Fprintf(v.Progress, "attempt %d failed: %s\n", u.Attempt.Attempt, Failure(*u.Failure))
 	case bus.Retrying:
-		fmt.Fprintln(v.Progress, Retry(u.Retry))
+		fmt.Fprintln(v.Progress, retryLine(u.Retry))
 	case bus.Done:
 		v.conclude(*u.Outcome)
 	}
@@ -44,7 +44,7 @@ func (v *CallView) conclude(o bus.Outcome) {
 	answer := o.Text()
 	shown := answer
 	if !v.Live {
-		shown = Piped(answer)
+		shown = piped(answer)
 		v.write(shown)
 	}
 	if v.endLine(); shown != answer {
@@ -97,8 +97,7 @@ func Failure(f llm.Failure) string {
 	return text
 }
 
-// Retry words a retry on one line.
-func Retry(r *events.Retry) string {
+func retryLine(r *events.Retry) string {
 	if r.Fallback != "" {
 		return fmt.Sprintf("retry %d: switching from %s to %s (%s)", r.Retry, Line(r.Provider, 64), Line(r.Fallback, 64), Line(string(r.Reason), 32))
 	}

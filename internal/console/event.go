@@ -42,7 +42,7 @@ func gist(data events.Data) string {
 	case *events.RequestError:
 		return Failure(d.Failure)
 	case *events.Retry:
-		return Retry(d)
+		return retryLine(d)
 	case *events.Message:
 		return quoted(d.Message.Text()) + " " + Line(string(d.Finish.Kind), 32)
 	case *events.Failed:

@@ -21,9 +21,9 @@ func IsTerminal(w io.Writer) bool {
 // stay; whatever else a terminal would obey is spelled out instead.
 func Text(s string) string { return escape(strings.ReplaceAll(s, "\r\n", "\n"), "\n\t") }
 
-// Piped is Text for a pipe or a file, which may still end on a terminal. It
+// piped is Text for a pipe or a file, which may still end on a terminal. It
 // also keeps what text files hold: CRLF, form feeds and marks of direction.
-func Piped(s string) string {
+func piped(s string) string {
 	lines := strings.Split(s, "\r\n")
 	for i, line := range lines {
 		lines[i] = escape(line, "\n\t\f"+reordering)

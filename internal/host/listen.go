@@ -3,6 +3,8 @@ package host
 import (
 	"fmt"
 	"net"
+	"net/http"
+	"sync"
 
 	"github.com/llmbus/llmbus/internal/embedded"
 )
@@ -17,4 +19,13 @@ func ListenHTTP(address, token string) (net.Listener, error) {
 		return nil, fmt.Errorf("HTTP listener: %w: choose another address with --http", err)
 	}
 	return listener, nil
+}
+
+func serveUntilStopped(server *http.Server, listener net.Listener) (stop func()) {
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = server.Serve(listener) }) // whoever polls it sees a failure
+	return func() {
+		_ = server.Close()
+		serving.Wait()
+	}
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/embedded"
@@ -38,13 +37,4 @@ func (l *Link) Measure(p *Pipeline, address string) (stop func(), err error) {
 	mux.Handle(metricsPattern, gateway.Guarded(metrics.Handler(nil), l.target.Token, l.target.Logger))
 	l.target.Logger.Info("serving metrics", "metrics", "http://"+listener.Addr().String()+"/metrics")
 	return serveUntilStopped(&http.Server{Handler: mux, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout}, listener), nil
-}
-
-func serveUntilStopped(server *http.Server, listener net.Listener) (stop func()) {
-	var serving sync.WaitGroup
-	serving.Go(func() { _ = server.Serve(listener) }) // whoever polls it sees a failure
-	return func() {
-		_ = server.Close()
-		serving.Wait()
-	}
 }

@@ -11,23 +11,23 @@ import (
 	"github.com/leanovate/gopter"
 )
 
-// SeedVariable names the environment variable that fixes the seed.
-const SeedVariable = "LLMBUS_SEED"
+// seedVariable names the environment variable that fixes the seed.
+const seedVariable = "LLMBUS_SEED"
 
 // Seed returns the value of LLMBUS_SEED, or a fresh seed where it is unset.
 // If the test fails, its log says how to repeat the run.
 func Seed(t testing.TB) int64 {
 	t.Helper()
 	seed := time.Now().UnixNano()
-	if text := os.Getenv(SeedVariable); text != "" {
+	if text := os.Getenv(seedVariable); text != "" {
 		var err error
 		if seed, err = strconv.ParseInt(text, 10, 64); err != nil {
-			t.Fatalf("%s=%q is not a whole number", SeedVariable, text)
+			t.Fatalf("%s=%q is not a whole number", seedVariable, text)
 		}
 	}
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("repeat with %s=%d go test -run '^%s$'", SeedVariable, seed, t.Name())
+			t.Logf("repeat with %s=%d go test -run '^%s$'", seedVariable, seed, t.Name())
 		}
 	})
 	return seed

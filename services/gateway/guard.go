@@ -3,6 +3,7 @@ package gateway
 import (
 	"crypto/sha256"
 	"crypto/subtle"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
@@ -70,4 +71,10 @@ func hasToken(h http.Header, token string) bool {
 func sameSecret(given, secret string) bool {
 	a, b := sha256.Sum256([]byte(strings.TrimSpace(given))), sha256.Sum256([]byte(strings.TrimSpace(secret)))
 	return subtle.ConstantTimeCompare(a[:], b[:]) == 1 && given != ""
+}
+
+// Guarded puts a handler that is served elsewhere behind the gateway's checks of token, host and origin.
+func Guarded(next http.Handler, token string, logger *slog.Logger) http.Handler {
+	g := &gateway{Config: Config{Token: token, SlowClient: DefaultSlowClient}, logger: logger}
+	return g.guard(next.ServeHTTP, false)
 }

@@ -42,14 +42,14 @@ func (r *recorder) miss(id string, position uint64, why error) {
 	}
 }
 
-// mend tries again with the troubled sessions that are due, or with all. It reports whether it ran out of time.
-func (r *recorder) mend(ctx context.Context, all bool) (more bool) {
+// mend tries again with the troubled sessions that are due, or with all. It stops after mendSlice.
+func (r *recorder) mend(ctx context.Context, all bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	start := time.Now()
 	for id, t := range r.troubled {
 		if time.Since(start) > mendSlice || ctx.Err() != nil {
-			return true
+			return
 		}
 		if !all && t.due.After(start) {
 			continue
@@ -59,7 +59,6 @@ func (r *recorder) mend(ctx context.Context, all bool) (more bool) {
 			r.troubled[id] = trouble{start.Add(t.pause), t.pause}
 		}
 	}
-	return false
 }
 
 // catchUp writes what a session's file lacks, from the stream.

@@ -5,6 +5,7 @@ package dialect
 import (
 	"strconv"
 
+	"github.com/goccy/go-json"
 	"github.com/goccy/go-json/jsontext"
 
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -60,3 +61,9 @@ func appendString(dst []byte, s string) []byte {
 }
 
 func appendInt(dst []byte, n int) []byte { return strconv.AppendInt(dst, int64(n), 10) }
+
+// marshal encodes one of this package's own structs, which cannot fail.
+func marshal(v any) []byte {
+	body, _ := json.MarshalWithOption(v, json.DisableHTMLEscape())
+	return body
+}
