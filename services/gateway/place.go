@@ -92,7 +92,7 @@ func (g *gateway) sendInOrBeside(o *order, req bus.Request) (*bus.Call, error) {
 	if !errors.Is(err, bus.ErrBusy) {
 		return call, err
 	}
-	child, err := parent.Fork(g.life, bus.ForkOptions{})
+	child, err := g.forkFor(parent, "", req)
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +111,7 @@ func (g *gateway) sendOnce(parent *bus.Session, o *order, req bus.Request) (*bus
 		if call, err := parent.Send(g.life, req); !errors.Is(err, bus.ErrBusy) {
 			return call, err
 		}
-		if _, err := parent.Fork(g.life, bus.ForkOptions{ID: childID}); err != nil {
+		if _, err := g.forkFor(parent, childID, req); err != nil {
 			if raced, _ := g.exists(childID); !raced {
 				return nil, err
 			}
@@ -126,6 +126,23 @@ func (g *gateway) sendOnce(parent *bus.Session, o *order, req bus.Request) (*bus
 	default:
 		return nil, err
 	}
+}
+
+// forkFor forks a busy session, unless it would refuse the request once it was idle: that would leave an empty fork.
+func (g *gateway) forkFor(parent *bus.Session, id string, req bus.Request) (*bus.Session, error) {
+	history, err := parent.History(g.life)
+	if err != nil {
+		return nil, err
+	}
+	idle := events.State{Header: &events.Header{}}
+	if err := idle.Apply(events.Event{Data: &events.HistoryReplace{Messages: history}}); err != nil {
+		return nil, err
+	}
+	keep, messages := req.Reconcile(history)
+	if _, err := idle.Submit(events.Submission{Messages: messages, Keep: &keep}); err != nil {
+		return nil, dialect.Refusal(http.StatusBadRequest, "%v", err)
+	}
+	return parent.Fork(g.life, bus.ForkOptions{ID: id})
 }
 
 // takeTurn waits until no other request here is placing the same call.

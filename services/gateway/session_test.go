@@ -76,6 +76,21 @@ func TestBusySessionOpensAChildThatItsKeyRejoins(t *testing.T) {
 	s.wantRequests(3)
 }
 
+func TestInvalidRequestToABusySessionLeavesNoFork(t *testing.T) {
+	t.Parallel()
+	s := start(t, gateway.Config{}, "", mock.Stall.WithText("busy"))
+	s.chat(helloLive, sessionHeader, "s").until("busy")
+	const unasked = `{"messages":[{"role":"user","content":"hi"},{"role":"tool","tool_call_id":"x","content":"1"}]}`
+	for _, key := range []string{"", "k"} {
+		s.chat(unasked, sessionHeader, "s", keyHeader, key).want(http.StatusBadRequest, "answers no open tool call")
+	}
+	j := s.bus.Journal()
+	sessions, err := j.Count(s.ctx, j.Names().Subject("*", events.KindInput))
+	if s.Must(err); len(sessions) != 1 {
+		t.Errorf("the stream has the sessions %v, want s alone", sessions)
+	}
+}
+
 func TestKeyOutlivesADisconnectAndItsGateway(t *testing.T) {
 	t.Parallel()
 	gate := make(chan struct{})
