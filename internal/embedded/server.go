@@ -38,7 +38,7 @@ type Server struct {
 	address net.TCPAddr
 
 	staged      string // the stream given to StageInMemory
-	unstage     func(torn bool)
+	unstage     func(writeFailed bool)
 	unsupervise func()
 }
 
@@ -139,11 +139,11 @@ func (s *Server) Close() {
 
 func (s *Server) shutDown() {
 	ns := s.nats.Load()
-	torn := s.unstage != nil && refusesWrites(ns)
+	writeFailed := s.unstage != nil && refusesWrites(ns)
 	ns.Shutdown()
 	ns.WaitForShutdown()
 	if s.unstage != nil {
-		s.unstage(torn)
+		s.unstage(writeFailed)
 		s.unstage = nil
 	}
 }

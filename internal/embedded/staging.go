@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,10 +19,10 @@ import (
 )
 
 // A single server first writes each atomic batch to a store of its own, so that
-// it can finish the batch after a crash. That costs ten times the one sync that
-// commits the batch, and protects nothing that was acknowledged. So the staging
-// folder is a link to shared memory, and a batch that a power cut has torn is
-// rolled back at the next start instead.
+// it can finish the batch after a crash. That costs many times the one sync that
+// commits the batch. So the staging folder is a link to shared memory, which
+// outlives the process, and a batch that a power cut has torn, of which nobody
+// has been told, is rolled back at the next start instead.
 
 const (
 	sharedMemory  = "/dev/shm"
@@ -55,27 +56,39 @@ func (s *Server) StageInMemory(stream string) {
 	if err != nil {
 		s.options.Logger.Warn("batches are staged on disk, which is slower", "why", err)
 	}
+	unlink := func() {
+		if err == nil {
+			_ = os.Remove(link) // the server clears it at its next start
+		}
+	}
 	ctx, stop := context.WithCancel(context.Background())
-	unlinked := make(chan struct{})
+	watched := make(chan struct{})
 	go func() {
-		defer close(unlinked)
+		defer close(watched)
 		// A logout or a cleaner can empty shared memory, and another program can fill it.
 		for journal.Sleep(ctx, stagingCheck) == nil && hasStagingRoom(dir) {
 			continue
 		}
-		if err == nil {
-			_ = os.Remove(link) // the server clears it at its next start
+		if ctx.Err() == nil {
+			unlink()
 		}
 	}()
-	s.unstage = func(torn bool) {
+	s.unstage = func(writeFailed bool) {
 		stop()
-		<-unlinked
-		_ = errors.Join(inUse.Close(), os.RemoveAll(dir)) // or the next start does
-		// A write that failed may have torn a batch, just as a crash may.
-		if !torn {
-			_ = os.Remove(note)
+		<-watched
+		_ = inUse.Close()
+		// A commit that a failed write or this stop cut short is for the next start to finish:
+		// the server has lived to show its first messages, so they must not be rolled back.
+		if !writeFailed && !holdsBatch(dir) {
+			unlink()
+			_ = errors.Join(os.RemoveAll(dir), os.Remove(note)) // or the next start does
 		}
 	}
+}
+
+func holdsBatch(dir string) bool {
+	entries, _ := os.ReadDir(dir) // a folder that has gone holds none
+	return slices.ContainsFunc(entries, fs.DirEntry.IsDir)
 }
 
 func hasStagingRoom(dir string) bool {
@@ -102,6 +115,7 @@ func writeSynced(path, text string) error {
 }
 
 // recoverStaging runs before any client can connect, if the last server here did not stop cleanly.
+// The server finishes a batch that is still staged as it starts, and what it cannot finish is rolled back.
 func recoverStaging(o Options) error {
 	note := filepath.Join(o.StoreDir, stagingNote)
 	text, err := os.ReadFile(note)

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/goleak"
 
@@ -137,6 +138,29 @@ func TestACleanStopLeavesNothingStaged(t *testing.T) {
 	r, staging := staged(t)
 	write(t, r.Journal(), "s", "a", "b")
 	r.Server.Close()
+	wantUnstaged(t, r, staging)
+}
+
+// A stop does not wait for a commit, so any batch under way may be torn.
+func TestAStopLeavesABatchUnderWayToTheNextStart(t *testing.T) {
+	r, staging := staged(t)
+	_, err := r.Conn().RequestMsgWithContext(rig.Context(t), batchMessage(1, "a"))
+	r.Must(err)
+	r.Server.Close()
+	if entries, err := os.ReadDir(filepath.Join(r.Dir, streamDir, "batches")); !slices.ContainsFunc(entries, os.DirEntry.IsDir) {
+		t.Errorf("the batch is not staged: found %v, %v", entries, err)
+	}
+	r.Restart()
+	wantUnstaged(t, r, staging)
+}
+
+func batchMessage(number int, text string) *nats.Msg {
+	header := nats.Header{"Nats-Batch-Id": {"batch"}, "Nats-Batch-Sequence": {strconv.Itoa(number)}}
+	return &nats.Msg{Subject: "llmbus.other.input", Header: header, Data: []byte(text)}
+}
+
+func wantUnstaged(t *testing.T, r *rig.Rig, staging string) {
+	t.Helper()
 	for _, path := range []string{staging, filepath.Join(r.Dir, "staging"), filepath.Join(r.Dir, streamDir, "batches")} {
 		if _, err := os.Lstat(path); !errors.Is(err, os.ErrNotExist) {
 			t.Errorf("%s: %v", path, err)
