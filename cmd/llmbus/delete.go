@@ -10,6 +10,7 @@ import (
 
 	"github.com/llmbus/llmbus/internal/console"
 	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/events"
 )
 
 func deleteCommand() *cli.Command {
@@ -39,7 +40,7 @@ func deleteSession(c *cli.Context) error {
 
 func showDelete(w io.Writer, id string, r bus.DeleteReport) {
 	if r.Cancelled != "" {
-		fmt.Fprintln(w, "cancelled call", console.Line(r.Cancelled, 128))
+		fmt.Fprintln(w, "cancelled call", console.Line(r.Cancelled, events.MaxIDLength))
 	}
 	fmt.Fprintln(w, "deleted session", id)
 	if !r.Overwritten {

@@ -24,12 +24,12 @@ import (
 // The values of a Config that sets none.
 const (
 	DefaultAddress    = "127.0.0.1:4280"
-	DefaultDrain      = 10 * time.Second
 	DefaultKeepAlive  = 10 * time.Second
 	DefaultSlowClient = time.Minute
 )
 
 const (
+	defaultDrain   = 10 * time.Second
 	headerTimeout  = 10 * time.Second
 	idleTimeout    = 2 * time.Minute
 	maxHeaderBytes = 64 << 10
@@ -75,7 +75,7 @@ type gateway struct {
 
 // Run serves until ctx ends, then lets running requests finish for up to Drain. It calls ready once it is listening.
 func Run(ctx context.Context, client *bus.Client, c Config, ready func()) error {
-	c.Drain, c.KeepAlive, c.SlowClient = cmp.Or(c.Drain, DefaultDrain), cmp.Or(c.KeepAlive, DefaultKeepAlive), cmp.Or(c.SlowClient, DefaultSlowClient)
+	c.Drain, c.KeepAlive, c.SlowClient = cmp.Or(c.Drain, defaultDrain), cmp.Or(c.KeepAlive, DefaultKeepAlive), cmp.Or(c.SlowClient, DefaultSlowClient)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
