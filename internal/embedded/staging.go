@@ -21,8 +21,8 @@ import (
 // A single server first writes each atomic batch to a store of its own, so that
 // it can finish the batch after a crash. That costs many times the one sync that
 // commits the batch. So the staging folder is a link to shared memory, which
-// outlives the process, and a batch that a power cut has torn, of which nobody
-// has been told, is rolled back at the next start instead.
+// outlives the process, and a write that a power cut has torn, and that was
+// never acknowledged, is rolled back at the next start instead.
 
 const (
 	sharedMemory  = "/dev/shm"
@@ -151,7 +151,7 @@ func rollBack(o Options, stream string) error {
 		return err
 	}
 	defer nc.Close()
-	dropped, err := journal.DropTornBatch(context.Background(), nc, stream)
+	dropped, err := journal.DropTornWrite(context.Background(), nc, stream)
 	if dropped > 0 {
 		o.Logger.Warn("rolled back a write that a crash cut short, and that nobody had been told of", "messages", dropped)
 	}

@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/goleak"
 
@@ -165,5 +166,25 @@ func wantUnstaged(t *testing.T, r *rig.Rig, staging string) {
 		if _, err := os.Lstat(path); !errors.Is(err, os.ErrNotExist) {
 			t.Errorf("%s: %v", path, err)
 		}
+	}
+}
+
+// A full disk can leave a batch's first writes delivered, and a reboot can then take the rest away.
+func TestWholeWritesOfATornBatchStay(t *testing.T) {
+	r, _ := staged(t)
+	js := r.Journal().JetStream()
+	for i, subject := range []string{"llmbus.a.chunk", "llmbus.b.chunk", "llmbus.c.chunk"} {
+		msg := &nats.Msg{Subject: subject, Header: nats.Header{"Nats-Batch-Id": {"torn"}, "Nats-Batch-Sequence": {strconv.Itoa(i + 1)}}}
+		if i < 2 {
+			r.Must(js.Conn().PublishMsg(msg))
+			continue
+		}
+		msg.Header.Set("Nats-Batch-Commit", "1")
+		_, err := js.PublishMsg(rig.Context(t), msg)
+		r.Must(err)
+	}
+	j := afterCrash(t, r, func(block []byte) []byte { return block[:len(block)-10] })
+	if state := j.Stream().CachedInfo().State; state.Msgs != 2 {
+		t.Errorf("%d messages are left, want the two that were whole", state.Msgs)
 	}
 }

@@ -21,6 +21,8 @@ const (
 	headerPrevious = "Llmbus-Previous"
 	// headerRequest is on an outcome, and holds the position of its request.
 	headerRequest = "Llmbus-Request"
+	// headerMore is on each message of a write but its last.
+	headerMore = "Llmbus-More"
 	// headerWrite is on a write's first message in a cluster, and tells it from another writer's with the same bytes.
 	headerWrite = "Llmbus-Write"
 	// adjacent stands in headerPrevious for the position just before, within an atomic batch.

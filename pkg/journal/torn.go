@@ -8,10 +8,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// DropTornBatch removes an atomic batch whose end never reached the stream, and
-// returns how many messages that was. Such a batch was neither acknowledged nor
-// delivered. Call it only while nobody can write.
-func DropTornBatch(ctx context.Context, nc *nats.Conn, name string) (int, error) {
+// DropTornWrite removes a write whose last message never reached the stream,
+// and returns how many messages that was. Its writer was never told that it was
+// stored. A whole write always stays. Call it only while nobody can write.
+func DropTornWrite(ctx context.Context, nc *nats.Conn, name string) (int, error) {
 	js, err := jetstream.New(nc)
 	if err != nil {
 		return 0, err
@@ -22,21 +22,16 @@ func DropTornBatch(ctx context.Context, nc *nats.Conn, name string) (int, error)
 	} else if err != nil {
 		return 0, err
 	}
-	// The walk starts at the very last position, so a commit that was purged does not make its batch look torn.
+	// The walk starts at the very last position, so an end that was purged does not make its write look torn.
 	last := stream.CachedInfo().State.LastSeq
-	kept, batch := last, ""
+	kept := last
 	for ; kept > 0; kept-- {
 		msg, err := stream.GetMsg(ctx, kept)
-		if errors.Is(err, jetstream.ErrMsgNotFound) {
+		if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && msg.Header.Get(headerMore) == "" {
 			break
 		} else if err != nil {
 			return 0, err
 		}
-		id := msg.Header.Get(headerBatchID)
-		if id == "" || msg.Header.Get(headerBatchCommit) != "" || batch != "" && id != batch {
-			break
-		}
-		batch = id
 	}
 	// Oldest first, so that a second crash leaves the rest to be found the same way.
 	for position := kept + 1; position <= last; position++ {

@@ -167,6 +167,9 @@ func (j *Journal) messages(ctx context.Context, s *session, decided []events.Eve
 	if r, ok := decided[len(decided)-1].Data.(*events.Request); ok && !r.Deadline.IsZero() {
 		msgs = append(msgs, j.stopMessage(Stop{Session: s.id, CallID: r.CallID, Deadline: r.Deadline}))
 	}
+	for _, msg := range msgs[:len(msgs)-1] {
+		msg.Header.Set(headerMore, "1")
+	}
 	return msgs, refs, nil
 }
 
