@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"sync"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
@@ -52,7 +53,13 @@ func commands() []*cli.Command {
 	}
 }
 
+// parsing lets several runs share a process: the parser writes to its help flag and command, which are global.
+var parsing sync.Mutex
+
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	parsing.Lock()
+	parsed := sync.OnceFunc(parsing.Unlock)
+	defer parsed()
 	app := &cli.App{
 		Name: "llmbus", Usage: "every LLM call on NATS JetStream", Version: buildVersion(),
 		Reader: stdin, Writer: stdout, ErrWriter: stderr,
@@ -69,6 +76,11 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		},
 	}
 	for _, command := range app.Commands {
+		action := command.Action
+		command.Action = func(c *cli.Context) error {
+			parsed()
+			return action(c)
+		}
 		command.OnUsageError = onUsageError
 		command.HideHelpCommand = true // or `llmbus call help` would not be a prompt
 	}
