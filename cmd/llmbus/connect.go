@@ -129,6 +129,11 @@ func withSession(c *cli.Context, use func(*bus.Session) error) error {
 	if err != nil {
 		return err
 	}
+	return withSessionID(c, id, use)
+}
+
+// withSessionID runs use on a session of the bus that the flags name.
+func withSessionID(c *cli.Context, id string, use func(*bus.Session) error) error {
 	return withBus(c, func(conn connection) error {
 		session, err := conn.client.Session(id, nil)
 		if err != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/llmbus/llmbus/internal/console"
+	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/explain"
 )
@@ -33,11 +34,7 @@ func explainSession(c *cli.Context) error {
 			return showAnalysis(c, analysis)
 		})
 	}
-	return withBus(c, func(conn connection) error {
-		session, err := conn.client.Session(source, nil)
-		if err != nil {
-			return err
-		}
+	return withSessionID(c, source, func(session *bus.Session) error {
 		analysis, err := explain.Log(session.Skim(c.Context), time.Now)
 		if err != nil {
 			return err

@@ -38,11 +38,7 @@ func fork(c *cli.Context) error {
 		}
 		opts.At = &at
 	}
-	return withBus(c, func(conn connection) error {
-		parent, err := conn.client.Session(id, nil)
-		if err != nil {
-			return err
-		}
+	return withSessionID(c, id, func(parent *bus.Session) error {
 		child, err := parent.Fork(c.Context, opts)
 		if err == nil {
 			_, err = fmt.Fprintln(c.App.Writer, child.ID())

@@ -6,6 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
@@ -23,11 +24,5 @@ func withLog(c *cli.Context, source string, use func(iter.Seq2[events.Event, err
 		}
 		return use(events.ReadPath(source))
 	}
-	return withBus(c, func(conn connection) error {
-		session, err := conn.client.Session(source, nil)
-		if err != nil {
-			return err
-		}
-		return use(session.Events(c.Context))
-	})
+	return withSessionID(c, source, func(session *bus.Session) error { return use(session.Events(c.Context)) })
 }
