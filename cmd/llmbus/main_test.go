@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net"
@@ -317,4 +318,22 @@ func TestMockCommand(t *testing.T) {
 		t.Errorf("stdout = %q", got)
 	}
 	p.await(&p.stdout, `(?s)"type":"request".*"rate_limit".*"type":"request".*"success"`)
+}
+
+func TestADataDirectoryKeepsTheUsersOwnFiles(t *testing.T) {
+	t.Parallel()
+	d := newDesk(t, mock.Say("hi"))
+	own := []string{"staging", "host.json", "lock", "sessions/notes.txt"}
+	for _, name := range own {
+		path := filepath.Join(d.data, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(name), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	d.spawn("call", "hello").exits(0)
+	for _, name := range own {
+		if text, err := os.ReadFile(filepath.Join(d.data, name)); string(text) != name {
+			t.Errorf("%s holds %q, %v", name, text, err)
+		}
+	}
 }

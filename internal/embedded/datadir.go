@@ -94,4 +94,5 @@ func (d *Dir) Release() {
 	_ = d.door.Unlock()
 }
 
-func (d *Dir) hostFile() string { return filepath.Join(d.Path, "host.json") }
+// hostFile has a name that no file of the user's would, since it is overwritten and removed.
+func (d *Dir) hostFile() string { return filepath.Join(d.Path, "llmbus-host.json") }

@@ -27,8 +27,8 @@ import (
 const (
 	sharedMemory  = "/dev/shm"
 	stagingPrefix = "llmbus-staging-"
-	// stagingNote is in the data directory for as long as batches may be staged in memory.
-	stagingNote = "staging"
+	// stagingNote is in the data directory for as long as batches may be staged in memory. That may be a folder of the user's, too.
+	stagingNote = "llmbus-staging"
 	// stagingRoom holds the largest batch.
 	stagingRoom  = 40 << 20
 	stagingCheck = time.Second

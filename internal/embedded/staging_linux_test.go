@@ -161,7 +161,7 @@ func batchMessage(number int, text string) *nats.Msg {
 
 func wantUnstaged(t *testing.T, r *rig.Rig, staging string) {
 	t.Helper()
-	for _, path := range []string{staging, filepath.Join(r.Dir, "staging"), filepath.Join(r.Dir, streamDir, "batches")} {
+	for _, path := range []string{staging, filepath.Join(r.Dir, "llmbus-staging"), filepath.Join(r.Dir, streamDir, "batches")} {
 		if _, err := os.Lstat(path); !errors.Is(err, os.ErrNotExist) {
 			t.Errorf("%s: %v", path, err)
 		}
