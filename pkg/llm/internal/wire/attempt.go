@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -11,19 +10,12 @@ import (
 	"net/url"
 	"strings"
 	"time"
-	"unsafe"
-
-	"github.com/tmaxmax/go-sse"
 
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/fault"
 )
 
-const (
-	maxErrorBytes = 256 << 10
-	// framingBytes allows for the field names and line ends around an event's data.
-	framingBytes = 1 << 10
-)
+const maxErrorBytes = 256 << 10
 
 // attempt finishes the reply, or returns why it could not.
 func (a *Adapter) attempt(ctx context.Context, req llm.Request, reply *Reply) *llm.Failure {
@@ -134,16 +126,14 @@ func (x *exchange) refused(status int) *llm.Failure {
 
 // readEvents returns nil once the provider has ended its reply.
 func (x *exchange) readEvents(events *eventReader, decoder Decoder, reply *Reply) *llm.Failure {
-	for event, err := range sse.Read(events, &sse.ReadConfig{MaxEventSize: llm.MaxEventBytes + framingBytes}) {
-		if errors.Is(err, bufio.ErrTooLong) || len(event.Data) > llm.MaxEventBytes {
+	for event, err := range events.all {
+		if err != nil {
 			return llm.Failf(llm.CodeMalformed, "an event from the provider is over the limit of %d MiB", llm.MaxEventBytes>>20)
 		}
-		events.started = true
-		data := unsafe.Slice(unsafe.StringData(event.Data), len(event.Data))
-		switch err := dispatch(decoder, reply, event.Type, data); {
+		switch err := dispatch(decoder, reply, event.Type, event.Data); {
 		case errors.Is(err, ErrReported):
 			x.reusable = true
-			return fault.FromResponse(0, x.header, data, time.Now())
+			return fault.FromResponse(0, x.header, event.Data, time.Now())
 		case errors.Is(err, ErrRestarted):
 			return llm.Failf(llm.CodeTransport, "%v", err)
 		case err != nil && events.exhausted:

@@ -29,7 +29,7 @@ func (s *stray) watch(p []byte) (taken int) {
 		atStart := len(s.text) == s.line
 		switch {
 		case s.skipping, len(s.text) >= maxErrorBytes:
-		case atStart && (piece[0] == '\n' || piece[0] == '\r' || belongsToEvent(piece)):
+		case atStart && (piece[0] == '\n' || belongsToEvent(piece)):
 			s.skipping = true
 		case atStart && taken > 0:
 			return taken
