@@ -93,13 +93,14 @@ type attemptView struct {
 }
 
 func (v *attemptView) push(chunks []llm.Chunk) (added string) {
-	start := v.text.Len()
+	start, pushed := v.text.Len(), 0
 	for i := range chunks {
 		chunk := &chunks[i]
-		v.assembler.Push(*chunk)
 		if i+1 < len(chunks) && chunks[i+1].Type == chunk.Type && chunks[i+1].Index == chunk.Index {
 			continue
 		}
+		v.assembler.Push(chunks[pushed : i+1]...)
+		pushed = i + 1
 		// The assembler says what counts: a block may come whole in its end, and a straggler adds nothing.
 		if block, _ := v.assembler.Block(chunk.Index); block.Type == llm.BlockText && len(block.Text) > v.shown[chunk.Index] {
 			if v.shown == nil {

@@ -89,11 +89,11 @@ func (c *Call) advance(e Event) error {
 		if c.Phase != Streaming || d.Attempt != c.Attempt.Attempt || d.Turn != c.Request.Turn || d.Step != c.Request.Step {
 			return c.outOfPlace(e)
 		}
+		c.assembler.Push(d.Chunks...)
 		for i := range d.Chunks {
 			if c.Phase == Finished {
 				return breach("a chunk follows its attempt's finish")
 			}
-			c.assembler.Push(d.Chunks[i])
 			c.chunks++
 			if d.Chunks[i].Reason != nil {
 				c.Phase, c.Timing.FinishedAt = Finished, unixMs(d.ChunkTime(e.Time, i))

@@ -4,10 +4,15 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"strconv"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/cloudevents/sdk-go/v2/event"
+	"github.com/cloudevents/sdk-go/v2/types"
 	"github.com/goccy/go-json"
 )
 
@@ -60,32 +65,68 @@ func (v Envelope) Open() (Event, error) {
 
 // Marshal returns the CloudEvent. Its id is stable, since it follows from the session and the seq.
 func (v Envelope) Marshal(namespace Namespace) ([]byte, error) {
-	ce := event.New()
-	ce.SetSource("/" + string(namespace))
-	ce.SetSubject(v.Session)
-	ce.SetType(string(v.Type))
-	ce.SetTime(v.Time)
-	ce.SetDataContentType(event.ApplicationJSON)
+	if v.Seq > math.MaxInt32 {
+		return nil, fmt.Errorf("seq %d is more than a CloudEvents integer holds", v.Seq)
+	}
+	w := envelopeWriters.Get().(*envelopeWriter)
+	defer envelopeWriters.Put(w)
+	ce := w.describe(&v, namespace)
+	// A run's attributes differ from its attempt's only in numbers, and checking them would cost more than its chunk.
+	var invalid error
+	if v.Type != TypeChunk {
+		invalid = ce.Validate()
+	}
+	w.text.Reset()
+	err := errors.Join(invalid, event.WriteJson(&ce, &w.text))
+	if v.DataRef != "" || v.Raw == nil {
+		return bytes.Clone(w.text.Bytes()), err
+	}
+	// The SDK would copy the data twice more.
+	return slices.Concat(bytes.TrimSuffix(w.text.Bytes(), []byte("}")), []byte(`,"data":`), v.Raw, []byte("}")), err
+}
+
+// envelopeWriter keeps what the SDK needs for an event, so that the next costs little garbage.
+type envelopeWriter struct {
+	attributes event.EventContextV1
+	subject    string
+	time       types.Timestamp
+	text       bytes.Buffer
+}
+
+var envelopeWriters = sync.Pool{New: func() any {
+	w := new(envelopeWriter)
+	w.attributes = event.EventContextV1{
+		Subject: &w.subject, DataContentType: event.StringOfApplicationJSON(), Extensions: map[string]any{},
+	}
+	return w
+}}
+
+// describe returns the event without its data.
+func (w *envelopeWriter) describe(v *Envelope, namespace Namespace) event.Event {
+	a := &w.attributes
+	if strings.TrimPrefix(a.Source.Path, "/") != string(namespace) {
+		a.Source.Path = "/" + string(namespace)
+	}
+	a.Type, w.subject, w.time.Time, a.Time = string(v.Type), v.Session, v.Time, &w.time
+	if v.Time.IsZero() {
+		a.Time = nil
+	}
+	clear(a.Extensions)
 	if v.Seq == NoSeq {
-		ce.SetID(v.Session + ":" + string(v.Type))
+		a.ID = v.Session + ":" + string(v.Type)
 	} else {
-		ce.SetID(v.Session + ":" + strconv.FormatInt(v.Seq, 10))
-		ce.SetExtension(extSeq, v.Seq)
+		a.ID, a.Extensions[extSeq] = v.Session+":"+strconv.FormatInt(v.Seq, 10), int32(v.Seq)
 	}
 	if v.Trace != "" {
-		ce.SetExtension(extTrace, v.Trace)
+		a.Extensions[extTrace] = v.Trace
 	}
 	if v.Original != nil {
-		ce.SetExtension(extHarness, string(v.Original.Beside))
+		a.Extensions[extHarness] = string(v.Original.Beside)
 	}
 	if v.DataRef != "" {
-		ce.SetExtension(extDataRef, v.DataRef)
-	} else {
-		ce.DataEncoded = v.Raw
+		a.Extensions[extDataRef] = v.DataRef
 	}
-	out := bytes.NewBuffer(make([]byte, 0, len(ce.DataEncoded)+320))
-	err := errors.Join(ce.Validate(), event.WriteJson(&ce, out))
-	return out.Bytes(), err
+	return event.Event{Context: a}
 }
 
 // ParseEnvelope reads and checks a CloudEvent. The SDK's own reader would spend

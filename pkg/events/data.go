@@ -103,7 +103,7 @@ func checkShape(d Data) error {
 
 // encode writes what the struct's tags describe, without an allocation for each chunk.
 func (r *Run) encode() ([]byte, error) {
-	b := r.appendOpening(make([]byte, 0, 96+80*len(r.Chunks)))
+	b := r.appendOpening(make([]byte, 0, 128+r.roughSize()))
 	b = append(b, `,"chunks":[`...)
 	for i := range r.Chunks {
 		if i > 0 {
@@ -118,6 +118,18 @@ func (r *Run) encode() ([]byte, error) {
 		b = appendNumbers(append(b, `],"offsetsMs":[`...), r.OffsetsMs)
 	}
 	return append(b, "]}"...), nil
+}
+
+// roughSize is about the length of the chunks' JSON, so that a buffer seldom has to grow for them.
+func (r *Run) roughSize() int {
+	size := 4 * len(r.OffsetsMs)
+	for i := range r.Chunks {
+		c := &r.Chunks[i]
+		if size += 48 + len(c.Text) + len(c.ArgumentsDelta) + 2*len(c.ID); c.Block != nil {
+			size += 64 + (len(c.Block.Text)+len(c.Block.Arguments))*9/8
+		}
+	}
+	return size
 }
 
 func (r *Run) appendOpening(b []byte) []byte {

@@ -1,11 +1,15 @@
 package events
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/goccy/go-json/jsontext"
 )
+
+// lineBytes is about what a line holds beside its chunk.
+const lineBytes = 104
 
 // AppendLines appends an event to dst as lines of a session file: one line, or
 // one for each chunk of a run. A fork's header is followed by its seed, and a
@@ -69,6 +73,7 @@ func appendHeaderLines(dst []byte, h *Header) ([]byte, error) {
 
 func appendChunkLines(dst []byte, e Event, run *Run) ([]byte, error) {
 	opening := append(run.appendOpening(make([]byte, 0, 64)), `,"chunk":`...)
+	dst = slices.Grow(dst, run.roughSize()+lineBytes*len(run.Chunks))
 	for i := range run.Chunks {
 		dst = append(dst, `{"type":"assistant/chunk"`...)
 		dst = append(appendSeqAndTime(dst, e.Seq+int64(i), run.ChunkTime(e.Time, i)), opening...)

@@ -34,25 +34,31 @@ type Reply struct {
 	ReplayState *ReplayState
 }
 
-// Push folds in the next chunk.
-func (a *Assembler) Push(c Chunk) {
-	if a.finish != nil {
-		return
+// Push folds in the next chunks.
+func (a *Assembler) Push(chunks ...Chunk) {
+	for len(chunks) > 0 && a.finish == nil {
+		chunks = chunks[a.push(chunks):]
 	}
-	switch c.Type {
+}
+
+// push folds in at least one chunk, and returns how many.
+func (a *Assembler) push(chunks []Chunk) int {
+	switch c := &chunks[0]; c.Type {
 	case ChunkBlockStart:
 		a.block(c.Index, c.BlockType)
 	case ChunkTextDelta:
-		a.block(c.Index, BlockText).extend(false, c.Text)
+		return a.block(c.Index, BlockText).extendText(chunks)
 	case ChunkReasoningDelta:
-		a.block(c.Index, BlockReasoning).extend(false, c.Text)
+		return a.block(c.Index, BlockReasoning).extendText(chunks)
 	case ChunkToolCallDelta:
 		p := a.block(c.Index, BlockToolCall)
 		p.id, p.name = cmp.Or(c.ID, p.id), cmp.Or(c.Name, p.name)
-		p.extend(true, c.ArgumentsDelta)
+		if p.closed == nil && p.kind == BlockToolCall {
+			p.body.WriteString(c.ArgumentsDelta)
+		}
 	case ChunkBlockEnd:
 		if c.Block == nil {
-			return
+			break
 		}
 		if p := a.block(c.Index, c.Block.Type); p.closed == nil {
 			p.closed = c.Block
@@ -63,6 +69,7 @@ func (a *Assembler) Push(c Chunk) {
 	case ChunkFinish:
 		a.finish, a.state = c.Reason, c.ReplayState
 	}
+	return 1
 }
 
 // Block returns the block at a chunk index as it stands, and whether there is one.
@@ -113,10 +120,19 @@ func (a *Assembler) block(index int, kind BlockType) *partial {
 	return p
 }
 
-func (p *partial) extend(arguments bool, text string) {
-	if p.closed == nil && arguments == (p.kind == BlockToolCall) {
-		p.body.WriteString(text)
+// extendText takes the deltas that continue the first, with room made once, and returns how many there are.
+func (p *partial) extendText(chunks []Chunk) int {
+	count, size := 0, 0
+	for ; count < len(chunks) && chunks[count].Type == chunks[0].Type && chunks[count].Index == p.index; count++ {
+		size += len(chunks[count].Text)
 	}
+	if p.closed == nil && p.kind != BlockToolCall {
+		p.body.Grow(size)
+		for i := range count {
+			p.body.WriteString(chunks[i].Text)
+		}
+	}
+	return count
 }
 
 func (p *partial) assemble() Block {

@@ -108,8 +108,11 @@ func (c *Chunk) AppendJSON(dst []byte) ([]byte, error) {
 	case ChunkBlockStart:
 		dst = appendField(c.appendOpening(dst), `,"blockType":`, string(c.BlockType))
 	case ChunkBlockEnd:
-		block, err := json.Marshal(c.Block)
-		return append(append(append(c.appendOpening(dst), `,"block":`...), block...), '}'), err
+		if dst = append(c.appendOpening(dst), `,"block":`...); c.Block == nil {
+			return append(dst, "null}"...), nil
+		}
+		dst, err := c.Block.appendJSON(dst)
+		return append(dst, '}'), err
 	default:
 		type fields Chunk
 		whole, err := json.MarshalOf(fields(*c))

@@ -84,25 +84,25 @@ type Block struct {
 
 // MarshalJSON writes the fields that a block's type requires even when they are empty.
 func (b Block) MarshalJSON() ([]byte, error) {
-	type fields Block
+	return b.appendJSON(make([]byte, 0, 64+(len(b.Text)+len(b.Arguments))*9/8))
+}
+
+func (b *Block) appendJSON(dst []byte) ([]byte, error) {
 	switch b.Type {
 	case BlockText, BlockReasoning:
-		return json.MarshalOf(struct {
-			Type  BlockType `json:"type"`
-			Text  string    `json:"text"`
-			Cache CacheMark `json:"cache,omitempty"`
-		}{b.Type, b.Text, b.Cache})
+		dst = appendField(appendField(dst, `{"type":`, string(b.Type)), `,"text":`, b.Text)
 	case BlockToolCall:
-		return json.MarshalOf(struct {
-			Type      BlockType `json:"type"`
-			ID        string    `json:"id"`
-			Name      string    `json:"name"`
-			Arguments string    `json:"arguments"`
-			Cache     CacheMark `json:"cache,omitempty"`
-		}{b.Type, b.ID, b.Name, b.Arguments, b.Cache})
+		dst = appendField(appendField(dst, `{"type":`, string(b.Type)), `,"id":`, b.ID)
+		dst = appendField(appendField(dst, `,"name":`, b.Name), `,"arguments":`, b.Arguments)
 	default:
-		return json.MarshalOf(fields(b))
+		type fields Block
+		whole, err := json.MarshalOf(fields(*b))
+		return append(dst, whole...), err
 	}
+	if b.Cache != "" {
+		dst = appendField(dst, `,"cache":`, string(b.Cache))
+	}
+	return append(dst, '}'), nil
 }
 
 // Text returns a text block.

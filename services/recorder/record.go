@@ -62,8 +62,8 @@ func (r *recorder) take(ctx context.Context, record journal.Record) {
 		r.drafts[d.ID] = d
 		if r.buffered += len(d.lines) - before; r.buffered > maxBuffered {
 			r.flush(ctx)
-		} else if len(d.lines) > maxSpareBytes/2 {
-			r.commit(ctx, d) // this much is worth a write, and its buffer is still one to reuse
+		} else if len(d.lines) > maxSpareBytes/2 || record.Type().Kind() == events.KindOutcome {
+			r.commit(ctx, d) // nothing is gained by waiting, and its buffer is still one to reuse
 		}
 	}
 	if err != nil {

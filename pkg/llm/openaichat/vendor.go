@@ -3,6 +3,7 @@ package openaichat
 import (
 	"net/url"
 	"regexp"
+	"strings"
 
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
@@ -37,7 +38,7 @@ func recognise(base *url.URL, model string) vendor {
 		model:            model,
 		completionTokens: wire.HostedBy(base, "openai.com", "openai.azure.com") || reasoningModel.MatchString(model),
 		noStreamOptions:  mistral,
-		mistralTemplate:  mistral || mistralModel.MatchString(model),
+		mistralTemplate:  mistral || strings.Contains(strings.ToLower(model), "tral") && mistralModel.MatchString(model),
 		needsReasoning:   wire.HostedBy(base, "deepseek.com", "moonshot.ai", "moonshot.cn"),
 		needsSignature:   wire.HostedBy(base, "googleapis.com"),
 		openRouter:       wire.HostedBy(base, "openrouter.ai"),

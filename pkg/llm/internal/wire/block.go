@@ -51,6 +51,7 @@ func (b *Block) write(text string) {
 	if r.size += len(text); r.size > llm.MaxReplyBytes {
 		return
 	}
+	b.body.Grow(len(text)) // doubles, where a write alone would add a quarter
 	b.body.WriteString(text)
 	switch b.kind {
 	case llm.BlockText:
