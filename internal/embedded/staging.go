@@ -35,14 +35,14 @@ const (
 )
 
 // StageInMemory makes a stream's batches cheaper, where the system has shared memory to spare.
-// Where it has none, or from when it runs out, they are staged on disk.
-func (s *Server) StageInMemory(stream string) {
+// Where it has none, or from when it runs out, they are staged on disk. It reports whether they are in memory now.
+func (s *Server) StageInMemory(stream string) bool {
 	if s.staged = stream; !hasStagingRoom(sharedMemory) {
-		return
+		return false
 	}
 	dir, err := os.MkdirTemp(sharedMemory, stagingPrefix)
 	if err != nil {
-		return
+		return false
 	}
 	inUse, note := stagingLock(dir), filepath.Join(s.options.StoreDir, stagingNote)
 	link := filepath.Join(s.options.StoreDir, server.JetStreamStoreDir, server.DEFAULT_GLOBAL_ACCOUNT, "streams", stream, "batches")
@@ -84,6 +84,7 @@ func (s *Server) StageInMemory(stream string) {
 			_ = errors.Join(os.RemoveAll(dir), os.Remove(note)) // or the next start does
 		}
 	}
+	return err == nil
 }
 
 func holdsBatch(dir string) bool {

@@ -74,14 +74,16 @@ func Connect(ctx context.Context, t Target) (*Link, error) {
 		err = l.provision(ctx)
 	}
 	if err == nil {
-		l.Journal, err = journal.Open(ctx, l.nc, journal.Options{Namespace: t.Namespace, Logger: t.Logger})
+		l.Journal, err = journal.Open(ctx, l.nc, journal.Options{Namespace: t.Namespace, Logger: t.Logger, Embedded: l.server != nil})
 	}
 	if err != nil {
 		l.release()
 		return nil, err
 	}
 	if l.server != nil && !l.Unserved {
-		l.server.StageInMemory(l.Journal.Names().Stream())
+		if l.server.StageInMemory(l.Journal.Names().Stream()) {
+			l.Journal.BatchesAreCheap()
+		}
 		l.server.Supervise()
 	}
 	return l, nil

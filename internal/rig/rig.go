@@ -79,7 +79,7 @@ func (r *Rig) Conn() *nats.Conn {
 // Journal returns a journal with a connection and a cache of its own, as another process would have.
 func (r *Rig) Journal() *journal.Journal {
 	r.t.Helper()
-	j, err := journal.Open(Context(r.t), r.Conn(), journal.Options{Namespace: r.Namespace, Logger: r.Logger})
+	j, err := journal.Open(Context(r.t), r.Conn(), journal.Options{Namespace: r.Namespace, Logger: r.Logger, Embedded: true})
 	r.Must(err)
 	r.t.Cleanup(j.Close)
 	return j

@@ -38,8 +38,12 @@ func (b backlog) Collect(metrics chan<- prometheus.Metric) {
 			continue
 		}
 		service, _, _ := strings.Cut(strings.TrimPrefix(info.Name, names.Of("")), "-")
-		metrics <- prometheus.MustNewConstMetric(backlogMessages, prometheus.GaugeValue, float64(info.NumPending), service, info.Name, "waiting")
-		metrics <- prometheus.MustNewConstMetric(backlogMessages, prometheus.GaugeValue, float64(info.NumAckPending), service, info.Name, "in_progress")
+		waiting, inProgress, resting := b.j.Resting(info.Name)
+		if !resting {
+			waiting, inProgress = int(info.NumPending), info.NumAckPending
+		}
+		metrics <- prometheus.MustNewConstMetric(backlogMessages, prometheus.GaugeValue, float64(waiting), service, info.Name, "waiting")
+		metrics <- prometheus.MustNewConstMetric(backlogMessages, prometheus.GaugeValue, float64(inProgress), service, info.Name, "in_progress")
 	}
 	up := 1.0
 	if err := list.Err(); err != nil {

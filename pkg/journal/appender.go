@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/goccy/go-json"
@@ -40,16 +41,25 @@ const (
 const (
 	maxBatchMessages = 1000 // the server's default limit
 	maxBatchBytes    = 4 << 20
-	// A batch costs the server about six syncs, so up to this many messages go singly.
-	maxPlainMessages = 5
+	// What a batch costs the server, in syncs.
+	syncsPerBatch, syncsPerCheapBatch = 6, 3
 )
 
 var errConflict = errors.New("the session has moved on")
 
 // write is one writer's messages: all are stored, next to each other, or none.
 type write struct {
-	msgs []*nats.Msg
-	done chan verdict
+	msgs   []*nats.Msg
+	events []*encoded // what the first messages hold, where that is known
+	done   chan verdict
+}
+
+func (w *write) record(i int, position uint64) Record {
+	r := Record{Subject: w.msgs[i].Subject, Position: position, Header: w.msgs[i].Header, Body: w.msgs[i].Data}
+	if i < len(w.events) {
+		r.own = w.events[i]
+	}
+	return r
 }
 
 type verdict struct {
@@ -68,6 +78,10 @@ type appender struct {
 	replies chan *nats.Msg
 	serial  uint64 // of the last reply asked for
 	timer   *time.Timer
+	solo    solo
+	crowd   crowd
+	// cheapBatches says that the server stages batches in memory.
+	cheapBatches atomic.Bool
 
 	mu      sync.Mutex
 	queue   []*write
@@ -77,11 +91,12 @@ type appender struct {
 	stopped chan struct{}
 }
 
-func startAppender(nc *nats.Conn) (*appender, error) {
+func startAppender(nc *nats.Conn, solo bool) (*appender, error) {
 	a := &appender{
 		nc: nc, inbox: nc.NewInbox() + ".", replies: make(chan *nats.Msg, 256), timer: time.NewTimer(time.Hour),
 		wake: make(chan struct{}, 1), quit: make(chan struct{}), stopped: make(chan struct{}),
 	}
+	a.solo.allowed = solo
 	var err error
 	if a.sub, err = nc.ChanSubscribe(a.inbox+"*", a.replies); err != nil {
 		return nil, err
@@ -101,11 +116,11 @@ func (a *appender) close() {
 }
 
 // append waits for a verdict, which takes at most a few reply timeouts, even if ctx ends meanwhile.
-func (a *appender) append(ctx context.Context, msgs []*nats.Msg) (uint64, error) {
+func (a *appender) append(ctx context.Context, msgs []*nats.Msg, events ...*encoded) (uint64, error) {
 	if ctx.Err() != nil {
 		return 0, context.Cause(ctx)
 	}
-	w := &write{msgs: msgs, done: make(chan verdict, 1)}
+	w := &write{msgs: msgs, events: events, done: make(chan verdict, 1)}
 	a.mu.Lock()
 	if a.closed {
 		a.mu.Unlock()
@@ -113,25 +128,28 @@ func (a *appender) append(ctx context.Context, msgs []*nats.Msg) (uint64, error)
 	}
 	a.queue = append(a.queue, w)
 	a.mu.Unlock()
-	select {
-	case a.wake <- struct{}{}:
-	default:
-	}
+	rouse(a.wake)
 	v := <-w.done
 	return v.first, v.err
 }
 
 func (a *appender) run() {
 	defer close(a.stopped)
+	defer a.solo.interrupt()
+	pause := time.NewTimer(soloPause)
+	defer pause.Stop()
 	for {
 		select {
+		case <-pause.C:
+			a.solo.interrupt()
 		case <-a.wake:
 			for group := a.take(); len(group) > 0; group = a.take() {
 				a.commit(group)
 			}
+			pause.Reset(soloPause)
 		case <-a.quit:
 			for group := a.take(); len(group) > 0; group = a.take() {
-				settle(group, 0, errClosed)
+				a.settle(group, 0, errClosed)
 			}
 			_ = a.sub.Unsubscribe() // fails only on a closed connection
 			return
@@ -143,7 +161,7 @@ func (a *appender) take() []*write {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	n, messages, size := 0, 0, 0
-	for _, w := range a.queue {
+	for _, w := range a.queue[:a.crowd.share(len(a.queue))] {
 		messages += len(w.msgs)
 		for _, m := range w.msgs {
 			size += len(m.Data)
@@ -154,6 +172,7 @@ func (a *appender) take() []*write {
 		n++
 	}
 	group := a.queue[:n:n]
+	a.crowd.took(n)
 	if a.queue = a.queue[n:]; len(a.queue) == 0 {
 		a.queue = nil
 	}
@@ -162,14 +181,14 @@ func (a *appender) take() []*write {
 
 func (a *appender) commit(group []*write) {
 	if !a.nc.IsConnected() {
-		settle(group, 0, nats.ErrDisconnected)
+		a.settle(group, 0, nats.ErrDisconnected)
 		return
 	}
 	messages := 0
 	for _, w := range group {
 		messages += len(w.msgs)
 	}
-	if messages == len(group) && messages <= maxPlainMessages {
+	if messages == len(group) && messages <= a.maxPlain() {
 		a.commitSingly(group)
 		return
 	}
@@ -181,7 +200,15 @@ func (a *appender) commit(group []*write) {
 		a.commit(group[len(group)/2:])
 		return
 	}
-	settle(group, v.first+1-uint64(messages), v.err)
+	a.settle(group, v.first+1-uint64(messages), v.err)
+}
+
+// maxPlain is how many messages cost less singly than as a batch.
+func (a *appender) maxPlain() int {
+	if a.cheapBatches.Load() {
+		return syncsPerCheapBatch - 1
+	}
+	return syncsPerBatch - 1
 }
 
 func (a *appender) commitSingly(group []*write) {
@@ -196,7 +223,7 @@ func (a *appender) commitSingly(group []*write) {
 		sent[i] = a.nc.PublishMsg(m)
 	}
 	for i, v := range a.await(first, sent) {
-		group[i].done <- v
+		a.settle(group[i:i+1], v.first, v.err)
 	}
 }
 
@@ -284,10 +311,14 @@ func isClosing(api *jetstream.APIError) bool {
 	return api.ErrorCode == codeStoreFailed && api.Description == "store is closed"
 }
 
-func settle(group []*write, position uint64, err error) {
+func (a *appender) settle(group []*write, position uint64, err error) {
+	if err != nil {
+		a.solo.interrupt()
+	} else {
+		a.solo.stored(position, group)
+	}
 	for _, w := range group {
-		count := uint64(len(w.msgs))
 		w.done <- verdict{position, err}
-		position += count
+		position += uint64(len(w.msgs))
 	}
 }

@@ -26,6 +26,7 @@ type session struct {
 	last     uint64 // of the last message seen on the session's subjects, foreign or not: the append condition
 	loaded   bool
 	size     int
+	subjects []string // as a header's value
 
 	appending atomic.Bool
 
@@ -33,6 +34,7 @@ type session struct {
 	users   int
 	charged int
 	idle    *list.Element
+	spent   bool // nobody will come back to it
 }
 
 // cache holds sessions in use, and the most recently used of the rest. It only
@@ -72,6 +74,10 @@ func (c *cache) unpin(s *session) {
 	if s.users--; s.users > 0 {
 		return
 	}
+	if s.spent {
+		delete(c.sessions, s.id)
+		return
+	}
 	// With no users left, nobody holds the session's lock.
 	s.charged = s.size + sessionOverhead
 	s.idle, c.bytes = c.idle.PushFront(s), c.bytes+s.charged
@@ -85,6 +91,11 @@ func (c *cache) unpin(s *session) {
 // acquire returns the session, locked.
 func (c *cache) acquire(ctx context.Context, id string) (*session, error) {
 	s := c.pin(id, true)
+	select { // a select of one case is far cheaper
+	case s.lock <- struct{}{}:
+		return s, nil
+	default:
+	}
 	select {
 	case s.lock <- struct{}{}:
 		return s, nil
@@ -103,6 +114,16 @@ func (c *cache) release(s *session) {
 func (j *Journal) Hold(id string) (release func()) {
 	s := j.cache.pin(id, true)
 	return func() { j.cache.unpin(s) }
+}
+
+// Forget drops the state of a session that nobody is going to continue, so that it displaces no other.
+func (j *Journal) Forget(id string) {
+	if s := j.cache.pin(id, false); s != nil {
+		j.cache.mu.Lock()
+		s.spent = true
+		j.cache.mu.Unlock()
+		j.cache.unpin(s)
+	}
 }
 
 // NewSession returns the id of a session that does not exist yet, so that its first append needs no read.

@@ -133,7 +133,7 @@ func TestATriggerIsNotDecidedOnAStateThatLacksIt(t *testing.T) {
 	r := rig.New(t, journal.Storage{})
 	r.Must(note(t, r.Journal(), "s", "trigger"))
 	j, m := meddledJournal(t, r)
-	m.next(t, missFirst, missFirst, missLast)
+	m.next(t, missFirst, missFirst, missFirst, missFirst, missLast) // two walks, each of which asks twice
 	ctx, stop := context.WithCancel(rig.Context(t))
 	var decided atomic.Int64
 	r.Must(j.Run(ctx, nil, journal.Work{Consumer: j.Names().Requests("s"), Handle: func(ctx context.Context, trigger journal.Trigger) error {

@@ -22,7 +22,7 @@ func TestAFollowerThatDoesNotReadHoldsBoundedMemory(t *testing.T) {
 }
 
 func TestBufferedIsTrueOnlyWhileNextWouldNotWait(t *testing.T) {
-	f := &Follower{wake: make(chan struct{}, 1), position: 1}
+	f := &Follower{wake: make(chan struct{}, 1), position: 1, inSolo: true}
 	deliver := func(position int) {
 		f.receive(&nats.Msg{Header: nats.Header{
 			jetstream.SubjectHeader: {"llmbus.s.chunk"}, jetstream.SequenceHeader: {strconv.Itoa(position)},
@@ -32,7 +32,7 @@ func TestBufferedIsTrueOnlyWhileNextWouldNotWait(t *testing.T) {
 	if deliver(1); f.Buffered() {
 		t.Error("a record that has been read already counts as buffered")
 	}
-	f.take()
+	f.inbox = nil
 	deliver(2)
 	deliver(3)
 	for _, want := range []bool{true, false} {

@@ -69,5 +69,5 @@ func readStored(reply []byte) (Record, error) {
 	}
 	m := got.Message
 	header, _ := nats.DecodeHeadersMsg(m.Header) // with none, or broken ones, the record is foreign
-	return Record{m.Subject, m.Position, header, m.Body}, nil
+	return Record{Subject: m.Subject, Position: m.Position, Header: header, Body: m.Body}, nil
 }

@@ -40,6 +40,8 @@ var (
 type Options struct {
 	Namespace events.Namespace // default "llmbus"
 	Logger    *slog.Logger     // default slog.Default()
+	// Embedded says that the server runs in this process, which may then be its only writer.
+	Embedded bool
 }
 
 // Journal is one process's access to the logs of a namespace. It is safe for
@@ -55,6 +57,7 @@ type Journal struct {
 	recent   recent
 	workers  workers
 	readers  chan struct{}
+	resting  sync.Map // by consumer, the *Echo that stands in for it
 	onAppend atomic.Pointer[[]Appended]
 
 	overdraft overdraft
@@ -81,7 +84,7 @@ func Open(ctx context.Context, nc *nats.Conn, opts Options) (*Journal, error) {
 		names: names, nc: nc, js: js, stream: stream,
 		logger: cmp.Or(opts.Logger, slog.Default()), readers: make(chan struct{}, maxReaders),
 	}
-	if j.appender, err = startAppender(nc); err != nil {
+	if j.appender, err = startAppender(nc, opts.Embedded); err != nil {
 		return nil, err
 	}
 	j.workers.tasks, j.workers.quit = make(chan func()), j.appender.quit
@@ -90,6 +93,9 @@ func Open(ctx context.Context, nc *nats.Conn, opts Options) (*Journal, error) {
 
 // Close stops the journal. Appends under way may or may not have been stored.
 func (j *Journal) Close() { j.appender.close() }
+
+// BatchesAreCheap says that the server stages batches in memory, so that even a few messages should share one.
+func (j *Journal) BatchesAreCheap() { j.appender.cheapBatches.Store(true) }
 
 // Names returns the names of the journal's namespace.
 func (j *Journal) Names() Names { return j.names }

@@ -34,18 +34,23 @@ type encoded struct {
 
 var bodySeed = maphash.MakeSeed()
 
-func (r *recent) add(body []byte, event events.Event, size int) {
-	// Invalid UTF-8 is stored as this escape, and would decode to something other than the event.
-	if bytes.Contains(body, []byte(`\ufffd`)) {
-		return
+// newEncoded returns nil unless the body decodes to just that event.
+func newEncoded(body []byte, event events.Event, sealed events.Envelope) *encoded {
+	// Invalid UTF-8 is stored as this escape.
+	if sealed.DataRef != "" || bytes.Contains(body, []byte(`\ufffd`)) {
+		return nil
 	}
-	e := &encoded{maphash.Bytes(bodySeed, body), body, event, size}
+	return &encoded{body: body, event: event, size: len(sealed.Raw)}
+}
+
+func (r *recent) add(e *encoded) {
+	e.hash = maphash.Bytes(bodySeed, e.body)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.byHash == nil {
 		r.byHash = map[uint64]*encoded{}
 	}
-	r.byHash[e.hash], r.order, r.bytes = e, append(r.order, e), r.bytes+len(body)+recentOverhead
+	r.byHash[e.hash], r.order, r.bytes = e, append(r.order, e), r.bytes+len(e.body)+recentOverhead
 	for r.bytes > recentBytes {
 		oldest := r.order[0]
 		r.order[0], r.order, r.bytes = nil, r.order[1:], r.bytes-len(oldest.body)-recentOverhead
@@ -71,7 +76,10 @@ func (j *Journal) Peek(ctx context.Context, r Record) (events.Event, error) {
 }
 
 func (j *Journal) peek(ctx context.Context, r Record) (events.Event, int, error) {
-	known := j.recent.find(r.Body)
+	known := r.own
+	if known == nil {
+		known = j.recent.find(r.Body)
+	}
 	if known == nil {
 		return j.decode(ctx, r)
 	}

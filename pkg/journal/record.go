@@ -35,6 +35,8 @@ type Record struct {
 	Position uint64 // its sequence in the stream
 	Header   nats.Header
 	Body     []byte
+
+	own *encoded // set if this process has just appended it
 }
 
 // weight is roughly the memory that the record takes.
@@ -46,7 +48,11 @@ func RecordOf(msg jetstream.Msg) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	return Record{msg.Subject(), meta.Sequence.Stream, msg.Headers(), msg.Data()}, nil
+	return recordAt(msg, meta.Sequence.Stream), nil
+}
+
+func recordAt(msg jetstream.Msg, position uint64) Record {
+	return Record{Subject: msg.Subject(), Position: position, Header: msg.Headers(), Body: msg.Data()}
 }
 
 // Session returns the id in the record's subject.
@@ -56,7 +62,12 @@ func (r Record) Session() string {
 }
 
 // Type returns the event's type.
-func (r Record) Type() events.Type { return events.Type(r.Header.Get(HeaderType)) }
+func (r Record) Type() events.Type {
+	if r.own != nil {
+		return r.own.event.Type()
+	}
+	return events.Type(r.Header.Get(HeaderType))
+}
 
 // EndsAttempt reports whether the record is a run whose last chunk is a finish.
 func (r Record) EndsAttempt() bool { return r.Header.Get(HeaderFinish) != "" }
@@ -64,6 +75,9 @@ func (r Record) EndsAttempt() bool { return r.Header.Get(HeaderFinish) != "" }
 // Foreign reports whether the message is no part of its session's log: it was
 // not appended under the condition, or not on the subject of its type.
 func (r Record) Foreign() bool {
+	if r.own != nil {
+		return false
+	}
 	previous := r.Header.Get(headerPrevious)
 	conditional := r.Header.Get(jetstream.ExpectedLastSubjSeqSubjHeader) != "" || previous == adjacent && r.Header.Get(headerBatchID) != ""
 	_, kind := events.SplitSubject(r.Subject)

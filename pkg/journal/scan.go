@@ -64,7 +64,7 @@ func (j *Journal) scan(ctx context.Context, filter string, since time.Time, visi
 			return err
 		}
 		position, delivered = meta.Sequence.Stream, meta.Sequence.Consumer
-		if position > end || !visit(Record{msg.Subject(), position, msg.Headers(), msg.Data()}) || meta.NumPending == 0 {
+		if position > end || !visit(recordAt(msg, position)) || meta.NumPending == 0 {
 			break
 		}
 	}

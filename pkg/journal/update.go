@@ -33,16 +33,19 @@ func Data(data ...events.Data) []events.Event {
 // session is still as decide saw it. It returns the events once they are
 // stored. An error from decide is returned only if the state was up to date.
 func (j *Journal) Update(ctx context.Context, id string, decide Decide) ([]events.Event, error) {
-	return j.update(ctx, id, Record{}, decide)
+	return j.update(ctx, id, Record{}, false, decide)
 }
 
-// update is Update on a state that includes at least the record known.
-func (j *Journal) update(ctx context.Context, id string, known Record, decide Decide) ([]events.Event, error) {
+// update is Update on a state that includes at least the record known. suspect says that much may have followed that.
+func (j *Journal) update(ctx context.Context, id string, known Record, suspect bool, decide Decide) ([]events.Event, error) {
 	s, err := j.cache.acquire(ctx, id)
 	if err != nil {
 		return nil, err
 	}
 	defer j.cache.release(s)
+	if suspect && s.position <= known.Position {
+		_ = j.refresh(ctx, s) // it only spares an append that would lose, which costs the others in its batch
+	}
 	// The record's predecessors may have been pruned or deleted since: the leader then has the truth.
 	stale := j.foldUpTo(ctx, s, known) != nil || !s.loaded
 	for conflicts := 0; ; conflicts++ {
@@ -84,9 +87,15 @@ func (j *Journal) append(ctx context.Context, s *session, decided []events.Event
 		j.discard(ctx, refs)
 		return err
 	}
+	own := make([]*encoded, len(decided))
+	for i := range own {
+		if own[i] = newEncoded(msgs[i].Data, decided[i], sealed[i]); own[i] != nil && !j.appender.solo.on.Load() {
+			j.recent.add(own[i])
+		}
+	}
 	var first uint64
 	store := func() (err error) {
-		first, err = j.store(ctx, s, msgs, len(decided))
+		first, err = j.store(ctx, s, msgs, own)
 		return err
 	}
 	if closes(decided[0]) {
@@ -145,7 +154,8 @@ func (s *session) seal(decided []events.Event) ([]events.Envelope, error) {
 	return sealed, nil
 }
 
-var contentType = []string{events.ContentType}
+// Header values that messages share.
+var contentType, adjacentValue = []string{events.ContentType}, []string{adjacent}
 
 // messages returns a message for each event, then one for a request's deadline. It also returns the objects that it stored.
 func (j *Journal) messages(ctx context.Context, s *session, decided []events.Event, sealed []events.Envelope) (msgs []*nats.Msg, refs []string, err error) {
@@ -154,15 +164,13 @@ func (j *Journal) messages(ctx context.Context, s *session, decided []events.Eve
 			if envelope.DataRef, err = j.PutData(ctx, s.id, envelope.Raw); err != nil {
 				return nil, refs, err
 			}
-			refs = append(refs, envelope.DataRef)
+			refs, sealed[i] = append(refs, envelope.DataRef), envelope
 		}
 		msg := &nats.Msg{Subject: j.names.Subject(s.id, envelope.Type.Kind()), Header: j.headers(s, decided[i], i == 0)}
 		if msg.Data, err = envelope.Marshal(j.names.Namespace); err != nil {
 			return nil, refs, err
 		}
-		if msgs = append(msgs, msg); envelope.DataRef == "" {
-			j.recent.add(msg.Data, decided[i], len(envelope.Raw))
-		}
+		msgs = append(msgs, msg)
 	}
 	if r, ok := decided[len(decided)-1].Data.(*events.Request); ok && !r.Deadline.IsZero() {
 		msgs = append(msgs, j.stopMessage(Stop{Session: s.id, CallID: r.CallID, Deadline: r.Deadline}))
@@ -175,14 +183,18 @@ func (j *Journal) messages(ctx context.Context, s *session, decided []events.Eve
 
 func (j *Journal) headers(s *session, e events.Event, first bool) nats.Header {
 	position := func(p uint64) []string { return []string{strconv.FormatUint(p, 10)} }
-	h := nats.Header{"Content-Type": contentType, HeaderType: {string(e.Type())}}
+	h := nats.Header{"Content-Type": contentType, HeaderType: {string(e.Type())}, headerPrevious: adjacentValue}
 	if first {
-		h[headerPrevious] = position(s.position)
-		h[jetstream.ExpectedLastSubjSeqHeader] = position(s.last)
-		// The server's check is sound only if every writer names the session's subjects in just this way.
-		h[jetstream.ExpectedLastSubjSeqSubjHeader] = []string{j.names.Subject(s.id, events.KindAny)}
-	} else {
-		h[headerPrevious] = []string{adjacent}
+		if s.subjects == nil {
+			// The server's check is sound only if every writer names the session's subjects in just this way.
+			s.subjects = []string{j.names.Subject(s.id, events.KindAny)}
+		}
+		previous := position(s.position)
+		last := previous
+		if s.last != s.position {
+			last = position(s.last)
+		}
+		h[headerPrevious], h[jetstream.ExpectedLastSubjSeqHeader], h[jetstream.ExpectedLastSubjSeqSubjHeader] = previous, last, s.subjects
 	}
 	switch d := e.Data.(type) {
 	case *events.Pruned:
@@ -198,18 +210,18 @@ func (j *Journal) headers(s *session, e events.Event, first bool) nats.Header {
 }
 
 // store sends the same messages until there is a verdict, and returns the position of the first.
-func (j *Journal) store(ctx context.Context, s *session, msgs []*nats.Msg, eventCount int) (first uint64, err error) {
+func (j *Journal) store(ctx context.Context, s *session, msgs []*nats.Msg, own []*encoded) (first uint64, err error) {
 	sends, replicated := 0, j.replicated()
 	if replicated {
 		msgs[0].Header[headerWrite] = []string{events.NewID()[10:]}
 	}
 	err = j.Persist(ctx, func() (err error) {
 		sends++
-		first, err = j.appender.append(ctx, msgs)
+		first, err = j.appender.append(ctx, msgs, own...)
 		if errors.Is(err, errConflict) && (sends > 1 || replicated) {
 			// The write may have lost to itself: an earlier send got no answer, or
 			// a deposed leader was quicker to refuse it than the new one to store it.
-			first, err = j.findOwn(ctx, s, msgs[:eventCount])
+			first, err = j.findOwn(ctx, s, msgs[:len(own)])
 		}
 		return err
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -31,11 +32,12 @@ type Trigger struct {
 	Record
 	Deliveries uint64 // 1 the first time
 	j          *Journal
+	suspect    bool // it is from before this process began, and may have been seen to long ago
 }
 
 // Update is [Journal.Update] on the trigger's session, in a state that includes the trigger.
 func (t Trigger) Update(ctx context.Context, decide Decide) ([]events.Event, error) {
-	return t.j.update(ctx, t.Session(), t.Record, decide)
+	return t.j.update(ctx, t.Session(), t.Record, t.suspect, decide)
 }
 
 // Later is an error that brings a trigger back after that long, perhaps to another process.
@@ -53,6 +55,8 @@ type Work struct {
 	// Handle runs in a goroutine of its own, for as long as it needs. A trigger
 	// can come twice, so Handle decides from the session's state. An error brings it back.
 	Handle func(context.Context, Trigger) error
+	// Busy says that every call passes through the consumer, so that it pays to rest it during a solo.
+	Busy bool
 }
 
 // Run does the work until ctx ends, and returns once every Handle has. A
@@ -85,21 +89,25 @@ func (j *Journal) Run(ctx context.Context, ready func(), work ...Work) error {
 type loop struct {
 	j        *Journal
 	work     Work
+	consumer jetstream.Consumer
 	slots    chan struct{}
 	handlers sync.WaitGroup
+	backlog  uint64               // the stream's last position when the loop began
+	rested   atomic.Pointer[Echo] // the latest that stood in for the consumer
 
-	mu   sync.Mutex
-	held map[jetstream.Msg]time.Time
+	mu       sync.Mutex
+	held     map[jetstream.Msg]time.Time
+	latest   uint64 // the highest position that has been held
+	handOver handOver
 }
 
 func (l *loop) start(ctx context.Context) (jetstream.ConsumeContext, error) {
 	c := l.work.Consumer
-	var consumer jetstream.Consumer
 	err := l.j.ask(ctx, func(ctx context.Context) (err error) {
 		if c.Name == "" {
-			consumer, err = l.j.stream.CreateConsumer(ctx, c.config())
+			l.consumer, err = l.j.stream.CreateConsumer(ctx, c.config())
 		} else {
-			consumer, err = l.j.stream.Consumer(ctx, c.Name)
+			l.consumer, err = l.j.stream.Consumer(ctx, c.Name)
 		}
 		return err
 	})
@@ -109,20 +117,22 @@ func (l *loop) start(ctx context.Context) (jetstream.ConsumeContext, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the consumer of %s: %w", c.Filter, err)
 	}
-	return consumer.Consume(func(msg jetstream.Msg) { l.dispatch(ctx, msg) },
+	if l.backlog, err = l.j.LastPosition(ctx); err != nil {
+		return nil, err
+	}
+	return l.pull(ctx)
+}
+
+func (l *loop) pull(ctx context.Context) (jetstream.ConsumeContext, error) {
+	return l.consumer.Consume(func(msg jetstream.Msg) { l.dispatch(ctx, msg) },
 		jetstream.PullExpiry(pullExpiry), jetstream.PullHeartbeat(pullExpiry/3), jetstream.PullMaxMessagesWithBytesLimit(pullMessages, pullBytes))
 }
 
 func (l *loop) run(ctx context.Context, pull jetstream.ConsumeContext) (err error) {
-	closed, finished := pull.Closed(), make(chan struct{})
+	finished := make(chan struct{})
 	go func() {
 		defer close(finished)
-		select {
-		case <-closed:
-			err = fmt.Errorf("lost the consumer of %s: it was deleted, or the connection is closed", l.work.Consumer.Filter)
-		case <-ctx.Done():
-			l.j.stopPulling(pull, closed)
-		}
+		err = l.feed(ctx, pull)
 		l.mu.Lock() // from here on dispatch starts no handler
 		l.slots = nil
 		l.mu.Unlock()
@@ -138,6 +148,31 @@ func (l *loop) run(ctx context.Context, pull jetstream.ConsumeContext) (err erro
 			l.keepLeases()
 		}
 	}
+}
+
+// feed returns once no more triggers come.
+func (l *loop) feed(ctx context.Context, pull jetstream.ConsumeContext) (err error) {
+	var echoes <-chan *Echo
+	if l.work.Busy && l.work.Consumer.Name != "" {
+		echoes = l.j.Echoes(ctx, func(e *Echo) bool { return l.caughtUp(ctx, e) })
+	}
+	for err == nil {
+		closed := pull.Closed()
+		select {
+		case <-closed:
+			return fmt.Errorf("lost the consumer of %s: it was deleted, or the connection is closed", l.work.Consumer.Filter)
+		case <-ctx.Done():
+			l.j.stopPulling(pull, closed)
+			return nil
+		case echo := <-echoes:
+			l.j.stopPulling(pull, closed)
+			if l.rest(ctx, echo); ctx.Err() != nil {
+				return nil
+			}
+			pull, err = l.pull(ctx)
+		}
+	}
+	return err
 }
 
 // stopPulling ends a pull. What was already delivered still reaches its handler, if the server is there to confirm the end.
@@ -159,7 +194,12 @@ func (l *loop) dispatch(ctx context.Context, msg jetstream.Msg) {
 	if err != nil {
 		return
 	}
-	t := Trigger{Record{msg.Subject(), meta.Sequence.Stream, msg.Headers(), msg.Data()}, meta.NumDelivered, l.j}
+	t := Trigger{Record: recordAt(msg, meta.Sequence.Stream), Deliveries: meta.NumDelivered, j: l.j}
+	t.suspect = t.Position <= l.backlog
+	if echo := l.rested.Load(); echo != nil && echo.finished(t.Position) {
+		_ = msg.Ack()
+		return
+	}
 	if wants := l.work.Wants; wants != nil {
 		if t.Foreign() {
 			l.j.SetAside(t.Record, ErrForeign)
@@ -171,7 +211,7 @@ func (l *loop) dispatch(ctx context.Context, msg jetstream.Msg) {
 			return
 		}
 	}
-	release, ok := l.hold(ctx, msg)
+	release, ok := l.hold(ctx, msg, t.Position)
 	if !ok {
 		_ = msg.Nak()
 		return
@@ -179,13 +219,13 @@ func (l *loop) dispatch(ctx context.Context, msg jetstream.Msg) {
 	l.j.Go(func() {
 		defer l.handlers.Done()
 		err := l.work.Handle(ctx, t)
-		release()
+		release(err)
 		l.answer(ctx, msg, t, err)
 	})
 }
 
 // hold waits for room to handle msg, and keeps its lease from then on.
-func (l *loop) hold(ctx context.Context, msg jetstream.Msg) (release func(), ok bool) {
+func (l *loop) hold(ctx context.Context, msg jetstream.Msg, position uint64) (release func(result error), ok bool) {
 	l.mu.Lock()
 	slots := l.slots
 	if slots == nil || ctx.Err() != nil {
@@ -193,11 +233,14 @@ func (l *loop) hold(ctx context.Context, msg jetstream.Msg) (release func(), ok 
 		return nil, false
 	}
 	l.held[msg] = time.Now()
+	echo := l.share(position)
 	l.handlers.Add(1)
 	l.mu.Unlock()
 	slots <- struct{}{}
-	return func() {
-		<-slots
+	return func(result error) {
+		if <-slots; echo != nil {
+			echo.release(position, result)
+		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		delete(l.held, msg)

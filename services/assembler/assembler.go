@@ -19,7 +19,7 @@ func Run(ctx context.Context, j *journal.Journal, ready func()) error {
 	}
 	defer stop()
 	return j.Run(ctx, ready, journal.Work{
-		Consumer: j.Names().Chunks(),
+		Consumer: j.Names().Chunks(), Busy: true,
 		// Catching up with an unknown session now lets its later runs be folded as they come.
 		Wants: func(r journal.Record, known bool) bool { return r.EndsAttempt() || !known },
 		Handle: func(ctx context.Context, t journal.Trigger) error {

@@ -85,7 +85,9 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 	defer leave()
 
 	scope := cmp.Or(config.Session, "*")
-	return j.Run(ctx, ready, c.work(j.Names().Requests(scope), events.TypeRequest), c.work(j.Names().DueRetries(scope), events.TypeRetryStarted))
+	requests := c.work(j.Names().Requests(scope), events.TypeRequest)
+	requests.Busy = true
+	return j.Run(ctx, ready, requests, c.work(j.Names().DueRetries(scope), events.TypeRetryStarted))
 }
 
 func (c *caller) work(consumer journal.Consumer, wakesOn events.Type) journal.Work {

@@ -39,6 +39,9 @@ func (g *gateway) calls(d dialect.Dialect) http.HandlerFunc {
 		w.Header().Set(headerCall, call.Ref().CallID)
 		rl := relay{dialect: d, out: out, head: dialect.Head{CallID: call.Ref().CallID, Created: time.Now().Unix(), StreamUsage: o.StreamUsage}}
 		streamed, keyed, named := o.Stream, o.key != "", o.session != ""
+		if !keyed && !named {
+			defer g.client.Journal().Forget(call.Session().ID())
+		}
 		if streamed {
 			out.keepAlive(g.KeepAlive, d.KeepAlive())
 			defer out.close()

@@ -65,13 +65,19 @@ func (r *recorder) openFeed(ctx context.Context, reuse bool) error {
 func (r *recorder) closeFeed() {
 	r.saving.Lock()
 	defer r.saving.Unlock()
+	r.endFeed()
+	r.feed = nil
+}
+
+// endFeed needs the saving lock.
+func (r *recorder) endFeed() {
 	if r.feed == nil {
 		return
 	}
 	r.feed.pull.Stop()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.feed.ended, r.feed = true, nil
+	r.feed.ended = true
 }
 
 // checkStream starts over if the stream is not the one that the index's positions are in.
@@ -111,10 +117,28 @@ func (r *recorder) receive(ctx context.Context, f *feed, msg jetstream.Msg) {
 		r.askForNewFeed()
 		return
 	}
-	if f.delivered++; meta.Sequence.Stream > r.taken {
-		r.take(ctx, journal.Record{Subject: msg.Subject(), Position: meta.Sequence.Stream, Header: msg.Headers(), Body: msg.Data()})
-		r.taken = meta.Sequence.Stream
+	f.delivered++
+	r.advance(ctx, journal.Record{Subject: msg.Subject(), Position: meta.Sequence.Stream, Header: msg.Headers(), Body: msg.Data()})
+}
+
+// advance needs the recorder's lock.
+func (r *recorder) advance(ctx context.Context, record journal.Record) {
+	if record.Position > r.taken {
+		r.take(ctx, record)
+		r.taken = record.Position
 	}
+}
+
+// rest records from an echo for as long as that lasts. The feed has ended, but still says how far the files are safe.
+func (r *recorder) rest(ctx context.Context, echo *journal.Echo) {
+	r.saving.Lock()
+	r.endFeed()
+	r.saving.Unlock()
+	r.j.Relieve(ctx, r.j.Names().Recorder(r.id), echo, func(record journal.Record) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.advance(ctx, record)
+	})
 }
 
 func (r *recorder) askForNewFeed() {
@@ -124,15 +148,20 @@ func (r *recorder) askForNewFeed() {
 	}
 }
 
-// keepFed replaces the feed after a gap, and when messages wait that it does not bring.
+// keepFed replaces the feed after a gap or an echo, and when messages wait that it does not bring.
 func (r *recorder) keepFed(ctx context.Context) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
+	echoes := r.j.Echoes(ctx, func(e *journal.Echo) bool { return r.position() >= e.After() })
 	var before uint64
 	for stalls := 0; ; {
+		reuse := false
 		select {
 		case <-ctx.Done():
 			return
+		case echo := <-echoes:
+			r.rest(ctx, echo)
+			reuse = true
 		case <-r.feedBroken:
 		case <-ticker.C:
 			taken := r.position()
@@ -144,7 +173,7 @@ func (r *recorder) keepFed(ctx context.Context) {
 			}
 		}
 		stalls = 0
-		if err := r.openFeed(ctx, false); err != nil && ctx.Err() == nil {
+		if err := r.openFeed(ctx, reuse); err != nil && ctx.Err() == nil {
 			r.j.Logger().Warn("the recorder will try again", "error", err)
 			_ = journal.Sleep(ctx, time.Second) // the loop notices the end of ctx
 			r.askForNewFeed()

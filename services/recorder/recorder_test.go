@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -262,4 +263,30 @@ func TestRecordingOutlivesAServerRestart(t *testing.T) {
 		return bytes.Count(text, []byte(`"note"`)) == 2
 	})
 	w.exact("s")
+}
+
+func TestFilesAreExactAcrossARest(t *testing.T) {
+	w := inMemory(t)
+	j, ids := w.Journal(), []string{"a", "b", "c"}
+	w.Run(host.Pipeline{Journal: j, Recorder: recorder.Config{Dir: w.dir}}, "recorder")
+	readers, err := j.Readers(w.ctx)
+	w.Must(err)
+	consumer := readers[slices.IndexFunc(readers, func(r journal.Reader) bool { return r.Archive != "" })].Name
+	writeUntil := func(resting bool) {
+		for i, more := 0, 100; more > 0; i++ {
+			s, err := bus.On(j).Session(ids[i%len(ids)], nil)
+			w.Must(errors.Join(err, s.Record(w.ctx, "note", i)))
+			if _, _, ok := j.Resting(consumer); ok == resting {
+				more--
+			}
+		}
+	}
+	writeUntil(true)
+	w.ask("a") // other processes write this call
+	writeUntil(false)
+	w.list(bus.SessionFilter{})
+	w.exact(ids...)
+	if report := w.prune(0); report.Purged != len(ids) {
+		t.Errorf("prune = %+v, want every session: the consumer should say how far the files are safe", report)
+	}
 }

@@ -20,6 +20,7 @@ import (
 
 // storedCall is what the stream holds of a call.
 type storedCall struct {
+	session  string
 	requests int
 	attempts []time.Time
 	outcomes []events.Data
@@ -63,6 +64,7 @@ func (s *stack) audit(accepted []sentCall) (f findings) {
 }
 
 // readStream reads every message with a plain consumer, so that one which the journal's own reads would pass over counts too.
+// Calls are known by their model, as at the mock.
 func (s *stack) readStream(f *findings) map[string]*storedCall {
 	ctx, client := s.t.Context(), s.client("observer")
 	j := client.Journal()
@@ -75,11 +77,11 @@ func (s *stack) readStream(f *findings) map[string]*storedCall {
 	check(s.t, err)
 
 	calls, previous := map[string]*storedCall{}, map[string]events.Event{}
-	of := func(id string) *storedCall {
-		if calls[id] == nil {
-			calls[id] = &storedCall{}
+	of := func(model string) *storedCall {
+		if calls[model] == nil {
+			calls[model] = &storedCall{}
 		}
-		return calls[id]
+		return calls[model]
 	}
 	for position := uint64(0); position < last; {
 		msg, err := messages.Next(jetstream.NextMaxWait(time.Minute))
@@ -91,14 +93,15 @@ func (s *stack) readStream(f *findings) map[string]*storedCall {
 		check(s.t, err)
 		switch d := e.Data.(type) {
 		case *events.Request:
-			of(d.CallID).requests++
+			of(d.Model).requests++
+			of(d.Model).session = e.Session
 		case *events.Attempt:
 			f.attempts++
-			of(d.CallID).attempts = append(of(d.CallID).attempts, e.Time)
+			of(d.Model).attempts = append(of(d.Model).attempts, e.Time)
 		case *events.Message:
-			of(d.CallID).outcomes = append(of(d.CallID).outcomes, d)
+			of(d.Model).outcomes = append(of(d.Model).outcomes, d)
 		case *events.Failed:
-			of(d.CallID).outcomes = append(of(d.CallID).outcomes, d)
+			of(d.Model).outcomes = append(of(d.Model).outcomes, d)
 		}
 		before := previous[e.Session]
 		if before.Data != nil && e.Seq != before.NextSeq() {
@@ -141,13 +144,13 @@ func (s *stack) checkOutcome(sent sentCall, call *storedCall, f *findings) {
 	}
 }
 
-// checkFiles holds each recorder's file of each session to `llmbus export`, and the files to `llmbus verify`.
+// checkFiles holds each recorder's file of each session to its export, and the files to `llmbus verify`.
 func (s *stack) checkFiles(sessions []string) {
-	exports := map[string][]byte{}
+	exports, client := map[string][]byte{}, s.client("observer")
 	for _, id := range sessions {
-		var err error
-		exports[id], err = s.llmbus("export", id)
-		check(s.t, err)
+		var export bytes.Buffer
+		check(s.t, must(client.Session(id, nil)).Export(s.t.Context(), &export))
+		exports[id] = export.Bytes()
 	}
 	for _, recorder := range s.running["recorder"] {
 		var files []string
@@ -162,8 +165,10 @@ func (s *stack) checkFiles(sessions []string) {
 			}
 			return nil
 		})
-		if report, err := s.llmbus(append([]string{"verify"}, files...)...); err != nil {
-			s.t.Errorf("%v\n%s", err, report)
+		for some := range slices.Chunk(files, 1000) {
+			if report, err := s.llmbus(append([]string{"verify"}, some...)...); err != nil {
+				s.t.Errorf("%v\n%s", err, report)
+			}
 		}
 	}
 }

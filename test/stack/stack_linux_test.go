@@ -70,7 +70,8 @@ type stack struct {
 	running   map[string][]*process // by service
 }
 
-func up(t *testing.T, l layout) *stack {
+// newStack starts nothing.
+func newStack(t *testing.T, l layout) *stack {
 	if programs == "" {
 		t.Skipf("runs real processes: set %s to short or full", modeVariable)
 	}
@@ -81,6 +82,11 @@ func up(t *testing.T, l layout) *stack {
 		addresses: map[string]string{}, running: map[string][]*process{},
 	}
 	t.Cleanup(s.down)
+	return s
+}
+
+func up(t *testing.T, l layout) *stack {
+	s := newStack(t, l)
 	for _, name := range s.nodes() {
 		s.launch(name, name)
 	}
