@@ -107,12 +107,10 @@ func (c *Call) outcome(ctx context.Context) (Outcome, error) {
 }
 
 func (c *Call) conclude(ctx context.Context, r journal.Record) (Outcome, error) {
-	j := c.session.client.j
-	e, err := j.Peek(ctx, r)
+	e, err := c.session.client.j.PeekAndObserve(ctx, r)
 	if err != nil {
 		return Outcome{}, err
 	}
-	j.Observe(r)
 	outcome := Outcome{Session: c.session.id}
 	var last events.AttemptRef
 	switch d := e.Data.(type) {

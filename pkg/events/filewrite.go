@@ -48,7 +48,7 @@ func AppendLines(dst []byte, e Event) ([]byte, error) {
 
 func appendOpenLine(dst []byte, e Event, data []byte) []byte {
 	dst, _ = jsontext.AppendQuote(append(dst, `{"type":`...), e.Type())
-	return append(appendSeqAndTime(dst, e.Seq, e.Time), data...)
+	return append(appendTime(appendSeq(dst, e.Seq), e.Time), data...)
 }
 
 func closeLine(dst []byte, trace string) []byte {
@@ -72,11 +72,13 @@ func appendHeaderLines(dst []byte, h *Header) ([]byte, error) {
 }
 
 func appendChunkLines(dst []byte, e Event, run *Run) ([]byte, error) {
-	opening := append(run.appendOpening(make([]byte, 0, 64)), `,"chunk":`...)
+	middle, middleAt := make([]byte, 0, 128), time.Time{} // between a line's seq and its chunk
 	dst = slices.Grow(dst, run.roughSize()+lineBytes*len(run.Chunks))
 	for i := range run.Chunks {
-		dst = append(dst, `{"type":"assistant/chunk"`...)
-		dst = append(appendSeqAndTime(dst, e.Seq+int64(i), run.ChunkTime(e.Time, i)), opening...)
+		if at := run.ChunkTime(e.Time, i); i == 0 || !at.Equal(middleAt) {
+			middle, middleAt = append(run.appendOpening(appendTime(middle[:0], at)), `,"chunk":`...), at
+		}
+		dst = append(appendSeq(append(dst, `{"type":"assistant/chunk"`...), e.Seq+int64(i)), middle...)
 		var err error
 		if dst, err = appendChunk(dst, &run.Chunks[i]); err != nil {
 			return dst, err
@@ -86,8 +88,12 @@ func appendChunkLines(dst []byte, e Event, run *Run) ([]byte, error) {
 	return dst, nil
 }
 
-func appendSeqAndTime(dst []byte, seq int64, at time.Time) []byte {
-	dst = strconv.AppendInt(append(dst, `,"seq":`...), seq, 10)
+func appendSeq(dst []byte, seq int64) []byte {
+	return strconv.AppendInt(append(dst, `,"seq":`...), seq, 10)
+}
+
+// appendTime also opens the line's data.
+func appendTime(dst []byte, at time.Time) []byte {
 	if !at.IsZero() {
 		dst = strconv.AppendInt(append(dst, `,"time":`...), at.UnixMilli(), 10)
 	}

@@ -34,6 +34,9 @@ type encoded struct {
 
 var bodySeed = maphash.MakeSeed()
 
+// hashOf reads only a body's start, which holds its id.
+func hashOf(body []byte) uint64 { return maphash.Bytes(bodySeed, body[:min(len(body), 256)]) }
+
 // newEncoded returns nil unless the body decodes to just that event.
 func newEncoded(body []byte, event events.Event, sealed events.Envelope) *encoded {
 	// Invalid UTF-8 is stored as this escape.
@@ -44,7 +47,7 @@ func newEncoded(body []byte, event events.Event, sealed events.Envelope) *encode
 }
 
 func (r *recent) add(e *encoded) {
-	e.hash = maphash.Bytes(bodySeed, e.body)
+	e.hash = hashOf(e.body)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.byHash == nil {
@@ -59,7 +62,7 @@ func (r *recent) add(e *encoded) {
 }
 
 func (r *recent) find(body []byte) *encoded {
-	hash := maphash.Bytes(bodySeed, body)
+	hash := hashOf(body)
 	r.mu.Lock()
 	e := r.byHash[hash]
 	r.mu.Unlock()
@@ -72,6 +75,16 @@ func (r *recent) find(body []byte) *encoded {
 // Peek is Decode for a reader that changes nothing: the event's data may be shared within the process.
 func (j *Journal) Peek(ctx context.Context, r Record) (events.Event, error) {
 	e, _, err := j.peek(ctx, r)
+	return e, err
+}
+
+// PeekAndObserve is Peek, then Observe, for one decoding.
+func (j *Journal) PeekAndObserve(ctx context.Context, r Record) (events.Event, error) {
+	e, size, err := j.peek(ctx, r)
+	if err == nil {
+		r.own = &encoded{body: r.Body, event: e, size: size}
+		j.Observe(r)
+	}
 	return e, err
 }
 

@@ -36,7 +36,7 @@ type Record struct {
 	Header   nats.Header
 	Body     []byte
 
-	own *encoded // set if this process has just appended it
+	own *encoded // set if this process has its event at hand, and knows that it is part of a log
 }
 
 // weight is roughly the memory that the record takes.

@@ -45,7 +45,8 @@ func BenchmarkToken(b *testing.B) {
 	const tokens = 5000
 	for _, d := range dialects {
 		b.Run(string(d.name), func(b *testing.B) {
-			benchmarkStream(b, d, hello, strings.Repeat(typicalEvents[d.name]+"\n\n", tokens)+d.finish())
+			pair := typicalEvents[d.name] + "\n\n" + strings.Replace(typicalEvents[d.name], "letters", "others", 1) + "\n\n"
+			benchmarkStream(b, d, hello, strings.Repeat(pair, tokens/2)+d.finish())
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*tokens), "ns/token")
 		})
 	}

@@ -62,7 +62,7 @@ func (c *content) UnmarshalJSON(data []byte) error {
 
 type decoder struct {
 	reply     *wire.Reply
-	choices   [1]choice // spares an allocation for each event
+	parser    parser
 	calls     calls
 	reasoning reasoning
 }
@@ -72,9 +72,8 @@ func newDecoder(reply *wire.Reply) wire.Decoder {
 }
 
 func (d *decoder) Event(data []byte) error {
-	d.choices[0] = choice{}
-	e := event{Choices: d.choices[:0]}
-	if err := wire.Decode(data, &e); err != nil {
+	e, err := d.parser.parse(data)
+	if err != nil {
 		return err
 	}
 	failed := wire.Present(e.Error) || e.Object == "error"
