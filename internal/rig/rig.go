@@ -109,6 +109,19 @@ func (r *Rig) Run(p host.Pipeline, only ...string) (stop func()) {
 	return stop
 }
 
+// Lines returns a session's file as the stream has it, where an export might be the recorder's own file.
+func Lines(ctx context.Context, session *bus.Session) (lines []byte, err error) {
+	for e, err := range session.Events(ctx) {
+		if err == nil {
+			lines, err = events.AppendLines(lines, e)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return lines, nil
+}
+
 // Must ends the test on an error.
 func (r *Rig) Must(err error) {
 	r.t.Helper()

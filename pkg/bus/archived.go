@@ -6,10 +6,14 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"time"
 
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/journal"
 )
+
+// currentTimeout is how long a recorder may take to answer for a log that the stream has too.
+const currentTimeout = time.Second
 
 // leftStream reports whether a log, or a part of it, may now be in a file alone.
 func leftStream(err error) bool {
@@ -46,6 +50,20 @@ func (s *Session) openArchived(ctx context.Context, why error) (io.Reader, error
 	}
 }
 
+// openCurrent returns a recorder's file if that is just what the stream holds now, and otherwise nil.
+func (s *Session) openCurrent(ctx context.Context) *archivedFile {
+	asking, cancel := context.WithTimeout(ctx, currentTimeout)
+	defer cancel()
+	reply, err := journal.ReadArchive.Ask(asking, s.client.j, journal.AnyArchive, journal.ReadRequest{Session: s.id, Current: true})
+	if err != nil || reply.Current.Last == 0 {
+		return nil
+	}
+	return &archivedFile{
+		ctx: ctx, j: s.client.j, session: s.id, archive: reply.Archive, current: reply.Current,
+		size: reply.Size, offset: int64(len(reply.Data)), unread: reply.Data,
+	}
+}
+
 // archivedFile reads a session's file from one archive, up to its size when it was opened.
 type archivedFile struct {
 	ctx              context.Context
@@ -53,6 +71,7 @@ type archivedFile struct {
 	session, archive string
 	size, offset     int64
 	unread           []byte
+	current          journal.FileEnd // if the archive has vouched for it
 }
 
 func (f *archivedFile) fetch(archive string) error {

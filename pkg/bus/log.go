@@ -44,9 +44,13 @@ func (s *Session) Events(ctx context.Context) iter.Seq2[events.Event, error] {
 	}
 }
 
-// Export writes the session's session.jsonl as it stands: the same bytes as the
-// recorder's file, from the stream or, once the session is pruned, from that file.
+// Export writes the session's session.jsonl as it stands. The bytes are the same
+// whether they come from a recorder's file or, if none is up to date, from the stream.
 func (s *Session) Export(ctx context.Context, w io.Writer) error {
+	if file := s.openCurrent(ctx); file != nil {
+		_, err := io.Copy(w, file)
+		return err
+	}
 	var lines []byte
 	begun := false
 	for e, err := range s.client.j.Events(ctx, s.id) {

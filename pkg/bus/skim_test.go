@@ -2,6 +2,8 @@ package bus_test
 
 import (
 	"bytes"
+	"errors"
+	"os"
 	"slices"
 	"testing"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/recorder"
 )
 
 // skimmable is a session whose one attempt is still streaming.
@@ -47,18 +50,19 @@ func (s skimmable) stream(t testing.TB, runs, chunksEach int) uint64 {
 	return stored[len(stored)-1].Position
 }
 
-func (s skimmable) record(t testing.TB) (stop func()) {
-	var p host.Pipeline
-	p.Recorder.Dir = t.TempDir()
-	return s.Run(p, "recorder")
+func (s skimmable) record(dir string) (stop func()) {
+	return s.Run(host.Pipeline{Recorder: recorder.Config{Dir: dir}}, "recorder")
 }
 
 func TestSkimGivesTheSameLogFromAFileAsFromTheStream(t *testing.T) {
 	s := newSkimmable(t)
-	check := func(when string, last uint64, wantFromStream int) {
+	check := func(when string, last uint64, wantPositions ...int) {
 		t.Helper()
+		stored, err := rig.Lines(t.Context(), s.session)
 		var exported bytes.Buffer
-		s.Must(s.session.Export(t.Context(), &exported))
+		if s.Must(errors.Join(err, s.session.Export(t.Context(), &exported))); !bytes.Equal(exported.Bytes(), stored) {
+			t.Errorf("%s: exported %d bytes of %d", when, exported.Len(), len(stored))
+		}
 		var lines []byte
 		var positions []uint64
 		for e, err := range s.session.Skim(t.Context()) {
@@ -67,33 +71,38 @@ func TestSkimGivesTheSameLogFromAFileAsFromTheStream(t *testing.T) {
 				positions = append(positions, e.Position)
 			}
 		}
-		if !bytes.Equal(lines, exported.Bytes()) || len(positions) != wantFromStream || slices.Max(positions) != last {
-			t.Errorf("%s: %d bytes of %d, from the stream at %v; want %d events from it, up to %d", when, len(lines), exported.Len(), positions, wantFromStream, last)
+		if !bytes.Equal(lines, stored) || !slices.Contains(wantPositions, len(positions)) || slices.Max(positions) != last {
+			t.Errorf("%s: %d bytes of %d, with the positions %v; want %v of them, up to %d", when, len(lines), len(stored), positions, wantPositions, last)
 		}
 	}
 	last := s.stream(t, 10, 300)
 	check("with no recorder", last, 14)
-	stop := s.record(t)
+	dir := t.TempDir()
+	stop := s.record(dir)
 	for _, err := range bus.On(s.j).Sessions(t.Context(), bus.SessionFilter{}) { // waits for the recorder
 		s.Must(err)
 	}
 	check("with a recorder", last, 1)
+	last = s.stream(t, 3, 5)
+	check("straight after more chunks", last, 1, 17) // a busy machine's recorder may not catch up in time
 
-	var file bytes.Buffer
-	s.Must(s.session.Export(t.Context(), &file))
+	path := recorder.Path(dir, s.Namespace, s.session.ID())
+	file, err := os.ReadFile(path)
+	s.Must(errors.Join(err, os.WriteFile(path, bytes.Replace(file, []byte(`"hi"`), []byte(`"ho"`), 1), 0o600)))
+	check("with a file that was edited", last, 17)
+
 	stop()
-	stop, err := journal.ReadArchive.Answer(s.j, "behind", func(respond func()) { respond() }, func(q journal.ReadRequest) (journal.ReadReply, error) {
-		return journal.ReadReply{Archive: "behind", Size: int64(file.Len()), Data: file.Bytes()[q.Offset:]}, nil
-	})
-	s.Must(err)
-	defer stop()
-	check("with a recorder that is behind", s.stream(t, 3, 5), 3)
+	s.Must(errors.Join(os.WriteFile(path, file, 0o600), s.j.Purge(t.Context(), s.j.Names().Subject(s.session.ID(), events.KindAny), last+1)))
+	s.record(dir)
+	if err := s.session.Export(t.Context(), new(bytes.Buffer)); !errors.Is(err, bus.ErrNoSession) {
+		t.Errorf("export of a session that was deleted behind the recorder's back: %v", err)
+	}
 }
 
 // A slow stream stores each chunk by itself.
 func BenchmarkReadLoneChunks(b *testing.B) {
 	s := newSkimmable(b)
-	s.record(b)
+	s.record(b.TempDir())
 	for range 40 {
 		s.stream(b, 500, 1)
 	}

@@ -57,6 +57,8 @@ type ListReply struct {
 type ReadRequest struct {
 	Session string `json:"session"`
 	Offset  int64  `json:"offset"`
+	// Current asks for the file only if it is just what the stream holds now.
+	Current bool `json:"current,omitempty"`
 }
 
 // ReadReply holds as much as fits in a message. Size is the whole file's, and 0 if the archive lacks it.
@@ -64,6 +66,14 @@ type ReadReply struct {
 	Archive string `json:"archive"`
 	Data    []byte `json:"data"`
 	Size    int64  `json:"size"`
+	// Current answers a request for that.
+	Current FileEnd `json:"current,omitzero"`
+}
+
+// FileEnd is the position of a file's last event, and the seq that follows it.
+type FileEnd struct {
+	Last uint64 `json:"last"`
+	Next int64  `json:"next"`
 }
 
 // HoldingsRequest asks for the holdings that follow After. The files of

@@ -83,7 +83,7 @@ func readFeedOptions(r *http.Request) (next int64, follow bool, err error) {
 
 // sendStored sends the log as it stands. It returns the position of the last event, or 0 if the stream no longer has the session.
 func (f *feed) sendStored(ctx context.Context, session *bus.Session) (position uint64, err error) {
-	for e, err := range session.Events(ctx) {
+	for e, err := range session.Skim(ctx) {
 		if err == nil {
 			err = f.send(e, true)
 		}

@@ -124,7 +124,7 @@ func (f files) size(id string) int64 {
 // hasSize reports whether a file is as long as its entry says.
 func (f files) hasSize(e *entry) bool { return f.size(e.ID) == e.Size }
 
-// intact reports whether a file holds just what was written to it.
+// intact reports whether a file holds just what was written to it. The buffer may be nil.
 func (f files) intact(e *entry, buffer []byte) bool {
 	file, err := os.Open(f.path(e.ID))
 	if err != nil {

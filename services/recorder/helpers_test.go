@@ -3,6 +3,7 @@ package recorder_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"testing"
@@ -81,11 +82,15 @@ func (w *world) file(id string) []byte {
 	return text
 }
 
+// export also checks that an export, which may be the file, is what the stream holds.
 func (w *world) export(id string) []byte {
 	w.t.Helper()
 	var out bytes.Buffer
-	w.Must(w.session(id).Export(w.ctx, &out))
-	return out.Bytes()
+	stored, err := rig.Lines(w.ctx, w.session(id))
+	if w.Must(errors.Join(err, w.session(id).Export(w.ctx, &out))); !bytes.Equal(out.Bytes(), stored) {
+		w.t.Errorf("session %s: the export has %d bytes and the log %d", id, out.Len(), len(stored))
+	}
+	return stored
 }
 
 // exact checks that the sessions' files are their exports.

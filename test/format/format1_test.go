@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/llmbus/llmbus/bustest"
+	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -98,8 +99,14 @@ func TestADataDirectoryOfFormat1(t *testing.T) {
 	}
 
 	for _, id := range sessions1 {
-		if export, _ := s.run(0, "export", id); export != files[id] && (id != "waiting" || !strings.HasPrefix(export, files[id])) {
+		export, _ := s.run(0, "export", id)
+		if export != files[id] && (id != "waiting" || !strings.HasPrefix(export, files[id])) {
 			t.Errorf("the export of %s is not its file:\n%.2000s", id, export)
+		}
+		session, err := client.Session(id, nil)
+		s.must(err)
+		if stored, err := rig.Lines(s.ctx, session); string(stored) != export {
+			t.Errorf("the stream's log of %s is not its file (%v):\n%.2000s", id, err, stored)
 		}
 	}
 	list, _ := s.run(0, "sessions")

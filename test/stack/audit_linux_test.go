@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -144,13 +145,13 @@ func (s *stack) checkOutcome(sent sentCall, call *storedCall, f *findings) {
 	}
 }
 
-// checkFiles holds each recorder's file of each session to its export, and the files to `llmbus verify`.
+// checkFiles holds each recorder's file of each session to the stream, and the files to `llmbus verify`.
 func (s *stack) checkFiles(sessions []string) {
-	exports, client := map[string][]byte{}, s.client("observer")
+	logs, client := map[string][]byte{}, s.client("observer")
 	for _, id := range sessions {
-		var export bytes.Buffer
-		check(s.t, must(client.Session(id, nil)).Export(s.t.Context(), &export))
-		exports[id] = export.Bytes()
+		var err error
+		logs[id], err = rig.Lines(s.t.Context(), must(client.Session(id, nil)))
+		check(s.t, err)
 	}
 	for _, recorder := range s.running["recorder"] {
 		var files []string
@@ -159,8 +160,8 @@ func (s *stack) checkFiles(sessions []string) {
 				return fmt.Errorf("it has %d files for %d sessions", len(files), len(sessions))
 			}
 			for _, file := range files {
-				if !bytes.Equal(must(os.ReadFile(file)), exports[filepath.Base(filepath.Dir(file))]) {
-					return fmt.Errorf("%s differs from its export", file)
+				if !bytes.Equal(must(os.ReadFile(file)), logs[filepath.Base(filepath.Dir(file))]) {
+					return fmt.Errorf("%s differs from the stream", file)
 				}
 			}
 			return nil
