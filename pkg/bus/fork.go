@@ -32,11 +32,11 @@ func (s *Session) Fork(ctx context.Context, opts ForkOptions) (*Session, error) 
 			return nil, err
 		}
 	}
-	length, err := seedLength(s.Events(ctx), opts.At)
+	length, err := seedLength(s.Skim(ctx), opts.At)
 	if err != nil {
 		return nil, fmt.Errorf("fork %s: %w", s.id, err)
 	}
-	header, err := forkHeader(s.Events(ctx), length)
+	header, err := forkHeader(s.Skim(ctx), length)
 	if err != nil {
 		return nil, fmt.Errorf("fork %s: %w", s.id, err)
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/services/caller"
+	"github.com/llmbus/llmbus/services/recorder"
 )
 
 type forkRig struct {
@@ -139,4 +140,22 @@ func TestForkWithASeedTooLargeForAMessage(t *testing.T) {
 	parent := r.client.NewSession(nil)
 	r.ask(parent, noise.String())
 	r.wantHistory(r.fork(parent, bus.ForkOptions{}), noise.String(), "a1")
+}
+
+func TestAForkInheritsTheSameFromAFileAsFromTheStream(t *testing.T) {
+	r := newForkRig(t, mock.PartialDisconnect, mock.Say("a1"), mock.Say("a2"))
+	parent := r.client.NewSession(nil)
+	cut := r.ask(parent, "q1")
+	r.ask(parent, "q2")
+	inherited := func() string {
+		lines, err := rig.Lines(rig.Context(t), r.fork(parent, bus.ForkOptions{At: &cut}))
+		r.Must(err)
+		_, seed, _ := strings.Cut(string(lines), "\n")
+		return seed
+	}
+	fromStream := inherited()
+	r.Run(host.Pipeline{Recorder: recorder.Config{Dir: t.TempDir()}}, "recorder")
+	if diff := cmp.Diff(fromStream, inherited()); diff != "" || !strings.Contains(fromStream, "a1") {
+		t.Errorf("seed (-stream +file):\n%s", diff)
+	}
 }
