@@ -2,6 +2,7 @@ package events_test
 
 import (
 	"errors"
+	"math"
 	"strings"
 	"testing"
 
@@ -65,5 +66,14 @@ func TestWhatIsNoEventOfALogIsRefused(t *testing.T) {
 	}
 	if _, err := events.DecodeData(events.TypeHeader, []byte(`{"version":2}`)); !errors.Is(err, events.ErrNewerFormat) {
 		t.Errorf("a newer header gives %v", err)
+	}
+}
+
+func TestASeqThatNoCloudEventHoldsIsRefused(t *testing.T) {
+	last := events.Envelope{Event: events.Event{Session: "s1", Seq: math.MaxInt32}, Type: "app/note", Raw: []byte("1")}
+	equal(t, "the last seq", must(events.ParseEnvelope(must(last.Marshal("prod")))).Seq, last.Seq)
+	last.Seq++
+	if body, err := last.Marshal("prod"); err == nil {
+		t.Errorf("wrote %s", body)
 	}
 }

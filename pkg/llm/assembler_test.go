@@ -36,6 +36,7 @@ func TestRequiredFieldsAreWrittenWhenEmpty(t *testing.T) {
 		`{"type":"text-delta","index":0,"text":""}`:                                                    llm.Chunk{Type: llm.ChunkTextDelta},
 		`{"type":"tool-call-delta","index":0,"id":"","argumentsDelta":""}`:                             llm.Chunk{Type: llm.ChunkToolCallDelta},
 		`{"type":"block-end","index":0,"block":{"type":"reasoning","text":""}}`:                        llm.Chunk{Type: llm.ChunkBlockEnd, Block: new(thought(""))},
+		`{"type":"block-end","index":0,"block":null}`:                                                  llm.Chunk{Type: llm.ChunkBlockEnd},
 		`{"type":"tool-call","id":"a","name":"f","arguments":""}`:                                      call("a", "f", ""),
 		`{"role":"user","content":[{"type":"tool-result","toolCallId":"a"}]}`:                          llm.ToolResult("a"),
 		`{"type":"finish","reason":{"kind":"aborted","failure":{"code":"DEADLINE","message":"late"}}}`: llm.FailedChunk(llm.Failf(llm.CodeDeadline, "late")),

@@ -271,6 +271,13 @@ func TestLimits(t *testing.T) {
 	}
 	block := strings.Repeat("x", 1<<20)
 	finishOf(chat, hello, io.MultiReader(strings.NewReader("data: "), &endless{text: block})).wantFailure(t, llm.CodeMalformed, "16 MiB")
+	finishOf(chat, hello, &endless{text: "data: " + block + "\n"}).wantFailure(t, llm.CodeMalformed, "16 MiB")
+	sized := func(bytes int) io.Reader {
+		frame := len(strings.TrimSpace(strings.TrimPrefix(chat.say(""), "data: ")))
+		return strings.NewReader(chat.say(strings.Repeat("x", bytes-frame)) + chat.finish())
+	}
+	equal(t, "an event at the limit", finishOf(chat, hello, sized(llm.MaxEventBytes)).Finish.Kind, llm.FinishStop)
+	finishOf(chat, hello, sized(llm.MaxEventBytes+1)).wantFailure(t, llm.CodeMalformed, "16 MiB")
 	finishOf(chat, hello, &endless{text: chat.say(block)}).wantFailure(t, llm.CodeMalformed, "64 MiB")
 
 	huge := llm.Request{Model: "m", Messages: []llm.Message{llm.User(llm.Text(strings.Repeat(block, 32)))}}
