@@ -6,14 +6,10 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"time"
 
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/journal"
 )
-
-// currentTimeout is how long a recorder may take to answer for a log that the stream has too.
-const currentTimeout = time.Second
 
 // leftStream reports whether a log, or a part of it, may now be in a file alone.
 func leftStream(err error) bool {
@@ -31,12 +27,12 @@ func (s *Session) archivedEvents(ctx context.Context, why error) iter.Seq2[event
 // openArchived finds a running archive that holds the session. why says what the stream had to say.
 func (s *Session) openArchived(ctx context.Context, why error) (io.Reader, error) {
 	file := &archivedFile{ctx: ctx, j: s.client.j, session: s.id}
-	err := file.fetch(journal.AnyArchive)
+	err := file.fetch(ctx, journal.AnyArchive)
 	if file.size == 0 && !errors.Is(err, ErrNotRunning) {
 		readers, _ := s.client.j.Readers(ctx) // without the right to list them, the first answer stands
 		for _, reader := range readers {
 			if reader.Archive != "" && file.size == 0 {
-				_ = file.fetch(reader.Archive) // likewise
+				_ = file.fetch(ctx, reader.Archive) // likewise
 			}
 		}
 	}
@@ -50,20 +46,6 @@ func (s *Session) openArchived(ctx context.Context, why error) (io.Reader, error
 	}
 }
 
-// openCurrent returns a recorder's file if that is just what the stream holds now, and otherwise nil.
-func (s *Session) openCurrent(ctx context.Context) *archivedFile {
-	asking, cancel := context.WithTimeout(ctx, currentTimeout)
-	defer cancel()
-	reply, err := journal.ReadArchive.Ask(asking, s.client.j, journal.AnyArchive, journal.ReadRequest{Session: s.id, Current: true})
-	if err != nil || reply.Current.Last == 0 {
-		return nil
-	}
-	return &archivedFile{
-		ctx: ctx, j: s.client.j, session: s.id, archive: reply.Archive, current: reply.Current,
-		size: reply.Size, offset: int64(len(reply.Data)), unread: reply.Data,
-	}
-}
-
 // archivedFile reads a session's file from one archive, up to its size when it was opened.
 type archivedFile struct {
 	ctx              context.Context
@@ -71,11 +53,10 @@ type archivedFile struct {
 	session, archive string
 	size, offset     int64
 	unread           []byte
-	current          journal.FileEnd // if the archive has vouched for it
 }
 
-func (f *archivedFile) fetch(archive string) error {
-	reply, err := journal.ReadArchive.Ask(f.ctx, f.j, archive, journal.ReadRequest{Session: f.session, Offset: f.offset})
+func (f *archivedFile) fetch(ctx context.Context, archive string) error {
+	reply, err := journal.ReadArchive.Ask(ctx, f.j, archive, journal.ReadRequest{Session: f.session, Offset: f.offset})
 	if err != nil {
 		return err
 	}
@@ -94,7 +75,7 @@ func (f *archivedFile) Read(p []byte) (int, error) {
 		if f.offset == f.size {
 			return 0, io.EOF
 		}
-		if err := f.fetch(f.archive); err != nil {
+		if err := f.fetch(f.ctx, f.archive); err != nil {
 			return 0, err
 		}
 	}

@@ -51,6 +51,11 @@ func (s *Session) Export(ctx context.Context, w io.Writer) error {
 		_, err := io.Copy(w, file)
 		return err
 	}
+	return s.exportStored(ctx, w)
+}
+
+// exportStored reads the stream or, once the session is pruned, its file.
+func (s *Session) exportStored(ctx context.Context, w io.Writer) error {
 	var lines []byte
 	begun := false
 	for e, err := range s.client.j.Events(ctx, s.id) {

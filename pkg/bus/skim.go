@@ -18,8 +18,8 @@ func (s *Session) Skim(ctx context.Context) iter.Seq2[events.Event, error] {
 			return
 		}
 		for e, err := range events.ReadFile(file) {
-			if err == nil && e.NextSeq() == file.current.Next {
-				e.Position = file.current.Last
+			if err == nil && e.NextSeq() == file.end.Next {
+				e.Position = file.end.Last
 			}
 			if !yield(e, err) {
 				return

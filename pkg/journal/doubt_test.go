@@ -88,7 +88,7 @@ func meddledJournal(t *testing.T, r *rig.Rig) (*journal.Journal, *meddler) {
 	nc, err := journal.Dial(r.Server.URL(), nats.SetCustomDialer(m), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	r.Must(err)
 	t.Cleanup(nc.Close)
-	j, err := journal.Open(rig.Context(t), nc, journal.Options{Logger: r.Logger})
+	j, err := journal.Open(rig.Context(t), nc, journal.Options{Logger: r.Logger, Embedded: true})
 	r.Must(err)
 	t.Cleanup(j.Close)
 	return j, m

@@ -62,8 +62,8 @@ func (e *Echo) end() {
 	e.stop(false)
 }
 
-// quit sends the reader back to its consumer.
-func (e *Echo) quit() {
+// Quit sends the reader back to its consumer.
+func (e *Echo) Quit() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.stop(true)

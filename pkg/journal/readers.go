@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -45,11 +46,15 @@ func (j *Journal) Readers(ctx context.Context) (readers []Reader, err error) {
 	}
 	err = j.ask(ctx, func(ctx context.Context) error {
 		readers = nil
+		var infos []*jetstream.ConsumerInfo
 		list := j.stream.ListConsumers(ctx)
 		for info := range list.Info() {
 			if info.Config.Durable != "" || info.Config.InactiveThreshold == 0 {
-				readers = append(readers, j.names.reader(info, last))
+				infos = append(infos, info)
 			}
+		}
+		for _, info := range infos {
+			readers = append(readers, j.reader(ctx, info, last))
 		}
 		return list.Err()
 	})
@@ -59,20 +64,43 @@ func (j *Journal) Readers(ctx context.Context) (readers []Reader, err error) {
 	return readers, nil
 }
 
-func (n Names) reader(info *jetstream.ConsumerInfo, last uint64) Reader {
-	r := Reader{Name: info.Name, Filters: info.Config.FilterSubjects, Done: info.AckFloor.Stream}
-	if filter := info.Config.FilterSubject; filter != "" {
-		r.Filters = []string{filter}
-	}
-	if archive, ok := strings.CutPrefix(info.Name, n.Recorder("")); ok && info.Config.Metadata[syncedKey] != "" {
+func (j *Journal) reader(ctx context.Context, info *jetstream.ConsumerInfo, last uint64) Reader {
+	r := Reader{Name: info.Name, Filters: filtersOf(info), Done: info.AckFloor.Stream}
+	if archive, ok := strings.CutPrefix(info.Name, j.names.Recorder("")); ok && info.Config.Metadata[syncedKey] != "" {
 		r.Archive = archive
 		r.Done, _ = strconv.ParseUint(info.Config.Metadata[syncedKey], 10, 64) // 0 spares everything
 	} else if info.NumAckPending == 0 {
-		if r.Done = max(r.Done, info.Delivered.Stream); info.NumPending == 0 {
+		if r.Done = max(r.Done, info.Delivered.Stream); j.nothingPending(ctx, info, last-min(last, countingLag), last) {
 			r.Done = max(r.Done, last)
 		}
 	}
 	return r
+}
+
+func filtersOf(info *jetstream.ConsumerInfo) []string {
+	if filter := info.Config.FilterSubject; filter != "" {
+		return []string{filter}
+	}
+	return info.Config.FilterSubjects
+}
+
+// countingLag is far more messages than a server's counts are behind. An idle consumer may be behind by the whole stream.
+const countingLag = 20_000
+
+// nothingPending reports whether a consumer is known to have delivered all its messages up to a position.
+// The server counts a message as pending only some time after it has stored it, so those after counted are looked for.
+func (j *Journal) nothingPending(ctx context.Context, info *jetstream.ConsumerInfo, counted, upTo uint64) bool {
+	after, filters := max(info.Delivered.Stream, counted), filtersOf(info)
+	if info.NumPending > 0 || after >= upTo {
+		return info.NumPending == 0
+	}
+	if len(filters) == 0 {
+		filters = []string{">"}
+	}
+	return !slices.ContainsFunc(filters, func(filter string) bool {
+		next, err := j.nextOn(ctx, filter, after)
+		return err != nil || next.Position != 0 && next.Position <= upTo
+	})
 }
 
 // Unread reports whether a reader has yet to read one of a session's messages up to the position last.

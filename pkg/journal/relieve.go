@@ -2,9 +2,15 @@ package journal
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 )
+
+var errReplaced = errors.New("the consumer has been deleted")
 
 // skipEvery is how often a resting consumer is moved on, and so how much comes again after a crash.
 // Each move has the server read a block, which then stays in its cache.
@@ -28,7 +34,7 @@ func (j *Journal) Echoes(ctx context.Context, caughtUp func(*Echo) bool) <-chan 
 			if await(ctx, e.ended); e.leftEarly() {
 				_ = Sleep(ctx, soloRest) // the loop notices the end of ctx
 			}
-			e.quit()
+			e.Quit()
 		}
 	}()
 	return offers
@@ -57,15 +63,16 @@ func (e *Echo) offer(ctx context.Context, offers chan<- *Echo, caughtUp func(*Ec
 		case <-time.After(delay):
 		}
 	}
-	e.quit()
+	e.Quit()
 }
 
 // Relieve gives take the echo's records until it or ctx ends, and moves the
 // consumer past them. Nothing in this process may pull from that meanwhile.
-func (j *Journal) Relieve(ctx context.Context, consumer string, e *Echo, take func(Record)) {
-	defer context.AfterFunc(ctx, e.quit)()
-	j.resting.Store(consumer, e)
-	defer j.resting.Delete(consumer)
+// After an error, the consumer delivers again what it was not moved past.
+func (j *Journal) Relieve(ctx context.Context, consumer *jetstream.ConsumerInfo, e *Echo, take func(Record)) error {
+	defer context.AfterFunc(ctx, e.Quit)()
+	j.resting.Store(consumer.Name, e)
+	defer j.resting.Delete(consumer.Name)
 	var watching sync.WaitGroup
 	watching.Go(func() { j.watchRest(ctx, consumer, e) })
 	for records := e.next(); records != nil && ctx.Err() == nil; records = e.next() {
@@ -75,10 +82,11 @@ func (j *Journal) Relieve(ctx context.Context, consumer string, e *Echo, take fu
 		e.took(records)
 	}
 	watching.Wait()
-	j.skip(ctx, consumer, e)
+	_, err := j.skip(ctx, consumer, e)
+	return err
 }
 
-func (j *Journal) watchRest(ctx context.Context, consumer string, e *Echo) {
+func (j *Journal) watchRest(ctx context.Context, consumer *jetstream.ConsumerInfo, e *Echo) {
 	ticker := time.NewTicker(maxHold / 10)
 	defer ticker.Stop()
 	// All consumers move at the same moments, and so read the same block.
@@ -89,24 +97,32 @@ func (j *Journal) watchRest(ctx context.Context, consumer string, e *Echo) {
 		case <-ticker.C:
 		}
 		if now := time.Now().Truncate(skipEvery); e.holdsLong() {
-			e.quit()
+			e.Quit()
 		} else if !now.Equal(moved) {
 			moved = now
-			j.skip(ctx, consumer, e)
+			if shared, err := j.skip(ctx, consumer, e); shared || err != nil {
+				e.Quit()
+			}
 		}
 	}
 }
 
-// skip ends the echo if another process has begun to pull, which should have its share.
-// It also does if it fails: the consumer then delivers again what it was not moved past, which does no harm.
-func (j *Journal) skip(ctx context.Context, consumer string, e *Echo) {
+// skip moves the consumer, and reports whether another process has begun to pull from it.
+func (j *Journal) skip(ctx context.Context, consumer *jetstream.ConsumerInfo, e *Echo) (shared bool, err error) {
+	if !j.nc.IsConnected() {
+		return false, nats.ErrDisconnected
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), replyTimeout)
 	defer cancel()
-	if !j.nc.IsConnected() {
-		e.quit()
-	} else if moved, err := j.stream.ResetConsumerToSequence(ctx, consumer, e.done()+1); err != nil || moved.NumWaiting > 0 {
-		e.quit()
+	// The server would move the consumer of a stream made anew past messages that it has yet to store.
+	now, err := j.stream.Consumer(ctx, consumer.Name)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && !now.CachedInfo().Created.Equal(consumer.Created) {
+		return false, errReplaced
+	} else if err != nil {
+		return false, err
 	}
+	_, err = j.stream.ResetConsumerToSequence(ctx, consumer.Name, e.done()+1)
+	return now.CachedInfo().NumWaiting > 0, err
 }
 
 // Resting returns the backlog of a consumer that rests in this process, of which the server's count is too high.

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"errors"
 
 	"github.com/llmbus/llmbus/pkg/events"
 )
@@ -31,7 +32,10 @@ func (l *loop) caughtUp(ctx context.Context, echo *Echo) bool {
 		return false
 	}
 	info := consumer.CachedInfo()
-	return info.AckFloor.Stream >= settled || info.NumPending == 0 && info.NumAckPending == 0
+	if info.AckFloor.Stream >= settled {
+		return true
+	}
+	return info.NumAckPending == 0 && l.j.nothingPending(ctx, info, 0, settled)
 }
 
 // share returns the echo that holds a delivered trigger too, if there is one. It needs the loop's lock.
@@ -47,17 +51,17 @@ func (l *loop) share(position uint64) *Echo {
 }
 
 // rest takes the consumer's triggers from an echo, for as long as that lasts.
-func (l *loop) rest(ctx context.Context, echo *Echo) {
+func (l *loop) rest(ctx context.Context, echo *Echo) error {
 	l.mu.Lock()
 	h := l.handOver
 	l.handOver = handOver{} // a delivery that is still on its way is handled twice, which does no harm
 	l.mu.Unlock()
 	if h.echo != echo {
-		return // it has ended, and the next has begun
+		return nil // it has ended, and the next has begun
 	}
 	l.rested.Store(echo)
 	_, kind := events.SplitSubject(l.work.Consumer.Filter)
-	l.j.Relieve(ctx, l.work.Consumer.Name, echo, func(r Record) {
+	err := l.j.Relieve(ctx, l.consumer.CachedInfo(), echo, func(r Record) {
 		if r.Position <= h.settled || r.Type().Kind() != kind || r.Foreign() || !l.work.Wants(r, true) || h.pulled[r.Position] {
 			return
 		}
@@ -68,4 +72,10 @@ func (l *loop) rest(ctx context.Context, echo *Echo) {
 			echo.release(r.Position, l.work.Handle(ctx, Trigger{Record: r, Deliveries: 1, j: l.j}))
 		})
 	})
+	if errors.Is(err, errReplaced) {
+		return l.lost()
+	} else if err != nil {
+		l.rested.Store(nil) // for all that is known, the positions are another stream's
+	}
+	return nil
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -58,8 +60,9 @@ func TestAFollowerMissesNothingWhenASoloEnds(t *testing.T) {
 	for _, ending := range []string{"gap", "pause"} {
 		t.Run(ending, func(t *testing.T) {
 			s := newSoloist(t)
-			subscriptions := s.j.Conn().NumSubscriptions
 			s.Must(note(t, s.j, "s"))
+			subscriptions := s.j.Conn().NumSubscriptions
+			following := subscriptions() + 1
 			follower, err := s.j.Follow("s")
 			s.Must(err)
 			defer follower.Close()
@@ -81,7 +84,7 @@ func TestAFollowerMissesNothingWhenASoloEnds(t *testing.T) {
 					t.Fatalf("followed %q, want %d", textOf(e), written)
 				}
 			}
-			other, following := s.Journal(), subscriptions()
+			other := s.Journal()
 			s.until("the follower needs no subscription", func() bool {
 				passOn(s.j)
 				return subscriptions() < following
@@ -102,16 +105,18 @@ func TestAFollowerMissesNothingWhenASoloEnds(t *testing.T) {
 // worker handles the notes of the session "work", and counts how often it was given each.
 type worker struct {
 	stop    func()
+	ended   chan error
 	mu      sync.Mutex
 	handled map[string]int
 }
 
 func (s *soloist) work(j *journal.Journal, handle func(ctx context.Context, text string) error) *worker {
-	w := &worker{handled: map[string]int{}}
+	w := &worker{handled: map[string]int{}, ended: make(chan error, 1)}
 	ctx, stop := context.WithCancel(s.t.Context())
-	ready, ended := make(chan struct{}), make(chan error, 1)
+	ready := make(chan struct{})
 	go func() {
-		ended <- j.Run(ctx, func() { close(ready) }, journal.Work{
+		defer close(w.ended)
+		w.ended <- j.Run(ctx, func() { close(ready) }, journal.Work{
 			Consumer: j.Names().Requests("*"), Busy: true,
 			Wants: func(r journal.Record, _ bool) bool { return r.Session() == "work" && r.Type() != events.TypeHeader },
 			Handle: func(ctx context.Context, t journal.Trigger) error {
@@ -128,7 +133,7 @@ func (s *soloist) work(j *journal.Journal, handle func(ctx context.Context, text
 	}()
 	w.stop = sync.OnceFunc(func() {
 		stop()
-		s.Must(<-ended)
+		s.Must(<-w.ended)
 	})
 	s.t.Cleanup(w.stop)
 	<-ready
@@ -162,7 +167,7 @@ func (s *soloist) give(text string, workers ...*worker) {
 	})
 }
 
-func TestEachTriggerIsHandledOnceAcrossARest(t *testing.T) {
+func TestNoTriggerIsLostAndFewComeTwiceAcrossARest(t *testing.T) {
 	t.Parallel()
 	s := newSoloist(t)
 	w, given := s.work(s.j, succeed), 0
@@ -179,11 +184,17 @@ func TestEachTriggerIsHandledOnceAcrossARest(t *testing.T) {
 	s.Must(note(t, s.Journal(), "work", "from elsewhere"))
 	giveUntil("the consumer is back", func() bool { return w.times("from elsewhere") > 0 })
 	s.give("last", w)
+	s.Must(s.j.AwaitIdle(rig.Context(t), s.j.Names().Requests("*")))
 	w.stop()
+	again := 0 // those that were under way when a rest ended
 	for i := 1; i <= given; i++ {
-		if n := w.times(strconv.Itoa(i)); n != 1 {
-			t.Errorf("trigger %d of %d was handled %d times", i, given, n)
+		n := w.times(strconv.Itoa(i))
+		if again += n - 1; n == 0 {
+			t.Errorf("trigger %d of %d was lost", i, given)
 		}
+	}
+	if again > 25 {
+		t.Errorf("%d of %d triggers came again", again, given)
 	}
 }
 
@@ -260,4 +271,55 @@ func TestAWorkerThatJoinsDuringARestGetsItsShare(t *testing.T) {
 		}
 		return onlyFirst && onlySecond
 	})
+}
+
+// A server counts a message as pending some time after it has acknowledged it.
+func TestAConsumerThatWronglySaysNothingIsPendingLosesNoTrigger(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, journal.Storage{InMemory: true})
+	j, m := meddledJournal(t, r)
+	s, name := &soloist{Rig: r, t: t, j: j}, j.Names().Requests("*").Name
+	_, err := j.Stream().PauseConsumer(t.Context(), name, time.Now().Add(time.Hour))
+	s.Must(err)
+	w := s.work(j, succeed)
+	s.Must(note(t, j, "work", "uncounted"))
+	uncounted := meddling{text: `"num_pending":2`, with: `"num_pending":0`, incoming: true}
+
+	m.next(t, uncounted)
+	readers, err := j.Readers(t.Context())
+	s.Must(err)
+	if done := readers[slices.IndexFunc(readers, func(r journal.Reader) bool { return r.Name == name })].Done; done != 0 {
+		t.Errorf("a prune would take the messages up to %d for read", done)
+	}
+
+	m.next(t, uncounted, uncounted)
+	s.until("the consumer has been asked twice, or rests", func() bool {
+		for range 100 {
+			s.Must(j.Cancel(t.Context(), "filler", "c"))
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return len(m.queue) == 0 || s.resting()
+	})
+	_, err = j.Stream().ResumeConsumer(t.Context(), name)
+	s.Must(err)
+	s.until("the trigger is handled", func() bool { return w.times("uncounted") > 0 })
+}
+
+func TestARestDoesNotMoveTheConsumerOfAStreamMadeAnew(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, journal.Storage{InMemory: true})
+	s, admin := &soloist{Rig: r, t: t, j: r.Journal()}, r.Journal()
+	first := s.work(s.j, succeed)
+	s.until("the consumer rests", func() bool {
+		s.Must(note(t, s.j, "filler", make([]string, 100)...))
+		return s.resting()
+	})
+	s.Must(admin.JetStream().DeleteStream(t.Context(), admin.Names().Stream()))
+	s.Must(journal.Provision(t.Context(), admin.Conn(), r.Namespace, journal.Storage{InMemory: true}))
+	if err := <-first.ended; err == nil || !strings.Contains(err.Error(), "lost the consumer") {
+		t.Errorf("the service ended with %v", err)
+	}
+	s.j = r.Journal()
+	s.give("anew", s.work(s.j, succeed))
 }

@@ -160,19 +160,23 @@ func (l *loop) feed(ctx context.Context, pull jetstream.ConsumeContext) (err err
 		closed := pull.Closed()
 		select {
 		case <-closed:
-			return fmt.Errorf("lost the consumer of %s: it was deleted, or the connection is closed", l.work.Consumer.Filter)
+			return l.lost()
 		case <-ctx.Done():
 			l.j.stopPulling(pull, closed)
 			return nil
 		case echo := <-echoes:
 			l.j.stopPulling(pull, closed)
-			if l.rest(ctx, echo); ctx.Err() != nil {
-				return nil
+			if err := l.rest(ctx, echo); err != nil || ctx.Err() != nil {
+				return err
 			}
 			pull, err = l.pull(ctx)
 		}
 	}
 	return err
+}
+
+func (l *loop) lost() error {
+	return fmt.Errorf("lost the consumer of %s: it was deleted, or the connection is closed", l.work.Consumer.Filter)
 }
 
 // stopPulling ends a pull. What was already delivered still reaches its handler, if the server is there to confirm the end.

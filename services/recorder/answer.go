@@ -3,7 +3,6 @@ package recorder
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -14,8 +13,6 @@ import (
 const (
 	// freshTime is how long a reader waits for a recorder that is behind, before it gets what there is.
 	freshTime = 3 * time.Second
-	// currentTime is the same for a reader that can turn to the stream.
-	currentTime = 250 * time.Millisecond
 	// maxAnswers bounds the answers to one kind of question that are under way.
 	maxAnswers = 8
 	// The JSON of a summary and of a holding, less their text, takes at most this many bytes.
@@ -116,70 +113,6 @@ func (r *recorder) list(ctx context.Context, q journal.ListRequest) (journal.Lis
 		}
 	}
 	return reply, nil
-}
-
-func (r *recorder) read(ctx context.Context, q journal.ReadRequest) (journal.ReadReply, error) {
-	reply := journal.ReadReply{Archive: r.id}
-	var e *entry
-	switch {
-	case q.Current:
-		e = r.current(ctx, q.Session)
-	case q.Offset == 0:
-		e = r.best(ctx, q.Session)
-	default:
-		e = r.entry(q.Session)
-	}
-	if e == nil || !e.whole() {
-		return reply, nil
-	}
-	if q.Current {
-		reply.Current = journal.FileEnd{Last: e.Last, Next: e.Next}
-	}
-	if q.Offset < 0 || q.Offset > e.Size {
-		return reply, fmt.Errorf("offset %d is outside a file of %d bytes", q.Offset, e.Size)
-	}
-	// JSON takes four bytes for three.
-	reply.Size, reply.Data = e.Size, make([]byte, min(e.Size-q.Offset, int64(r.j.InlineLimit()/4*3)))
-	return reply, r.files.read(e.ID, q.Offset, reply.Data)
-}
-
-// best returns a session's entry once its file is as good as it can quickly be made.
-func (r *recorder) best(ctx context.Context, id string) *entry {
-	r.freshen(ctx)
-	if e := r.entry(id); e != nil && !r.files.hasSize(e) {
-		r.repair(ctx, e)
-	}
-	return r.entry(id)
-}
-
-// current returns a session's entry only if its file is what the stream holds now. It has the server read no message.
-func (r *recorder) current(ctx context.Context, id string) *entry {
-	waiting, cancel := context.WithTimeout(ctx, currentTime)
-	defer cancel()
-	if events.ValidateID("session", id) != nil || r.awaitStream(waiting) != nil {
-		return nil
-	}
-	r.mu.Lock()
-	if d := r.drafts[id]; d != nil {
-		r.commit(ctx, d)
-	}
-	e := r.index.byID[id]
-	r.mu.Unlock()
-	if e == nil || e.Last == 0 || e.Tombstone != 0 {
-		return nil
-	}
-	// A session that was deleted while this recorder was away has left no message to say so.
-	stored, err := r.j.Count(waiting, r.j.Names().Subject(id, events.KindInput))
-	if err != nil || len(stored) == 0 || !r.files.intact(e, nil) {
-		return nil
-	}
-	return e
-}
-
-func (r *recorder) entry(id string) *entry {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.index.byID[id]
 }
 
 func (r *recorder) holdings(ctx context.Context, q journal.HoldingsRequest) (reply journal.HoldingsReply, err error) {

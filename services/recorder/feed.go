@@ -21,8 +21,8 @@ const (
 
 // feed is one unbroken run of deliveries from the archive's consumer.
 type feed struct {
-	pull  jetstream.ConsumeContext
-	start uint64 // the consumer's first position, which cannot be changed
+	pull     jetstream.ConsumeContext
+	consumer *jetstream.ConsumerInfo // as it was opened
 
 	// Guarded by the recorder's lock.
 	delivered uint64 // the consumer's sequence number of the last delivery
@@ -53,7 +53,7 @@ func (r *recorder) openFeed(ctx context.Context, reuse bool) error {
 	if err != nil {
 		return fmt.Errorf("open consumer %s: %w", name, err)
 	}
-	f := &feed{start: consumer.CachedInfo().Config.OptStartSeq, delivered: consumer.CachedInfo().Delivered.Consumer}
+	f := &feed{consumer: consumer.CachedInfo(), delivered: consumer.CachedInfo().Delivered.Consumer}
 	f.pull, err = consumer.Consume(func(msg jetstream.Msg) { r.receive(ctx, f, msg) },
 		jetstream.PullExpiry(pullExpiry), jetstream.PullMaxMessagesWithBytesLimit(pullMessages, pullBytes))
 	if err == nil {
@@ -88,7 +88,7 @@ func (r *recorder) checkStream(ctx context.Context) (replaced bool, err error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if info.Created.UnixNano() == r.saved.Stream && info.State.LastSeq >= r.taken {
+	if r.stream = info.Created; info.Created.UnixNano() == r.saved.Stream && info.State.LastSeq >= r.taken {
 		return false, nil
 	}
 	if r.taken > 0 {
@@ -132,9 +132,15 @@ func (r *recorder) advance(ctx context.Context, record journal.Record) {
 // rest records from an echo for as long as that lasts. The feed has ended, but still says how far the files are safe.
 func (r *recorder) rest(ctx context.Context, echo *journal.Echo) {
 	r.saving.Lock()
+	f := r.feed
 	r.endFeed()
 	r.saving.Unlock()
-	r.j.Relieve(ctx, r.j.Names().Recorder(r.id), echo, func(record journal.Record) {
+	if f == nil {
+		echo.Quit()
+		return
+	}
+	// Opening the next feed puts right whatever went wrong with the consumer.
+	_ = r.j.Relieve(ctx, f.consumer, echo, func(record journal.Record) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.advance(ctx, record)
@@ -234,7 +240,7 @@ func (r *recorder) publishProgress(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTime)
 	defer cancel()
-	_, err := r.j.Stream().UpdateConsumer(ctx, r.j.Names().RecorderConsumer(r.id, r.feed.start, r.synced))
+	_, err := r.j.Stream().UpdateConsumer(ctx, r.j.Names().RecorderConsumer(r.id, r.feed.consumer.Config.OptStartSeq, r.synced))
 	if err == nil {
 		r.published = r.synced
 	}

@@ -57,7 +57,8 @@ type recorder struct {
 	feed      *feed
 
 	mu       sync.Mutex
-	taken    uint64 // every message up to here is in a draft, in a file, or noted as missed
+	stream   time.Time // when the stream that the positions are in was created
+	taken    uint64    // every message up to here is in a draft, in a file, or noted as missed
 	index    *index
 	drafts   map[string]*draft
 	buffered int

@@ -268,14 +268,20 @@ func TestRecordingOutlivesAServerRestart(t *testing.T) {
 func TestFilesAreExactAcrossARest(t *testing.T) {
 	w := inMemory(t)
 	j, ids := w.Journal(), []string{"a", "b", "c"}
+	record := func(id string, n int) {
+		s, err := bus.On(j).Session(id, nil)
+		w.Must(errors.Join(err, s.Record(w.ctx, "note", n)))
+	}
+	for i := range 3000 { // the recorder begins behind a solo that is under way
+		record("early", i)
+	}
 	w.Run(host.Pipeline{Journal: j, Recorder: recorder.Config{Dir: w.dir}}, "recorder")
 	readers, err := j.Readers(w.ctx)
 	w.Must(err)
 	consumer := readers[slices.IndexFunc(readers, func(r journal.Reader) bool { return r.Archive != "" })].Name
 	writeUntil := func(resting bool) {
 		for i, more := 0, 100; more > 0; i++ {
-			s, err := bus.On(j).Session(ids[i%len(ids)], nil)
-			w.Must(errors.Join(err, s.Record(w.ctx, "note", i)))
+			record(ids[i%len(ids)], i)
 			if _, _, ok := j.Resting(consumer); ok == resting {
 				more--
 			}
@@ -285,8 +291,8 @@ func TestFilesAreExactAcrossARest(t *testing.T) {
 	w.ask("a") // other processes write this call
 	writeUntil(false)
 	w.list(bus.SessionFilter{})
-	w.exact(ids...)
-	if report := w.prune(0); report.Purged != len(ids) {
+	w.exact(append(ids, "early")...)
+	if report := w.prune(0); report.Purged != len(ids)+1 {
 		t.Errorf("prune = %+v, want every session: the consumer should say how far the files are safe", report)
 	}
 }

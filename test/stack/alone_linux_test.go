@@ -33,8 +33,14 @@ func TestChaosOfOneProcess(t *testing.T) {
 		rounds = 12
 	}
 	kills := 0
-	for round := 0; round < rounds && eventually(t, "a consumer does not rest", func() error { return resting(ctx, client.Journal()) }); round++ {
-		time.Sleep(time.Duration(round+8) * 300 * time.Millisecond) // so that faults fall at all points between two moves of a consumer
+	rests := func() bool {
+		return eventually(t, "a consumer does not rest", func() error { return resting(ctx, client.Journal()) })
+	}
+	for round := 0; round < rounds && rests(); round++ {
+		// Faults fall at all points between two moves of a consumer.
+		if time.Sleep(time.Duration(round+8) * 300 * time.Millisecond); !rests() {
+			break
+		}
 		switch round % 4 {
 		case 2:
 			_, err := client.NewSession(nil).Ask(ctx, bus.Request{Model: fmt.Sprint("guest-", round), Messages: bus.Prompt("hello").Messages})

@@ -39,7 +39,7 @@ type eventReader struct {
 	exhausted bool // the closing blank line has been supplied
 }
 
-// all yields the body's events. Its only error is bufio.ErrTooLong.
+// all yields the body's events, each in memory of its own, which a Decoder may keep. Its only error is bufio.ErrTooLong.
 func (r *eventReader) all(yield func(ssestream.Event, error) bool) {
 	parser := ssestream.NewDecoder(&http.Response{Body: io.NopCloser(r)})
 	for parser.Next() {
