@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -72,42 +73,61 @@ func largerCalls(ctx context.Context, client *bus.Client) error {
 // readPause is the time between reads of old sessions: a person or a script paging through them.
 const readPause = 50 * time.Millisecond
 
+// fullStore takes turns between a full store and an empty one, since the machine's own speed drifts while the first fills.
 func fullStore(ctx context.Context, l *lab, client *bus.Client, server *child) error {
+	const rounds = 3
 	var (
-		mu  sync.Mutex
-		ids []string
+		mu   sync.Mutex
+		ids  []string
+		errs []error
 	)
-	calls := func(count int) load {
-		return drive(ctx, busClients, 0, func(n int) bool { return n <= count }, func(ctx context.Context, prompt string) ([]time.Duration, error) {
-			session := client.NewSession(nil)
-			mu.Lock()
-			ids = append(ids, session.ID())
-			mu.Unlock()
+	calls := func(on *bus.Client, count int) float64 {
+		seen := drive(ctx, busClients, 0, func(n int) bool { return n <= count }, func(ctx context.Context, prompt string) ([]time.Duration, error) {
+			session := on.NewSession(nil)
+			if on == client {
+				mu.Lock()
+				ids = append(ids, session.ID())
+				mu.Unlock()
+			}
 			return nil, follow(ctx, session, "burst-20", prompt)
 		})
+		errs = append(errs, seen.err())
+		return seen.callsPerSecond()
 	}
-	sample := *sessions / 20
-	first, between, last := calls(sample), calls(*sessions-2*sample), calls(sample)
-	compare(fmt.Sprintf("the last %d of %d one-call sessions", sample, *sessions), "calls/s", last.callsPerSecond(), "the first", first.callsPerSecond())
+	calls(client, *sessions)
+	var empty, full, contended, reads float64
+	for old, sample, round := slices.Clip(ids), *sessions/20, 0; round < rounds; round++ {
+		errs = append(errs, withClient(ctx, l, func(other *bus.Client, _ *child) error {
+			empty += calls(other, sample) / rounds
+			return nil
+		}))
+		full += calls(client, sample) / rounds
+		read := whileReading(ctx, client, old, func() { contended += calls(client, sample) / rounds })
+		reads, errs = reads+read.callsPerSecond()/rounds, append(errs, read.err())
+	}
+	compare(fmt.Sprintf("one-call sessions, with %d stored", *sessions), "calls/s", full, "an empty store", empty)
+	compare(fmt.Sprintf("the same while %.0f old ones a second are read", reads), "calls/s", contended, "an empty store", empty)
 
+	listing, err := timed(exec.CommandContext(ctx, l.binary, "sessions", "--data", server.data))
+	report(fmt.Sprintf("llmbus sessions, all %d", len(ids)), "ms", listing.wall.Seconds()*1000)
+	report("the server's peak memory", "MB", float64(peakMB(server.cmd.Process.Pid)))
+	return errors.Join(append(errs, err)...)
+}
+
+// whileReading exports sessions at random for as long as do takes.
+func whileReading(ctx context.Context, client *bus.Client, ids []string, do func()) load {
 	reading, stop := context.WithCancel(ctx)
-	old, reads := ids[:len(ids):len(ids)], make(chan load)
+	reads := make(chan load)
 	go func() {
 		reads <- drive(reading, 1, 0, func(int) bool { time.Sleep(readPause); return true }, func(context.Context, string) ([]time.Duration, error) {
-			session, err := client.Session(old[rand.N(len(old))], nil)
+			session, err := client.Session(ids[rand.N(len(ids))], nil)
 			if err != nil {
 				return nil, err
 			}
 			return nil, session.Export(ctx, io.Discard)
 		})
 	}()
-	contended := calls(sample)
+	do()
 	stop()
-	read := <-reads
-	compare(fmt.Sprintf("the same while %.0f old ones a second are read", read.callsPerSecond()), "calls/s", contended.callsPerSecond(), "the first", first.callsPerSecond())
-
-	listing, err := timed(exec.CommandContext(ctx, l.binary, "sessions", "--data", server.data))
-	report("llmbus sessions, all of them", "ms", listing.wall.Seconds()*1000)
-	report("the server's peak memory", "MB", float64(peakMB(server.cmd.Process.Pid)))
-	return errors.Join(first.err(), between.err(), last.err(), contended.err(), read.err(), err)
+	return <-reads
 }

@@ -10,7 +10,8 @@ import (
 )
 
 const (
-	// collectEvery is how long the heap's headroom should last under load.
+	// With up to smallHeap to scan, the headroom should last for collectEvery, and be at most maxHeadroom.
+	smallHeap    = 40 << 20
 	collectEvery = 400 * time.Millisecond
 	maxHeadroom  = 160 << 20
 	// The percentage outlives the heap that it was chosen for by a moment, so it is kept within reason.
@@ -51,8 +52,9 @@ func pace(before heap) {
 }
 
 // gcPercent leaves room for the garbage of collectEvery, and at least for as much as there is to scan.
+// The more that is, the longer a collection takes, and so the longer the room has to last.
 func gcPercent(before, now heap) int {
 	perPeriod := float64(now.allocated-before.allocated) * float64(collectEvery) / float64(max(now.at.Sub(before.at), 1))
-	headroom := max(min(perPeriod, maxHeadroom), float64(now.scanned))
+	headroom := max(min(perPeriod, maxHeadroom)*max(1, float64(now.scanned)/smallHeap), float64(now.scanned))
 	return int(min(max(100*headroom/float64(max(now.live, 1)), minPercent), maxPercent))
 }

@@ -13,6 +13,7 @@ func TestHeadroomFollowsGarbageAndWhatIsScanned(t *testing.T) {
 	}{
 		"blocks do not count":           {live: 400 * mb, scanned: 40 * mb, perSecond: 50 * mb, want: 10},
 		"a heap of pointers is doubled": {live: 400 * mb, scanned: 400 * mb, perSecond: 50 * mb, want: 100},
+		"and under load gets more":      {live: 400 * mb, scanned: 200 * mb, perSecond: 300 * mb, want: 150},
 		"garbage gets room":             {live: 100 * mb, scanned: 10 * mb, perSecond: 200 * mb, want: 80},
 		"but not without end":           {live: 320 * mb, scanned: 10 * mb, perSecond: 5000 * mb, want: 50},
 		"an empty heap":                 {perSecond: 50 * mb, want: maxPercent},
