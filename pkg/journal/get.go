@@ -27,6 +27,12 @@ func (j *Journal) nextOn(ctx context.Context, subjects string, after uint64) (Re
 	return j.get(ctx, query{Position: after + 1, NextOn: subjects})
 }
 
+// anyOn reports whether the subjects have a message after one position and up to another. If it cannot tell, it says yes.
+func (j *Journal) anyOn(ctx context.Context, subjects string, after, upTo uint64) (bool, error) {
+	next, err := j.nextOn(ctx, subjects, after)
+	return err != nil || next.Position != 0 && next.Position <= upTo, err
+}
+
 // get asks the stream's leader for one message. It returns the zero Record if
 // there is none. The client library's own call would ask any replica if an
 // operator allowed direct gets, and decodes the reply several times slower.

@@ -77,6 +77,15 @@ func (j *Journal) reader(ctx context.Context, info *jetstream.ConsumerInfo, last
 	return r
 }
 
+// consumerInfo takes a handle of its own, since asking through a shared one would race.
+func (j *Journal) consumerInfo(ctx context.Context, name string) (*jetstream.ConsumerInfo, error) {
+	consumer, err := j.stream.Consumer(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return consumer.CachedInfo(), nil
+}
+
 func filtersOf(info *jetstream.ConsumerInfo) []string {
 	if filter := info.Config.FilterSubject; filter != "" {
 		return []string{filter}
@@ -98,8 +107,8 @@ func (j *Journal) nothingPending(ctx context.Context, info *jetstream.ConsumerIn
 		filters = []string{">"}
 	}
 	return !slices.ContainsFunc(filters, func(filter string) bool {
-		next, err := j.nextOn(ctx, filter, after)
-		return err != nil || next.Position != 0 && next.Position <= upTo
+		found, _ := j.anyOn(ctx, filter, after, upTo)
+		return found
 	})
 }
 
@@ -119,7 +128,7 @@ func (j *Journal) Unread(ctx context.Context, r Reader, session string, last uin
 		if !r.reads(subject) {
 			continue
 		}
-		if next, err := j.nextOn(ctx, subject, r.Done); err != nil || next.Position != 0 && next.Position <= last {
+		if found, err := j.anyOn(ctx, subject, r.Done, last); found {
 			return true, err
 		}
 	}

@@ -115,14 +115,14 @@ func (j *Journal) skip(ctx context.Context, consumer *jetstream.ConsumerInfo, e 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), replyTimeout)
 	defer cancel()
 	// The server would move the consumer of a stream made anew past messages that it has yet to store.
-	now, err := j.stream.Consumer(ctx, consumer.Name)
-	if errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && !now.CachedInfo().Created.Equal(consumer.Created) {
+	now, err := j.consumerInfo(ctx, consumer.Name)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && !now.Created.Equal(consumer.Created) {
 		return false, errReplaced
 	} else if err != nil {
 		return false, err
 	}
 	_, err = j.stream.ResetConsumerToSequence(ctx, consumer.Name, e.done()+1)
-	return now.CachedInfo().NumWaiting > 0, err
+	return now.NumWaiting > 0, err
 }
 
 // Resting returns the backlog of a consumer that rests in this process, of which the server's count is too high.

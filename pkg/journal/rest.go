@@ -27,11 +27,10 @@ func (l *loop) caughtUp(ctx context.Context, echo *Echo) bool {
 
 	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
-	consumer, err := l.j.stream.Consumer(ctx, l.work.Consumer.Name) // asking through the shared handle would race
+	info, err := l.j.consumerInfo(ctx, l.work.Consumer.Name)
 	if err != nil {
 		return false
 	}
-	info := consumer.CachedInfo()
 	if info.AckFloor.Stream >= settled {
 		return true
 	}

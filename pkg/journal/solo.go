@@ -76,7 +76,7 @@ func (s *solo) begin() {
 	}
 }
 
-// interrupt is for a pause, and for a write whose fate is unknown.
+// interrupt is for a pause, and for a write that failed.
 func (s *solo) interrupt() {
 	s.mu.Lock()
 	defer s.mu.Unlock()

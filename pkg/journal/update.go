@@ -82,16 +82,10 @@ func (j *Journal) append(ctx context.Context, s *session, decided []events.Event
 	if err != nil {
 		return err
 	}
-	msgs, refs, err := j.messages(ctx, s, decided, sealed)
+	msgs, own, refs, err := j.messages(ctx, s, decided, sealed)
 	if err != nil {
 		j.discard(ctx, refs)
 		return err
-	}
-	own := make([]*encoded, len(decided))
-	for i := range own {
-		if own[i] = newEncoded(msgs[i].Data, decided[i], sealed[i]); own[i] != nil && !j.appender.solo.on.Load() {
-			j.recent.add(own[i])
-		}
 	}
 	var first uint64
 	store := func() (err error) {
@@ -157,20 +151,25 @@ func (s *session) seal(decided []events.Event) ([]events.Envelope, error) {
 // Header values that messages share.
 var contentType, adjacentValue = []string{events.ContentType}, []string{adjacent}
 
-// messages returns a message for each event, then one for a request's deadline. It also returns the objects that it stored.
-func (j *Journal) messages(ctx context.Context, s *session, decided []events.Event, sealed []events.Envelope) (msgs []*nats.Msg, refs []string, err error) {
+// messages returns a message for each event, then one for a request's deadline. It also returns
+// what each event's message decodes to, where that is known, and the objects that it stored.
+func (j *Journal) messages(ctx context.Context, s *session, decided []events.Event, sealed []events.Envelope) (msgs []*nats.Msg, own []*encoded, refs []string, err error) {
+	own = make([]*encoded, len(sealed))
 	for i, envelope := range sealed {
 		if len(envelope.Raw) > j.InlineLimit() {
 			if envelope.DataRef, err = j.PutData(ctx, s.id, envelope.Raw); err != nil {
-				return nil, refs, err
+				return nil, nil, refs, err
 			}
-			refs, sealed[i] = append(refs, envelope.DataRef), envelope
+			refs = append(refs, envelope.DataRef)
 		}
 		msg := &nats.Msg{Subject: j.names.Subject(s.id, envelope.Type.Kind()), Header: j.headers(s, decided[i], i == 0)}
 		if msg.Data, err = envelope.Marshal(j.names.Namespace); err != nil {
-			return nil, refs, err
+			return nil, nil, refs, err
 		}
-		msgs = append(msgs, msg)
+		msgs, own[i] = append(msgs, msg), newEncoded(msg.Data, decided[i], envelope)
+		if own[i] != nil && !j.appender.solo.on.Load() {
+			j.recent.add(own[i]) // outside a solo, the server sends it back
+		}
 	}
 	if r, ok := decided[len(decided)-1].Data.(*events.Request); ok && !r.Deadline.IsZero() {
 		msgs = append(msgs, j.stopMessage(Stop{Session: s.id, CallID: r.CallID, Deadline: r.Deadline}))
@@ -178,7 +177,7 @@ func (j *Journal) messages(ctx context.Context, s *session, decided []events.Eve
 	for _, msg := range msgs[:len(msgs)-1] {
 		msg.Header.Set(headerMore, "1")
 	}
-	return msgs, refs, nil
+	return msgs, own, refs, nil
 }
 
 func (j *Journal) headers(s *session, e events.Event, first bool) nats.Header {

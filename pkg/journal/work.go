@@ -283,11 +283,11 @@ func (l *loop) keepLeases() {
 // holds for it, and has acknowledged it or has gone a moment without doing so.
 func (j *Journal) AwaitIdle(ctx context.Context, c Consumer) error {
 	for delay := time.Millisecond; j.nc.IsConnected(); delay = min(2*delay, 100*time.Millisecond) {
-		consumer, err := j.stream.Consumer(ctx, c.Name)
+		info, err := j.consumerInfo(ctx, c.Name)
 		if err != nil {
 			return err
 		}
-		if info := consumer.CachedInfo(); info.NumPending == 0 && (info.NumAckPending == 0 || delay > 30*time.Millisecond) {
+		if info.NumPending == 0 && (info.NumAckPending == 0 || delay > 30*time.Millisecond) {
 			return nil
 		}
 		if err := Sleep(ctx, delay); err != nil {
