@@ -15,7 +15,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/llmbus/llmbus/bustest"
-	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -105,8 +104,14 @@ func TestADataDirectoryOfFormat1(t *testing.T) {
 		}
 		session, err := client.Session(id, nil)
 		s.must(err)
-		if stored, err := rig.Lines(s.ctx, session); string(stored) != export {
-			t.Errorf("the stream's log of %s is not its file (%v):\n%.2000s", id, err, stored)
+		var stored []byte // an export may be the recorder's own file
+		for e, err := range session.Events(s.ctx) {
+			s.must(err)
+			stored, err = events.AppendLines(stored, e)
+			s.must(err)
+		}
+		if string(stored) != export {
+			t.Errorf("the stream's log of %s is not its file:\n%.2000s", id, stored)
 		}
 	}
 	list, _ := s.run(0, "sessions")
