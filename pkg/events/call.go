@@ -74,8 +74,10 @@ func (c *Call) NewRun(chunks ...llm.Chunk) *Run {
 	return &Run{Turn: c.Request.Turn, Step: c.Request.Step, Attempt: c.Attempt.Attempt, Chunks: chunks}
 }
 
-// advance moves the call on by one of its own events, or says which rule the event breaks.
-func (c *Call) advance(e Event) error {
+// Apply moves the call to its next phase, or returns an ErrBreach if the event
+// cannot come now. An outcome is only checked: its reader then drops the call.
+// State.Apply uses it, and so can a reader that needs no history.
+func (c *Call) Apply(e Event) error {
 	switch d := e.Data.(type) {
 	case *Attempt:
 		want := c.LastAttempt()
@@ -118,6 +120,14 @@ func (c *Call) advance(e Event) error {
 			return c.outOfPlace(e)
 		}
 		c.Phase, c.QueuedAt = Queued, e.Position
+	case *Message:
+		if c.Phase != Finished || d.AttemptRef != c.Attempt.AttemptRef {
+			return c.outOfPlace(e)
+		}
+	case *Failed:
+		if c.Phase == Streaming || c.Phase == Finished || !c.isOutcome(e) {
+			return c.outOfPlace(e)
+		}
 	default:
 		return c.outOfPlace(e)
 	}
@@ -153,12 +163,13 @@ func (c *Call) schedule(r *Retry) {
 	}
 }
 
-// mayEndWith says whether an outcome may stand here.
-func (c *Call) mayEndWith(e Event) bool {
+// isOutcome reports whether e is an outcome that names this call.
+func (c *Call) isOutcome(e Event) bool {
 	if m, ok := e.Data.(*Message); ok {
-		return c.Phase == Finished && m.AttemptRef == c.Attempt.AttemptRef
+		return m.CallRef == c.Request.CallRef
 	}
-	return c.Phase != Streaming && c.Phase != Finished
+	f, ok := e.Data.(*Failed)
+	return ok && f.CallRef == c.Request.CallRef
 }
 
 func (c *Call) outOfPlace(e Event) error {

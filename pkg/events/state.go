@@ -102,22 +102,20 @@ func (s *State) Apply(e Event) error {
 		return fmt.Errorf("seq %d is %w: want %d", e.Seq, ErrOutOfOrder, s.Next)
 	}
 	s.Next = e.NextSeq()
-	switch {
-	case s.Call == nil:
+	if s.Call == nil {
 		return s.takeInput(e)
-	case e.Type().Kind() != KindOutcome:
-		return s.Call.advance(e)
-	case !s.ends(e) || !s.Call.mayEndWith(e):
-		return s.Call.outOfPlace(e)
 	}
-	s.conclude(e)
-	return nil
+	err := s.Call.Apply(e)
+	if err == nil && e.Type().Kind() == KindOutcome {
+		s.conclude(e)
+	}
+	return err
 }
 
 // SkipTo folds in the outcome of the call under way without the events in
 // between. History needs none of them, so a reader need not fetch them.
 func (s *State) SkipTo(outcome Event) error {
-	if s.Call == nil || outcome.Seq < s.Next || !s.ends(outcome) {
+	if s.Call == nil || outcome.Seq < s.Next || !s.Call.isOutcome(outcome) {
 		return fmt.Errorf("seq %d is %w: it ends no call under way", outcome.Seq, ErrOutOfOrder)
 	}
 	s.Next = outcome.NextSeq()
@@ -203,15 +201,6 @@ func (p *spelled[T]) resolve(ref *int64, value T, given bool, seq int64) T {
 		*p = spelled[T]{value, &seq}
 	}
 	return value
-}
-
-// ends reports whether e is an outcome of the call under way.
-func (s *State) ends(e Event) bool {
-	if m, ok := e.Data.(*Message); ok {
-		return m.CallRef == s.Call.Request.CallRef
-	}
-	f, ok := e.Data.(*Failed)
-	return ok && f.CallRef == s.Call.Request.CallRef
 }
 
 func (s *State) conclude(outcome Event) {
