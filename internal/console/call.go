@@ -19,11 +19,11 @@ type CallView struct {
 	// Live streams text as it comes. Without it, Out gets the winning attempt only, once it has won.
 	Live bool
 
-	midLine bool
-	held    string // a carriage return whose line feed may be in the next chunk
+	midLine   bool
+	pendingCR string // a carriage return whose line feed may be in the next chunk
 }
 
-// Show takes the call's next update. A full or closed output is for the caller to notice.
+// Show takes the call's next update. It ignores write errors: the caller checks its own writers.
 func (v *CallView) Show(u bus.Update) {
 	switch u.Kind {
 	case bus.Streamed:
@@ -47,7 +47,8 @@ func (v *CallView) conclude(o bus.Outcome) {
 		shown = piped(answer)
 		v.write(shown)
 	}
-	if v.endLine(); shown != answer {
+	v.endLine()
+	if shown != answer {
 		fmt.Fprintln(v.Progress, "control characters in the answer are spelled out: --json has them as they are")
 	}
 	if o.Message == nil {
@@ -62,9 +63,9 @@ func (v *CallView) conclude(o bus.Outcome) {
 }
 
 func (v *CallView) stream(text string) {
-	text = v.held + text
+	text = v.pendingCR + text
 	whole := strings.TrimSuffix(text, "\r")
-	v.held = text[len(whole):]
+	v.pendingCR = text[len(whole):]
 	v.write(Text(whole))
 }
 
@@ -76,15 +77,15 @@ func (v *CallView) write(safe string) {
 }
 
 func (v *CallView) endLine() {
-	v.write(Text(v.held))
-	v.held = ""
+	v.write(Text(v.pendingCR))
+	v.pendingCR = ""
 	if v.midLine {
 		fmt.Fprintln(v.Out)
 		v.midLine = false
 	}
 }
 
-// Failure words a failure on one line.
+// Failure formats a failure on one line.
 func Failure(f llm.Failure) string {
 	message := f.Message
 	if f.Code == llm.CodeReplayMismatch {

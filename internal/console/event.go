@@ -11,17 +11,17 @@ import (
 
 const previewLimit = 100
 
-// Event words an event on one line: time, session, seq, type and gist.
+// Event formats an event on one line: time, session, seq, type and a summary.
 func Event(e events.Event) string {
 	seq := "-"
 	if e.Seq != events.NoSeq {
 		seq = strconv.FormatInt(e.Seq, 10)
 	}
-	line := fmt.Sprintf("%s %s %4s %-19s %s", e.Time.Local().Format("15:04:05.000"), e.Session, seq, Line(string(e.Type()), 64), gist(e.Data))
+	line := fmt.Sprintf("%s %s %4s %-19s %s", e.Time.Local().Format("15:04:05.000"), e.Session, seq, Line(string(e.Type()), 64), summarize(e.Data))
 	return strings.TrimRight(line, " ")
 }
 
-func gist(data events.Data) string {
+func summarize(data events.Data) string {
 	switch d := data.(type) {
 	case *events.Header:
 		if d.ParentSession != "" {
@@ -38,7 +38,7 @@ func gist(data events.Data) string {
 	case *events.Attempt:
 		return fmt.Sprintf("attempt %d on %s", d.Attempt, Line(d.Route+"/"+d.Model, previewLimit))
 	case *events.Run:
-		return runGist(d)
+		return summarizeRun(d)
 	case *events.RequestError:
 		return Failure(d.Failure)
 	case *events.Retry:
@@ -53,20 +53,20 @@ func gist(data events.Data) string {
 	return ""
 }
 
-func runGist(run *events.Run) string {
+func summarizeRun(run *events.Run) string {
 	var text strings.Builder
 	for _, c := range run.Chunks {
 		text.WriteString(c.Text)
 		text.WriteString(c.ArgumentsDelta)
 	}
-	gist := fmt.Sprintf("×%d", len(run.Chunks))
+	summary := fmt.Sprintf("×%d", len(run.Chunks))
 	if text.Len() > 0 {
-		gist += " " + quoted(text.String())
+		summary += " " + quoted(text.String())
 	}
 	if finish := run.Finish(); finish != nil {
-		gist += " finish: " + Line(string(finish.Kind), 32)
+		summary += " finish: " + Line(string(finish.Kind), 32)
 	}
-	return gist
+	return summary
 }
 
 func quoted(text string) string { return `"` + Line(text, previewLimit) + `"` }

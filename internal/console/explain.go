@@ -88,7 +88,7 @@ func (v explainView) gap(gap *explain.Gap) {
 	}
 }
 
-// call repeats nothing that the session's own lines have said of its only call.
+// call draws one call. A session's only call gets no summary or tokens, which would repeat the session's.
 func (v explainView) call(call explain.Call, oneOfMany bool) {
 	fmt.Fprint(v, "\n", v.paint(styleBold, fmt.Sprintf("turn %d, step %d", call.Turn, call.Step)))
 	if oneOfMany && call.TotalMs != explain.Unknown {

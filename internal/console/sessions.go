@@ -12,21 +12,21 @@ import (
 	"github.com/llmbus/llmbus/pkg/bus"
 )
 
-// tableSample is how many rows set the columns' widths. Later ones are not held back.
+// tableSample is how many rows are buffered at a time to find the columns' widths.
 const tableSample = 1000
 
 type sessionRow [9]string
 
 var sessionHeading = sessionRow{"SESSION", "STARTED", "STATE", "CALLS", "RETRIES", "DURATION", "TOKENS IN", "TOKENS OUT", "LABELS"}
 
-// SessionTable shows sessions, one to a row. Write errors are for the owner of Out to notice.
+// SessionTable shows sessions, one to a row. It ignores write errors: the caller checks Out.
 type SessionTable struct {
 	Out io.Writer
 
-	held   []sessionRow
-	widths [len(sessionRow{})]int
-	begun  bool
-	line   []byte
+	buffered []sessionRow
+	widths   [len(sessionRow{})]int
+	begun    bool
+	line     []byte
 }
 
 // Add takes the next session.
@@ -42,30 +42,30 @@ func (t *SessionTable) Add(s bus.Summary) {
 	for _, key := range slices.Sorted(maps.Keys(s.Labels)) {
 		labels = append(labels, key+"="+s.Labels[key])
 	}
-	t.held = append(t.held, sessionRow{
+	t.buffered = append(t.buffered, sessionRow{
 		s.ID, time.UnixMilli(s.CreatedAt).Format(time.DateTime), state, strconv.Itoa(s.Calls), strconv.Itoa(s.Retries), roughly(s.DurationMs),
 		strconv.Itoa(s.Usage.InputTokens + s.Usage.CacheReadTokens + s.Usage.CacheWriteTokens), strconv.Itoa(s.Usage.OutputTokens),
 		Line(strings.Join(labels, ","), 120),
 	})
-	if len(t.held) == tableSample {
+	if len(t.buffered) == tableSample {
 		t.Flush()
 	}
 }
 
-// Flush writes the rows that are held back.
+// Flush writes the buffered rows.
 func (t *SessionTable) Flush() {
-	if !t.begun && len(t.held) > 0 {
-		t.held, t.begun = slices.Insert(t.held, 0, sessionHeading), true
+	if !t.begun && len(t.buffered) > 0 {
+		t.buffered, t.begun = slices.Insert(t.buffered, 0, sessionHeading), true
 	}
-	for _, row := range t.held {
+	for _, row := range t.buffered {
 		for i, cell := range row {
 			t.widths[i] = max(t.widths[i], utf8.RuneCountInString(cell))
 		}
 	}
-	for _, row := range t.held {
+	for _, row := range t.buffered {
 		t.write(row)
 	}
-	t.held = t.held[:0]
+	t.buffered = t.buffered[:0]
 }
 
 func (t *SessionTable) write(row sessionRow) {

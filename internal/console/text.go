@@ -18,15 +18,15 @@ func IsTerminal(w io.Writer) bool {
 }
 
 // Text makes a user's or a model's text safe to show. Line breaks and tabs
-// stay; whatever else a terminal would obey is spelled out instead.
+// stay; other control characters are escaped.
 func Text(s string) string { return escape(strings.ReplaceAll(s, "\r\n", "\n"), "\n\t") }
 
 // piped is Text for a pipe or a file, which may still end on a terminal. It
-// also keeps what text files hold: CRLF, form feeds and marks of direction.
+// also keeps what text files hold: CRLF, form feeds and bidi controls.
 func piped(s string) string {
 	lines := strings.Split(s, "\r\n")
 	for i, line := range lines {
-		lines[i] = escape(line, "\n\t\f"+reordering)
+		lines[i] = escape(line, "\n\t\f"+bidiControls)
 	}
 	return strings.Join(lines, "\r\n")
 }
@@ -35,23 +35,25 @@ func piped(s string) string {
 func Line(s string, limit int) string {
 	count := 0
 	for i := range s {
-		if count++; count > limit {
+		count++
+		if count > limit {
 			return escape(s[:i], "") + "…"
 		}
 	}
 	return escape(s, "")
 }
 
-const reordering = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+// bidiControls change the order in which a terminal shows text.
+const bidiControls = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
 func escape(s, keep string) string {
-	obeyed := func(r rune) bool {
-		reorders := r > unicode.MaxLatin1 && strings.ContainsRune(reordering, r)
+	unsafe := func(r rune) bool {
+		reorders := r > unicode.MaxLatin1 && strings.ContainsRune(bidiControls, r)
 		return (unicode.IsControl(r) || reorders) && !strings.ContainsRune(keep, r)
 	}
 	var out strings.Builder
 	for _, r := range s {
-		if obeyed(r) {
+		if unsafe(r) {
 			out.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		} else {
 			out.WriteRune(r)

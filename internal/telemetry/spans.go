@@ -17,8 +17,8 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// spans makes each span when it has ended, from the event that ends it. A
-// call's spans may come from several processes, so their ids follow from the log.
+// spans creates each span after the fact, from the event that ends it. A call's
+// spans may come from several processes, so their ids are derived from the log.
 type spans struct {
 	tracer    trace.Tracer
 	namespace events.Namespace
@@ -31,7 +31,7 @@ func newSpans(provider trace.TracerProvider, namespace events.Namespace) spans {
 func (s spans) observe(e events.Event, call *events.Call) {
 	switch d := e.Data.(type) {
 	case *events.RequestError:
-		// The call's span is begun for its id and its sampling decision. Without an End it is not exported.
+		// The call's span is started only as the parent, for its id and sampling decision. It is not ended, so not exported.
 		ctx, _ := s.beginCall(e, call)
 		s.attempt(ctx, e, call, &d.AttemptEnd, llm.FailedChunk(&d.Failure).Reason)
 	case *events.Message:
@@ -47,7 +47,7 @@ func (s spans) observe(e events.Event, call *events.Call) {
 
 func (s spans) beginCall(e events.Event, call *events.Call) (context.Context, trace.Span) {
 	ctx := propagation.TraceContext{}.Extract(context.Background(), propagation.MapCarrier{"traceparent": call.Trace})
-	return s.tracer.Start(s.choose(ctx, e, call, 0), "llmbus call", trace.WithTimestamp(time.UnixMilli(call.Timing.RequestedAt)))
+	return s.tracer.Start(s.withIDs(ctx, e, call, 0), "llmbus call", trace.WithTimestamp(time.UnixMilli(call.Timing.RequestedAt)))
 }
 
 func endCall(span trace.Span, outcome events.Event, call *events.Call, failure *llm.Failure) {
@@ -58,7 +58,7 @@ func endCall(span trace.Span, outcome events.Event, call *events.Call, failure *
 }
 
 func (s spans) attempt(ctx context.Context, e events.Event, call *events.Call, a *events.AttemptEnd, finish *llm.Finish) {
-	_, span := s.tracer.Start(s.choose(ctx, e, call, a.Attempt), strings.TrimSpace("chat "+a.Model),
+	_, span := s.tracer.Start(s.withIDs(ctx, e, call, a.Attempt), strings.TrimSpace("chat "+a.Model),
 		trace.WithSpanKind(trace.SpanKindClient), trace.WithTimestamp(time.UnixMilli(a.Timing.StartedAt)))
 	attrs := append(describe(e, a.AttemptRef), describeOptions(&call.Request.Options)...)
 	attrs = append(attrs, attribute.Int("llmbus.attempt", a.Attempt), semconv.GenAIResponseFinishReasons(string(finish.Kind)))
@@ -77,7 +77,7 @@ func (s spans) attempt(ctx context.Context, e events.Event, call *events.Call, a
 	end(span, finish.Failure, max(a.Timing.FinishedAt, a.Timing.StartedAt))
 }
 
-// end leaves a failure's message out: a provider may quote the prompt in it.
+// end ends a span. It leaves a failure's message out: a provider may quote the prompt in it.
 func end(span trace.Span, f *llm.Failure, atMs int64) {
 	if f != nil {
 		span.SetStatus(codes.Error, string(f.Code))
@@ -127,14 +127,14 @@ func describeUsage(u *llm.Usage) []attribute.KeyValue {
 	}
 }
 
-// choose puts the ids of an attempt's span, or for 0 of the call's, where chosenIDs finds them.
-func (s spans) choose(ctx context.Context, e events.Event, call *events.Call, attempt int) context.Context {
-	// The time tells a call from its namesake in a session that was deleted and made again.
+// withIDs derives the ids of an attempt's span, or of the call's for attempt 0, and puts them in ctx for chosenIDs.
+func (s spans) withIDs(ctx context.Context, e events.Event, call *events.Call, attempt int) context.Context {
+	// The time keeps the ids distinct if a session is deleted and its id and call ids are used again.
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %s %s %d %d", s.namespace, e.Session, call.Request.CallID, call.Timing.RequestedAt, attempt))
 	return context.WithValue(ctx, chosenIDs{}, sum)
 }
 
-// chosenIDs is the SDK's id generator, and the context key of the ids that it is to give.
+// chosenIDs is an IDGenerator that returns the ids from withIDs. It is also their context key.
 type chosenIDs struct{}
 
 func (c chosenIDs) NewIDs(ctx context.Context) (trace.TraceID, trace.SpanID) {

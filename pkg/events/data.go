@@ -28,7 +28,7 @@ func EncodeData(d Data) ([]byte, error) {
 	return validFrom(raw, 0), err
 }
 
-// validFrom puts U+FFFD for what is not UTF-8 in b[start:]. The encoder does so in strings, but passes raw JSON through.
+// validFrom replaces invalid UTF-8 in b[start:] with U+FFFD. The encoder does so in strings, but passes raw JSON through.
 func validFrom(b []byte, start int) []byte {
 	if utf8.Valid(b[start:]) {
 		return b
@@ -66,7 +66,7 @@ func DecodeData(t Type, raw []byte) (Data, error) {
 	return d, checkShape(d)
 }
 
-// checkVersion looks at nothing else in a header: a later format may give its other fields other shapes.
+// checkVersion decodes only the header's version: a later format may give its other fields other shapes.
 func checkVersion(header []byte) error {
 	var h struct{ Version int }
 	if json.Unmarshal(header, &h) == nil && h.Version > FormatVersion {
@@ -77,7 +77,7 @@ func checkVersion(header []byte) error {
 
 func newCustom(t Type, raw []byte) *Custom { return &Custom{Type: t, Data: bytes.Clone(raw)} }
 
-// checkShape refuses data that no reader could act on, wherever in a log it stood.
+// checkShape refuses data that is invalid wherever it stands in a log.
 func checkShape(d Data) error {
 	switch d := d.(type) {
 	case *Header:

@@ -13,20 +13,20 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// A line may say no more than a CloudEvent can carry: a 32-bit integer, and a time in RFC 3339.
+// The limits of a CloudEvent apply to a line too: seq is a 32-bit integer, and the time fits RFC 3339.
 const (
 	maxSeq    = math.MaxInt32
 	maxTimeMs = 253402300799999
 )
 
-// row is a line of a file, with its data still JSON. It is valid for as long as the line is.
+// row is a line of a file, with its data still JSON. It points into the line's buffer.
 type row struct {
 	Type      Type
 	Seq, Time int64
 	Trace     string
 
 	line, data []byte
-	beside     members // whatever else the line has
+	beside     members // the line's other fields
 }
 
 // ParseLine reads one line that AppendLines wrote. The event has no Session,

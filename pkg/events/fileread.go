@@ -90,10 +90,10 @@ type fileReader struct {
 	line    int
 	session string // empty until the header
 	harness bool
-	next    int64 // the seq that is due
-	lost    bool  // a line could not be read, so any seq may follow
+	next    int64 // the seq that the next line must have
+	damaged bool  // the previous line was unreadable, so any seq may follow
 
-	// The run that is being gathered. Its buffers are used again for the next.
+	// The run that is being gathered. The next run reuses its buffers.
 	first   chunkLine
 	chunks  []llm.Chunk
 	offsets []int64
@@ -108,8 +108,8 @@ type chunkLine struct {
 
 	line   int
 	packed bool
-	// paceMs is when it arrived: timeMs, or in a packed row without times, the sum of the gaps so far.
-	paceMs int64
+	// arrivalMs is timeMs or, in a packed row without times, the sum of the gaps so far.
+	arrivalMs int64
 }
 
 func (f *fileReader) read(line []byte) {
@@ -133,7 +133,7 @@ func (f *fileReader) read(line []byte) {
 	}
 	if err != nil {
 		f.fail(err)
-		f.lost, f.done = true, f.done || f.session == ""
+		f.damaged, f.done = true, f.done || f.session == ""
 	}
 }
 
@@ -157,34 +157,34 @@ func (f *fileReader) readEvent(row *row, size int) error {
 	}
 	if run, ok := e.Data.(*Run); ok && e.Original == nil {
 		at := unixMs(e.Time)
-		f.gather(&chunkLine{seq: e.Seq, timeMs: at, paceMs: at, turn: run.Turn, step: run.Step, attempt: run.Attempt, chunk: run.Chunks[0]}, size)
+		f.gather(&chunkLine{seq: e.Seq, timeMs: at, arrivalMs: at, turn: run.Turn, step: run.Step, attempt: run.Attempt, chunk: run.Chunks[0]}, size)
 		return nil
 	}
 	f.flush()
-	e.Seq, e.Line = f.take(e.Seq), f.line
+	e.Seq, e.Line = f.nextSeq(e.Seq), f.line
 	f.send(e, nil)
 	return nil
 }
 
-// take returns the seq of the next event, given what its line says.
-func (f *fileReader) take(seq int64) int64 {
+// nextSeq returns the next event's seq, and reports a line that gives another.
+func (f *fileReader) nextSeq(seq int64) int64 {
 	switch {
 	case seq == NoSeq:
 		seq = f.next
-	case seq != f.next && !f.lost:
+	case seq != f.next && !f.damaged:
 		f.fail(fmt.Errorf("seq %d is %w: want %d", seq, ErrOutOfOrder, f.next))
 	}
-	f.next, f.lost = seq+1, false
+	f.next, f.damaged = seq+1, false
 	return seq
 }
 
 func (f *fileReader) gather(c *chunkLine, size int) {
-	c.seq, c.line = f.take(c.seq), f.line
+	c.seq, c.line = f.nextSeq(c.seq), f.line
 	if !f.continuesRun(c) || f.size+size > maxRunBytes {
 		f.flush()
 		f.first = *c
 	}
-	f.chunks, f.offsets, f.size = append(f.chunks, c.chunk), append(f.offsets, c.paceMs-f.first.paceMs), f.size+size
+	f.chunks, f.offsets, f.size = append(f.chunks, c.chunk), append(f.offsets, c.arrivalMs-f.first.arrivalMs), f.size+size
 	if c.chunk.Reason != nil || len(f.chunks) == maxRunChunks {
 		f.flush()
 	}
@@ -198,7 +198,7 @@ func (f *fileReader) continuesRun(c *chunkLine) bool {
 	}
 	return n > 0 && c.line == wantLine && c.packed == first.packed && c.seq == first.seq+int64(n) &&
 		c.turn == first.turn && c.step == first.step && c.attempt == first.attempt &&
-		(c.timeMs == 0) == (first.timeMs == 0) && max(c.paceMs-first.paceMs, first.paceMs-c.paceMs) < maxRunSpanMs
+		(c.timeMs == 0) == (first.timeMs == 0) && max(c.arrivalMs-first.arrivalMs, first.arrivalMs-c.arrivalMs) < maxRunSpanMs
 }
 
 func (f *fileReader) flush() {

@@ -16,7 +16,7 @@ import (
 const (
 	// maxLineBytes holds the largest reply, even if every byte of it is escaped.
 	maxLineBytes = 6*llm.MaxReplyBytes + 1<<20
-	// maxZstdWindow is the most that the zstd command itself accepts unasked.
+	// maxZstdWindow is the zstd command's default limit.
 	maxZstdWindow = 128 << 20
 	readBuffer    = 32 << 10
 	zstdMagic     = "\x28\xb5\x2f\xfd"
@@ -24,7 +24,7 @@ const (
 
 var errNotObject = errors.New("not a JSON object: want one event on each line, in UTF-8 or in UTF-16 with a byte-order mark")
 
-// scanLines returns the lines of a file in UTF-8, and what to call after the last use of them.
+// scanLines returns the lines of a file in UTF-8, and a function that frees the decompressor.
 func scanLines(r io.Reader) (lines *bufio.Scanner, release func()) {
 	buffered := bufio.NewReaderSize(source{r}, readBuffer)
 	r, release = buffered, func() {}
@@ -39,7 +39,7 @@ func scanLines(r io.Reader) (lines *bufio.Scanner, release func()) {
 	return lines, release
 }
 
-// source marks its reader's errors, which say nothing against the file.
+// source wraps its reader's errors, so that a failed read is not reported as a damaged line.
 type source struct{ io.Reader }
 
 type sourceError struct{ error }
@@ -64,7 +64,8 @@ func (s *lineSplitter) split(data []byte, atEOF bool) (advance int, line []byte,
 	for s.searched < len(data) {
 		part := data[s.searched:min(s.searched+window, len(data))]
 		n := len(before(before(part, '\n'), '\r'))
-		if s.searched += n; n < len(part) {
+		s.searched += n
+		if n < len(part) {
 			break
 		}
 	}
@@ -74,10 +75,10 @@ func (s *lineSplitter) split(data []byte, atEOF bool) (advance int, line []byte,
 		advance = end + 2
 	case len(rest) > 0 && (rest[0] == '\n' || len(rest) > 1 || atEOF):
 		advance = end + 1
-	case atEOF && end > 0 && s.scanner.Err() == nil: // and not cut short by a failed read
+	case atEOF && end > 0 && s.scanner.Err() == nil: // the last line, unless a failed read cut it short
 		advance = end
 	case end > readBuffer && bytes.IndexByte(data[:window], '{') < 0:
-		return 0, nil, errNotObject // without first reading maxLineBytes of it
+		return 0, nil, errNotObject // refuse a binary file before reading maxLineBytes of it
 	default:
 		return 0, nil, nil
 	}

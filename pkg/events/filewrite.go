@@ -8,7 +8,7 @@ import (
 	"github.com/goccy/go-json/jsontext"
 )
 
-// lineBytes is about what a line holds beside its chunk.
+// lineBytes is the rough size of a chunk's line without the chunk.
 const lineBytes = 104
 
 // AppendLines appends an event to dst as lines of a session file: one line, or
@@ -92,7 +92,7 @@ func appendSeq(dst []byte, seq int64) []byte {
 	return strconv.AppendInt(append(dst, `,"seq":`...), seq, 10)
 }
 
-// appendTime also opens the line's data.
+// appendTime appends the time, if there is one, and the "data" key.
 func appendTime(dst []byte, at time.Time) []byte {
 	if !at.IsZero() {
 		dst = strconv.AppendInt(append(dst, `,"time":`...), at.UnixMilli(), 10)

@@ -15,7 +15,7 @@ import (
 // other rules than State's: it has no requests, attempts or llm/failed.
 func (h *Header) IsHarness() bool { return h.Version == 0 }
 
-// sessionID returns the header's id as a subject can hold it. The Harness allows any text there.
+// sessionID returns the header's id without the characters that a subject cannot hold. The Harness allows any text as an id.
 func (h *Header) sessionID() string {
 	id := strings.Map(func(r rune) rune {
 		if isToken(string(r), "") {

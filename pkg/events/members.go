@@ -18,13 +18,13 @@ import (
 // that was split, not copies: one line can hold a whole reply.
 type members map[string][]byte
 
-// walk reads raw in place. JavaScript may write half of a surrogate pair, which is read as U+FFFD.
-func walk(raw []byte) *jsontext.Decoder {
+// newDecoder reads raw without copying it. JavaScript may write half of a surrogate pair, which is read as U+FFFD.
+func newDecoder(raw []byte) *jsontext.Decoder {
 	return jsontext.NewDecoder(bytes.NewBuffer(raw), jsontext.AllowInvalidUTF8(true))
 }
 
 func splitObject(raw []byte) (members, error) {
-	decoder, m := walk(raw), members{}
+	decoder, m := newDecoder(raw), members{}
 	if opening, _ := decoder.ReadToken(); opening.Kind() != '{' {
 		return members{}, errors.New("want an object")
 	}
@@ -50,7 +50,7 @@ func splitObject(raw []byte) (members, error) {
 	return m, nil
 }
 
-// membersOf returns none if raw is no object.
+// membersOf returns no members if raw is not an object.
 func membersOf(raw []byte) members {
 	m, _ := splitObject(raw)
 	return m
@@ -71,7 +71,7 @@ func (m members) decode(name string, target any) error {
 	return nil
 }
 
-// appendTo adds the fields to an object that dst leaves open after its first field.
+// appendTo appends each field after a comma, so dst must end inside an object that has a field.
 func (m members) appendTo(dst []byte) []byte {
 	for _, name := range slices.Sorted(maps.Keys(m)) {
 		dst, _ = jsontext.AppendQuote(append(dst, ','), name)
@@ -84,16 +84,16 @@ func (m members) object() []byte {
 	return append(append([]byte{'{'}, bytes.TrimPrefix(m.appendTo(nil), []byte{','})...), '}')
 }
 
-// oneLine returns valid JSON as a file can hold it.
+// oneLine returns valid JSON without line breaks, in valid UTF-8.
 func oneLine(raw []byte) []byte { return validFrom(plainJSON(json.RawMessage(raw)), 0) }
 
-// plainJSON encodes a value that cannot fail to: strings, integers, and JSON that has been parsed before.
+// plainJSON encodes a value whose encoding cannot fail: strings, integers, and JSON that has been parsed before.
 func plainJSON(v any) []byte {
 	raw, _ := json.MarshalWithOption(v, json.DisableHTMLEscape())
 	return raw
 }
 
-// wholeNumbers reads a valid JSON array in no more memory than its numbers take. It returns nil for none or null.
+// wholeNumbers reads a valid JSON array of integers with one allocation. It returns nil if raw is absent or null.
 func wholeNumbers(name string, raw []byte) ([]int64, error) {
 	if raw == nil || string(raw) == "null" {
 		return nil, nil
@@ -115,10 +115,10 @@ func wholeNumbers(name string, raw []byte) ([]int64, error) {
 	return numbers, nil
 }
 
-// stringsIn yields the items of a valid JSON array, each with whether it is a string. Any other value has none.
+// stringsIn yields the items of a valid JSON array, each with whether it is a string. It yields nothing for any other value.
 func stringsIn(raw []byte) iter.Seq2[string, bool] {
 	return func(yield func(string, bool) bool) {
-		decoder := walk(raw)
+		decoder := newDecoder(raw)
 		opening, _ := decoder.ReadToken()
 		for more := opening.Kind() == '['; more && decoder.PeekKind() != ']'; {
 			item, _ := decoder.ReadToken()

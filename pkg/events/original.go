@@ -8,10 +8,10 @@ import (
 )
 
 // Original is an event as DeepSeek Harness wrote it, with the fields that this
-// package's structs lack. Seal and AppendLines write it in the place of
-// Event.Data, so whoever changes the data must drop it.
+// package's structs lack. Seal and AppendLines write it instead of
+// Event.Data, so set Event.Original to nil when you change the data.
 type Original struct {
-	// Data is the data of its line; for a header, the line less its type.
+	// Data is the line's "data"; for a header, the whole line without "type".
 	Data json.RawMessage
 	// Beside is an object of the line's further fields, such as surfaceOp, but not a message's sourceEventSeqs.
 	Beside json.RawMessage
@@ -25,7 +25,7 @@ func (r *row) originalHeader() *Original {
 	return &Original{Data: fields.object(), Beside: json.RawMessage("{}")}
 }
 
-// original returns nil for a chunk that loses nothing in its struct, so that it can join a run.
+// original returns the line as written, or nil for a chunk whose struct holds all its fields: that one can join a run.
 func (r *row) original(decoded Data) *Original {
 	if d, ok := decoded.(*Run); ok && len(r.beside) == 0 && sameValue(r.data, plainJSON(chunkData{d.Turn, d.Step, d.Attempt, d.Chunks[0]})) {
 		return nil
@@ -55,7 +55,8 @@ func (o *Original) fromBus(decoded Data, raw []byte) *Original {
 	switch decoded.(type) {
 	case *Run:
 		var chunks []json.RawMessage
-		if _ = fields.decode("chunks", &chunks); len(chunks) != 1 {
+		_ = fields.decode("chunks", &chunks) // Open has decoded them once
+		if len(chunks) != 1 {
 			return nil
 		}
 		fields["chunk"] = chunks[0]

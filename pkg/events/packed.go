@@ -27,7 +27,8 @@ type packedData struct {
 
 func (r *row) isPacked() bool { return packedRows[r.Type] != "" }
 
-// unpack gives use each delta of a packed row with about the size of its JSON, or none if the row is damaged.
+// unpack calls use with each delta of a packed row and the rough size of its JSON.
+// It checks the whole row first, so a damaged row yields no delta.
 func (r *row) unpack(use func(c *chunkLine, size int)) error {
 	c, fields := chunkLine{packed: true, chunk: llm.Chunk{Type: packedRows[r.Type]}}, membersOf(r.data)
 	pieces, piece := fields["texts"], &c.chunk.Text
@@ -37,17 +38,18 @@ func (r *row) unpack(use func(c *chunkLine, size int)) error {
 		pieces, piece = fields["args"], &c.chunk.ArgumentsDelta
 		err = cmp.Or(err, fields.decode("id", &c.chunk.ID), fields.decode("name", &c.chunk.Name))
 	}
-	if err = cmp.Or(err, r.checkPacked(pieces, gaps)); err != nil {
+	err = cmp.Or(err, r.checkPacked(pieces, gaps))
+	if err != nil {
 		return fmt.Errorf("%s: %w", r.Type, err)
 	}
-	c.seq, c.paceMs = r.Seq, r.Time
+	c.seq, c.arrivalMs = r.Seq, r.Time
 	for *piece = range stringsIn(pieces) {
 		if r.Time != 0 {
-			c.timeMs = c.paceMs
+			c.timeMs = c.arrivalMs
 		}
 		use(&c, 64+len(c.chunk.ID)+len(c.chunk.Name)+len(*piece))
 		if len(gaps) > 0 {
-			c.seq, c.paceMs, gaps = NoSeq, c.paceMs+gaps[0], gaps[1:]
+			c.seq, c.arrivalMs, gaps = NoSeq, c.arrivalMs+gaps[0], gaps[1:]
 		}
 	}
 	return nil
@@ -56,7 +58,8 @@ func (r *row) unpack(use func(c *chunkLine, size int)) error {
 func (r *row) checkPacked(pieces []byte, gaps []int64) error {
 	count := 0
 	for _, isString := range stringsIn(pieces) {
-		if count++; !isString {
+		count++
+		if !isString {
 			return fmt.Errorf("delta %d is not a string", count)
 		}
 	}
@@ -73,7 +76,8 @@ func (r *row) checkPacked(pieces []byte, gaps []int64) error {
 	return nil
 }
 
-// appendPackedRow packs a run again. Where a log has no times, only such a row can hold the gaps.
+// appendPackedRow writes a run as the packed row that it was read from. In a log
+// without times, no other line can hold the gaps between its chunks.
 func appendPackedRow(dst []byte, seq int64, run *Run) []byte {
 	first := run.Chunks[0]
 	d := packedData{Turn: run.Turn, Step: run.Step, Index: first.Index, Name: first.Name, Gaps: make([]int64, len(run.Chunks)-1)}

@@ -1,6 +1,7 @@
 package events
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -33,7 +34,7 @@ type Report struct {
 
 	Breaches []Breach
 	Unlisted int // further breaches
-	// Unread says why the rest of the log could not be looked at: the store failed, say, or the format is newer.
+	// Unread says why the rest of the log could not be read: the store failed, say, or the format is newer.
 	Unread error
 }
 
@@ -48,8 +49,8 @@ func (r Report) Err() error {
 
 // Verify checks a log against its rules, llmbus's or DeepSeek Harness's as its
 // header says, and derives each message again from its chunks. It goes on after
-// a breach, but keeps quiet about what may only be its consequence: after an
-// event that is lost or out of place, the rest of that call.
+// a breach, but after an event that is missing or out of place it reports
+// nothing more until the next call, since that would only be a consequence.
 func Verify(log iter.Seq2[Event, error]) Report {
 	var v verifier
 	v.readAll(log)
@@ -68,7 +69,7 @@ func Verify(log iter.Seq2[Event, error]) Report {
 	return v.Report
 }
 
-// rules are those of one kind of log. They get every event after the header.
+// rules checks one kind of log, llmbus's or the Harness's. It gets every event after the header.
 type rules interface {
 	check(e Event)
 	underWay() *CallRef
@@ -79,20 +80,20 @@ type verifier struct {
 	rules rules
 	next  int64
 
-	line, lastLine int  // the first and the last of the current event
-	afterDamage    bool // the reader has just reported a line, which explains any seq
-	// adrift is set from an event that is lost or out of place until the rules have found their footing again.
-	adrift bool
+	line, lastLine int  // the first and the last line of the current event
+	afterDamage    bool // the previous line was unreadable, so a gap in the seqs is not reported again
+	// muted suppresses breaches from an event that is missing or out of place until the next call.
+	muted bool
 }
 
-// readAll reports whether to go on.
+// readAll checks the events of log, and reports whether verifying can go on.
 func (v *verifier) readAll(log iter.Seq2[Event, error]) bool {
 	for e, err := range log {
 		damage, damaged := errors.AsType[*LineError](err)
 		switch {
 		case damaged && !errors.Is(err, ErrNewerFormat):
 			v.record(damage.Line, damage.Err.Error())
-			v.afterDamage, v.adrift = true, true
+			v.afterDamage, v.muted = true, true
 		case err != nil:
 			v.Unread = err
 			return false
@@ -124,7 +125,7 @@ func (v *verifier) take(e Event) bool {
 	}
 	if e.Seq != v.next && !v.afterDamage {
 		v.record(v.line, fmt.Sprintf("seq %d is %v: want %d", e.Seq, ErrOutOfOrder, v.next))
-		v.adrift = true
+		v.muted = true
 	}
 	v.next, v.afterDamage = e.NextSeq(), false
 	v.Events += v.next - e.Seq
@@ -132,11 +133,9 @@ func (v *verifier) take(e Event) bool {
 	return true
 }
 
-// locate counts lines as AppendLines writes them, unless the event knows its own.
+// locate sets the current line: the event's own, or where AppendLines would write it.
 func (v *verifier) locate(e Event) {
-	if v.line = e.Line; v.line == 0 {
-		v.line = v.lastLine + 1
-	}
+	v.line = cmp.Or(e.Line, v.lastLine+1)
 	v.lastLine = v.line
 	if run, ok := e.Data.(*Run); ok && !e.Packed {
 		v.lastLine += len(run.Chunks) - 1
@@ -163,13 +162,13 @@ func (v *verifier) record(line int, problem string) {
 
 // require records a breach of the current event unless ok.
 func (v *verifier) require(ok bool, format string, args ...any) {
-	if !ok && !v.adrift {
+	if !ok && !v.muted {
 		v.record(v.line, fmt.Sprintf(format, args...))
 	}
 }
 
-// derail records a breach that leaves the rules unsure of what should follow.
-func (v *verifier) derail(format string, args ...any) {
+// reportAndMute records a breach after which the rest of the call cannot be checked.
+func (v *verifier) reportAndMute(format string, args ...any) {
 	v.require(false, format, args...)
-	v.adrift = true
+	v.muted = true
 }

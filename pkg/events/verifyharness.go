@@ -1,6 +1,7 @@
 package events
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -17,7 +18,7 @@ type harnessRules struct {
 	inTurn, inStep bool
 	toolCalls      map[string]bool // of the open step, until they are answered
 
-	attempt *harnessAttempt // until a message or a retry takes it up
+	attempt *harnessAttempt // until its message or retry has been checked
 	retry   *Retry          // until it starts
 }
 
@@ -38,7 +39,7 @@ func (r *harnessRules) underWay() *CallRef {
 func (r *harnessRules) check(e Event) {
 	switch d := e.Data.(type) {
 	case *Custom:
-		r.checkFrame(d)
+		r.checkBoundary(d)
 	case *Run:
 		// Between steps, the Harness's test logs have chunks that only script a replay.
 		if r.inStep {
@@ -65,19 +66,19 @@ func (r *harnessRules) check(e Event) {
 	}
 }
 
-// appends is false for an event that stands in for earlier ones, as after a compaction.
+// appends is false for an event that replaces earlier ones, as after a compaction.
 func appends(e Event) bool {
 	return e.Original == nil || !strings.HasPrefix(string(membersOf(e.Original.Beside)["surfaceOp"]), "{")
 }
 
-// checkFrame follows the Harness's own events that bound turns and steps.
-func (r *harnessRules) checkFrame(c *Custom) {
+// checkBoundary checks the Harness's own events that begin and end turns, steps and tool calls.
+func (r *harnessRules) checkBoundary(c *Custom) {
 	var d CallRef
 	if !slices.Contains([]Type{"turn/start", "turn/end", "step/start", "step/end", "tool/call"}, c.Type) {
 		return
 	}
 	if err := json.Unmarshal(c.Data, &d); err != nil {
-		r.derail("%s: %v", c.Type, err)
+		r.reportAndMute("%s: %v", c.Type, err)
 		return
 	}
 	switch c.Type {
@@ -93,7 +94,7 @@ func (r *harnessRules) checkFrame(c *Custom) {
 		r.require(d.Step == r.step+1, "step %d starts: want step %d", d.Step, r.step+1)
 		r.Calls++
 		*r = harnessRules{verifier: r.verifier, turn: d.Turn, step: d.Step, inTurn: true, inStep: true}
-		r.adrift = false
+		r.muted = false
 	case "step/end":
 		r.requireStep(c.Type, d.Turn, d.Step)
 		r.inStep = false
@@ -106,10 +107,10 @@ func (r *harnessRules) checkFrame(c *Custom) {
 	}
 }
 
-// requireStep asks nothing of a log that marks no turns.
+// requireStep checks that the event names the open step, unless the log has no turn/start.
 func (r *harnessRules) requireStep(t Type, turn, step int) {
 	if r.turn > 0 && (!r.inStep || turn != r.turn || step != r.step) {
-		r.derail("%s names turn %d step %d, which is not open", t, turn, step)
+		r.reportAndMute("%s names turn %d step %d, which is not open", t, turn, step)
 	}
 }
 
@@ -122,7 +123,7 @@ func (r *harnessRules) push(seq int64, run *Run) {
 		if a := r.attempt; a == nil || a.finish != nil {
 			// A plugin may retry a failure without an llm/retry.
 			if a != nil && a.finish.Succeeded() {
-				r.derail("a chunk follows its attempt's finish")
+				r.reportAndMute("a chunk follows its attempt's finish")
 			}
 			r.attempt = &harnessAttempt{of: of}
 		}
@@ -132,10 +133,8 @@ func (r *harnessRules) push(seq int64, run *Run) {
 }
 
 func (r *harnessRules) takeAttempt() *harnessAttempt {
-	a := r.attempt
-	if r.attempt = nil; a == nil {
-		return new(harnessAttempt)
-	}
+	a := cmp.Or(r.attempt, new(harnessAttempt))
+	r.attempt = nil
 	return a
 }
 
@@ -168,7 +167,7 @@ func (r *harnessRules) checkRetry(d *Retry) {
 	}
 }
 
-// checkResult lets an error stand alone: the Harness closes a call that never started with one.
+// checkResult allows an error without a tool/call: the Harness writes one for a tool that never started.
 func (r *harnessRules) checkResult(m llm.Message) {
 	if !isResult(m) {
 		r.require(false, "a tool result must hold exactly one tool-result block")

@@ -9,7 +9,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/retry"
 )
 
-// ownRules are State's, and those that State leaves unchecked because no reader depends on them.
+// ownRules checks a log of llmbus: State's rules, and those that State skips because no reader depends on them.
 type ownRules struct {
 	*verifier
 	state State
@@ -36,7 +36,7 @@ func (r *ownRules) check(e Event) {
 	s := &r.state
 	s.Next = e.Seq
 	if s.Call != nil && e.Type().Kind() == KindInput {
-		r.derail("%.140s stands inside call %.140s, which has no outcome yet", e.Type(), s.Call.Request.CallID)
+		r.reportAndMute("%.140s stands inside call %.140s, which has no outcome yet", e.Type(), s.Call.Request.CallID)
 		if _, custom := e.Data.(*Custom); !custom {
 			s.Call, s.pending = nil, nil
 		}
@@ -51,7 +51,7 @@ func (r *ownRules) check(e Event) {
 	}
 }
 
-// begin takes even a request that State would refuse, so that its call can be checked.
+// begin checks a request. If State refuses it, begin repairs the state, so that the call can still be checked.
 func (r *ownRules) begin(e Event, request *Request) {
 	s := &r.state
 	r.Calls++
@@ -70,7 +70,7 @@ func (r *ownRules) begin(e Event, request *Request) {
 		s.system.seq, s.tools.seq = cmp.Or(request.SystemSeq, s.system.seq), cmp.Or(request.ToolsSeq, s.tools.seq)
 		_ = s.begin(e, request) // every cause for refusal is gone
 	}
-	r.adrift = false
+	r.muted = false
 }
 
 func (r *ownRules) apply(e Event) {
@@ -79,13 +79,13 @@ func (r *ownRules) apply(e Event) {
 	if s.Call != nil && e.Type() != TypeChunk {
 		before = *s.Call
 	}
-	light := e
-	light.Data = outline(e.Data)
-	if err := s.Apply(light); err != nil {
-		r.pointAtStraggler(e)
-		r.derail("%v", err)
+	textless := e
+	textless.Data = withoutText(e.Data)
+	if err := s.Apply(textless); err != nil {
+		r.pointAfterFinish(e)
+		r.reportAndMute("%v", err)
 		s.Next = e.Seq
-		_ = s.SkipTo(light) // an outcome ends its call even so
+		_ = s.SkipTo(textless) // a misplaced outcome still ends its call
 		s.Next = e.NextSeq()
 		return
 	}
@@ -114,8 +114,8 @@ func (r *ownRules) apply(e Event) {
 	}
 }
 
-// pointAtStraggler moves the current line to the chunk that follows a finish within a run.
-func (r *ownRules) pointAtStraggler(e Event) {
+// pointAfterFinish moves the current line to the chunk that follows a finish within a run.
+func (r *ownRules) pointAfterFinish(e Event) {
 	if run, ok := e.Data.(*Run); ok {
 		r.line += 1 + slices.IndexFunc(run.Chunks[:max(len(run.Chunks)-1, 0)], func(c llm.Chunk) bool { return c.Reason != nil })
 	}
@@ -157,7 +157,7 @@ func (r *ownRules) checkRequestError(call *Call, d *RequestError) {
 
 func (r *ownRules) checkRetry(call *Call, d *Retry) {
 	r.require(d.DelayMs >= 0, "the delay is negative")
-	if call.Phase != Errored { // it passes over a route that is cooling down
+	if call.Phase != Errored { // the retry skips a route that is cooling down
 		return
 	}
 	attempt := call.Attempt
@@ -184,15 +184,15 @@ func (r *ownRules) checkFailed(call *Call, d *Failed) {
 	}
 }
 
-// outline keeps only what the rules of history look at, so that verifying holds no text.
-func outline(d Data) Data {
+// withoutText keeps only what the rules of history check, so that verifying holds no conversation in memory.
+func withoutText(d Data) Data {
 	switch d := d.(type) {
 	case *UserMessage:
-		return new(UserMessage(outlineOf(llm.Message(*d))))
+		return new(UserMessage(toolPairsOf(llm.Message(*d))))
 	case *ToolResult:
-		return &ToolResult{Message: outlineOf(d.Message)}
+		return &ToolResult{Message: toolPairsOf(d.Message)}
 	case *Message:
-		return &Message{AttemptEnd: d.AttemptEnd, Message: outlineOf(d.Message)}
+		return &Message{AttemptEnd: d.AttemptEnd, Message: toolPairsOf(d.Message)}
 	default:
 		return d
 	}
@@ -200,7 +200,7 @@ func outline(d Data) Data {
 
 var someText = []llm.Block{{Type: llm.BlockText}}
 
-func outlineOf(m llm.Message) llm.Message {
+func toolPairsOf(m llm.Message) llm.Message {
 	if !slices.ContainsFunc(m.Content, func(b llm.Block) bool { return b.Type == llm.BlockToolCall || b.Type == llm.BlockToolResult }) {
 		return llm.Message{Content: someText[:min(len(m.Content), 1)]}
 	}

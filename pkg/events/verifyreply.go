@@ -55,7 +55,7 @@ func contentDifference(got, want []llm.Block) string {
 	return ""
 }
 
-// textDifference quotes both texts around the place where they part.
+// textDifference quotes both texts around their first difference.
 func textDifference(got, want string) string {
 	const lead = 16
 	at := 0
@@ -68,12 +68,12 @@ func textDifference(got, want string) string {
 	return fmt.Sprintf("has `%.48s` in the place of `%.48s`", got[at:], want[at:])
 }
 
-// same compares values as they are stored, where empty is absent and raw JSON has no one spelling.
+// same compares values as they are stored, so an empty field equals an absent one, and JSON formatting is ignored.
 func same[T any](a, b *T) bool {
 	return reflect.DeepEqual(a, b) || sameValue(plainJSON(a), plainJSON(b))
 }
 
-// sameValue compares two JSON texts, whatever their spelling and order of keys.
+// sameValue compares two JSON texts, ignoring white space, escapes and the order of keys.
 func sameValue(a, b []byte) bool {
 	if string(a) == string(b) {
 		return true

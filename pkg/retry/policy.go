@@ -27,7 +27,7 @@ type Policy struct {
 	MaxDelayMs     int64   `json:"maxDelayMs"`
 	Jitter         float64 `json:"jitter"`
 
-	// A provider's Retry-After replaces the backoff up to this; a longer one ends the route's tries.
+	// A provider's Retry-After replaces the backoff up to this; after a longer one, the route gives up.
 	MaxRetryAfterMs int64 `json:"maxRetryAfterMs"`
 	// MaxAttemptsOn caps how many attempts may end in one code.
 	MaxAttemptsOn map[llm.Code]int `json:"maxAttemptsOn,omitempty"`
@@ -66,7 +66,7 @@ func Preset(name string) (Policy, error) {
 	return p, nil
 }
 
-// Validate reports the first value that makes no sense.
+// Validate reports the first invalid value.
 func (p Policy) Validate() error {
 	switch {
 	case p.MaxRetries < Unlimited:
@@ -110,7 +110,7 @@ const (
 	Stopped           Reason = "stopped" // by a cancel or a deadline
 )
 
-// Tries is what has happened to one call on one route.
+// Tries sums up one call's attempts on one route.
 type Tries struct {
 	Failure   llm.Failure // the latest
 	Retries   int         // charged to the budget so far
@@ -136,7 +136,7 @@ func (p Policy) Decide(t Tries, random float64) Decision {
 	case f.Code == llm.CodeAborted || f.Code == llm.CodeDeadline:
 		return Decision{Reason: Stopped}
 	case !slices.Contains(p.RetryOn, f.Code):
-		return Decision{Reason: NotRetryable, FallBack: slices.Contains(particularToRoute, f.Code)}
+		return Decision{Reason: NotRetryable, FallBack: slices.Contains(routeSpecific, f.Code)}
 	case p.MaxRetries != Unlimited && t.Retries >= p.MaxRetries, capped && t.SameCode >= limit:
 		return giveUp(RetriesSpent, f.Code)
 	case f.ProviderRetryAfterMs <= 0:
@@ -148,8 +148,8 @@ func (p Policy) Decide(t Tries, random float64) Decision {
 	}
 }
 
-// particularToRoute lists the failures that say nothing against the request itself.
-var particularToRoute = append(Normal().RetryOn, llm.CodeQuota, llm.CodeAuth, llm.CodeMissingCredential, llm.CodeContextWindow)
+// routeSpecific lists the failures that another route may not have, since the request is not their cause.
+var routeSpecific = append(Normal().RetryOn, llm.CodeQuota, llm.CodeAuth, llm.CodeMissingCredential, llm.CodeContextWindow)
 
 func giveUp(reason Reason, code llm.Code) Decision {
 	return Decision{Reason: reason, FallBack: code != llm.CodeContentFilter && code != llm.CodeInvalidRequest}
