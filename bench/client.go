@@ -8,9 +8,12 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
 
+	"github.com/llmbus/llmbus/internal/natsconn"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/bus"
 )
 
@@ -50,7 +53,11 @@ func withClient(ctx context.Context, l *lab, use func(*bus.Client, *child) error
 		return err
 	}
 	defer server.stop()
-	client, err := bus.Connect(ctx, server.nats, bus.Options{})
+	if server.conn, err = natsconn.Dial(server.nats); err != nil {
+		return err
+	}
+	defer server.conn.Close()
+	client, err := bus.New(ctx, server.conn, bus.Options{})
 	if err != nil {
 		return err
 	}
@@ -84,4 +91,12 @@ func checkWhole(model, text string) error {
 		return fmt.Errorf("the reply does not have %d tokens", want)
 	}
 	return nil
+}
+
+func (c *child) streamInfo(ctx context.Context) (*jetstream.StreamInfo, error) {
+	conn, err := natsconn.New(c.conn)
+	if err != nil {
+		return nil, err
+	}
+	return conn.StreamInfo(ctx, topology.NamesOf("").Stream())
 }

@@ -19,24 +19,24 @@ import (
 // growthPart shows what a longer session, a larger call and a fuller store cost.
 func growthPart(ctx context.Context, l *lab) error {
 	return errors.Join(
-		withClient(ctx, l, func(client *bus.Client, _ *child) error { return longSession(ctx, l, client) }),
+		withClient(ctx, l, func(client *bus.Client, server *child) error { return longSession(ctx, l, client, server) }),
 		withClient(ctx, l, func(client *bus.Client, _ *child) error { return largerCalls(ctx, client) }),
 		withClient(ctx, l, func(client *bus.Client, server *child) error { return fullStore(ctx, l, client, server) }),
 	)
 }
 
-func longSession(ctx context.Context, l *lab, client *bus.Client) error {
+func longSession(ctx context.Context, l *lab, client *bus.Client, server *child) error {
 	const model, sample = "burst-20", 20
 	session := client.NewSession(nil)
 	turns := func(count int) (p50, bytesPerTurn float64, err error) {
-		before, err := client.Journal().Stream().Info(ctx)
+		before, err := server.streamInfo(ctx)
 		if err != nil {
 			return 0, 0, err
 		}
 		seen := drive(ctx, 1, 0, func(n int) bool { return n <= count }, func(ctx context.Context, prompt string) ([]time.Duration, error) {
 			return nil, follow(ctx, session, model, prompt)
 		})
-		after, err := client.Journal().Stream().Info(ctx)
+		after, err := server.streamInfo(ctx)
 		if err != nil {
 			return 0, 0, err
 		}

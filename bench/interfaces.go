@@ -69,7 +69,7 @@ func timeDoors(w *stopwatch, l *lab, client *bus.Client, server *child) {
 		w.row("POST /v1"+path, post(server.baseURL()+path, false))
 	}
 	w.row("NATS request", func(s size) error {
-		reply, err := client.Journal().Conn().Request("llmbus-api.call", fmt.Appendf(nil, `{"model":%q,"prompt":%q}`, s.model(), s.prompt()), time.Minute)
+		reply, err := server.conn.Request("llmbus-api.call", fmt.Appendf(nil, `{"model":%q,"prompt":%q}`, s.model(), s.prompt()), time.Minute)
 		if err != nil {
 			return err
 		}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/nats-io/nats.go"
 )
 
 // lab is a scratch folder with the llmbus binary, and a provider.
@@ -61,6 +63,7 @@ func (l *lab) serve() (*child, error) {
 
 // child is a server in another process.
 type child struct {
+	conn             *nats.Conn // set by withClient
 	cmd              *exec.Cmd
 	http, nats, data string
 }

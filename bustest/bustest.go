@@ -23,10 +23,11 @@ import (
 
 	"github.com/llmbus/llmbus/internal/embedded"
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 const (
@@ -50,6 +51,8 @@ type Kit struct {
 	Mock *mock.Server
 	// Rerecording says that this run replaces the recording; see [RecordVariable].
 	Rerecording bool
+
+	j *journal.Journal
 }
 
 // Start runs the pipeline until the test ends. With no [Mock] or [Recording], every call succeeds with mock.DefaultText.
@@ -68,7 +71,7 @@ func Start(t testing.TB, options ...Option) *Kit {
 
 	ctx := context.WithoutCancel(t.Context())
 	own := connect(t, server)
-	check(t, journal.Provision(ctx, own, events.DefaultNamespace, journal.Storage{InMemory: true}))
+	check(t, topology.Provision(ctx, own, events.DefaultNamespace, topology.Storage{InMemory: true}))
 	j, err := journal.Open(ctx, own, journal.Options{Logger: logger})
 	check(t, err)
 	t.Cleanup(j.Close)
@@ -85,7 +88,7 @@ func Start(t testing.TB, options ...Option) *Kit {
 
 	kit := &Kit{
 		Client: bus.On(j), Conn: connect(t, server), URL: server.URL(), HTTP: "http://" + listener.Addr().String(),
-		Mock: source.mock, Rerecording: source.rerecords,
+		Mock: source.mock, Rerecording: source.rerecords, j: j,
 	}
 	t.Cleanup(func() {
 		t.Helper()

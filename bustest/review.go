@@ -76,7 +76,7 @@ func panicking() bool {
 
 func (k *Kit) unspent(ctx context.Context, s settings, src source) ([]string, error) {
 	if src.tape != nil {
-		return src.tape.Unspent(ctx, k.Client.Journal(), defaultRoute)
+		return src.tape.Unspent(ctx, k.j, defaultRoute)
 	}
 	if s.mock == nil {
 		return nil, nil
@@ -100,7 +100,7 @@ func (k *Kit) unspent(ctx context.Context, s settings, src source) ([]string, er
 // sessions returns all of the kit's sessions, oldest first.
 func (k *Kit) sessions(ctx context.Context) ([]*bus.Session, error) {
 	var sessions []*bus.Session
-	j := k.Client.Journal()
+	j := k.j
 	for r, err := range j.Scan(ctx, j.Names().Subject("*", events.KindInput), time.Time{}) {
 		if err != nil {
 			return nil, err

@@ -15,8 +15,9 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/internal/config"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/replay"
 	"github.com/llmbus/llmbus/mock"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/replayer"
@@ -52,7 +53,7 @@ func (s settings) source(t testing.TB) (src source, err error) {
 	switch {
 	case s.recording != "" && !src.rerecords:
 		if src.tape, err = s.loadTape(); err == nil {
-			src.routes = s.table(caller.Route{Dialect: replayer.Dialect, StandIn: oneRoute{src.tape}}, src.tape.Routes()...)
+			src.routes = s.table(caller.Route{Dialect: replayer.Dialect, Replay: oneRoute{src.tape}}, src.tape.Routes()...)
 		}
 	case src.rerecords && s.mock == nil:
 		src.live = true
@@ -98,9 +99,9 @@ func (s settings) loadTape() (*replayer.Tape, error) {
 // oneRoute plays a tape once over, whichever of its route's names a call uses.
 type oneRoute struct{ *replayer.Tape }
 
-func (r oneRoute) Cue(ctx context.Context, j *journal.Journal, call journal.LiveCall) (journal.Cue, error) {
+func (r oneRoute) Next(ctx context.Context, j *journal.Journal, call replay.Call) (replay.Playback, error) {
 	call.Route = defaultRoute
-	return r.Tape.Cue(ctx, j, call)
+	return r.Tape.Next(ctx, j, call)
 }
 
 func (s settings) realRoutes() (caller.Routes, error) {

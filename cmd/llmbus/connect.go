@@ -13,9 +13,9 @@ import (
 
 	"github.com/llmbus/llmbus/internal/config"
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/services/recorder"
 )
 
@@ -55,7 +55,7 @@ func readSettings(c *cli.Context, level slog.Level) (s settings, err error) {
 		NATS:      c.String("nats"),
 		Data:      cmp.Or(c.String("data"), filepath.Join(xdg.DataHome, "llmbus")),
 		Namespace: cmp.Or(events.Namespace(c.String("namespace")), events.DefaultNamespace),
-		Storage:   journal.Storage{Replicas: int(s.config.Storage.Replicas), MaxBytes: int64(s.config.Storage.MaxBytes)},
+		Storage:   topology.Storage{Replicas: int(s.config.Storage.Replicas), MaxBytes: int64(s.config.Storage.MaxBytes)},
 		Token:     os.Getenv(tokenVariable),
 		Logger:    slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: level})),
 	}

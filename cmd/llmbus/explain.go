@@ -35,7 +35,7 @@ func explainSession(c *cli.Context) error {
 		})
 	}
 	return withSessionID(c, source, func(session *bus.Session) error {
-		analysis, err := explain.Log(session.Skim(c.Context), time.Now)
+		analysis, err := explain.Log(session.Events(c.Context), time.Now)
 		if err != nil {
 			return err
 		}

@@ -12,9 +12,9 @@ import (
 
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -27,7 +27,7 @@ func runExplain(t *testing.T, args ...string) (stdout, stderr string, code int) 
 // A busy machine can hold either side up for longer than the tolerance, so one
 // run in several has to agree throughout. A wrong analysis agrees in none.
 func TestExplainAgreesWithWhatTheMockMeasured(t *testing.T) {
-	r, provider := rig.New(t, journal.Storage{InMemory: true}), mock.Start(t)
+	r, provider := rig.New(t, topology.Storage{InMemory: true}), mock.Start(t)
 	var pipeline host.Pipeline
 	pipeline.Caller.Routes = rig.Routes(t, fmt.Sprintf("routes:\n  main: {dialect: openai-chat, baseURL: %q, model: m, retry: {initialDelay: 100ms}}", provider.URL+"/v1"))
 	r.Run(pipeline, "retrier", "assembler", "caller")

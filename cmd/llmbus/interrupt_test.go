@@ -7,9 +7,9 @@ import (
 
 	"github.com/llmbus/llmbus/internal/embedded"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -48,7 +48,7 @@ func TestAnInterruptedHostStaysForItsGuests(t *testing.T) {
 func TestAGuestWhoseHostDiesSaysSo(t *testing.T) {
 	t.Parallel()
 	d, ctx := newDesk(t, mock.Stall), rig.Context(t)
-	r := rig.New(t, journal.Storage{InMemory: true})
+	r := rig.New(t, topology.Storage{InMemory: true})
 	dir, _, err := embedded.Enter(ctx, d.data)
 	r.Must(err)
 	defer dir.Release()

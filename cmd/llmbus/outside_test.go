@@ -25,7 +25,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/llmbus/llmbus/internal/rig"
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/topology"
 )
 
 // outsideServer starts a NATS server that llmbus did not set up.
@@ -168,7 +168,7 @@ func TestProvisionMakesWhatItPrints(t *testing.T) {
 	defer nc.Close()
 	js, _ := jetstream.New(nc)
 
-	var plan journal.Plan
+	var plan topology.Plan
 	_, printed, _ := outsideRun(t, append(sized, "--print")...)
 	if err := json.Unmarshal([]byte(printed), &plan); err != nil || plan.Stream.MaxBytes <= 0 || len(plan.Consumers) == 0 {
 		t.Fatalf("printed %s: %v", printed, err)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/llmbus/llmbus/internal/access"
 	"github.com/llmbus/llmbus/internal/host"
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/topology"
 )
 
 func provisionCommand() *cli.Command {
@@ -34,7 +34,7 @@ func provision(c *cli.Context) (err error) {
 	if err := s.Namespace.Validate(); err != nil {
 		return usage(err)
 	}
-	names := journal.Names{Namespace: s.Namespace}
+	names := topology.Names{Namespace: s.Namespace}
 	switch {
 	case c.Bool("print") && c.IsSet("permissions"):
 		return usagef("give either --print or --permissions")
@@ -49,7 +49,7 @@ func provision(c *cli.Context) (err error) {
 		out := json.NewEncoder(c.App.Writer)
 		out.SetIndent("", "  ")
 		out.SetEscapeHTML(false)
-		return out.Encode(journal.NewPlan(names, s.Storage))
+		return out.Encode(topology.NewPlan(names, s.Storage))
 	}
 	s.Provision = true
 	link, err := host.Connect(c.Context, s.Target)

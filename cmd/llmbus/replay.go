@@ -11,9 +11,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/urfave/cli/v2"
 
+	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 func replayCommand() *cli.Command {
@@ -78,9 +78,9 @@ func dialTarget(c *cli.Context) (*nats.Conn, error) {
 	case url == "":
 		return nil, nil
 	case creds == "":
-		return journal.Dial(url)
+		return natsconn.Dial(url)
 	default:
-		return journal.Dial(url, nats.UserCredentials(creds))
+		return natsconn.Dial(url, nats.UserCredentials(creds))
 	}
 }
 

@@ -9,9 +9,10 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 func wantIn(t *testing.T, o *output, parts ...string) {
@@ -107,7 +108,7 @@ func TestDeleteErasesReplayedCopiesOfThatSessionAlone(t *testing.T) {
 	d.spawn("replay", d.exportBeside("gone"), "--nats", url, "--to-nats", url, "--namespace", "other").exits(0)
 	d.spawn("delete", "gone").exits(0)
 
-	nc, err := journal.Dial(url)
+	nc, err := natsconn.Dial(url)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -155,7 +156,7 @@ func TestForkAndReplayCommands(t *testing.T) {
 	wantIn(t, &d.spawn("replay", "llmbus.*.retry", "--since", "1h", "--label", "team=a").exits(0).stdout, "3 events to llmbus-replay.*.*")
 	wantIn(t, &d.spawn("replay", "llmbus.s.outcome", "--to", "debug", "--json").exits(0).stdout, `"subject":"debug.*.*"`, `"events":1`)
 	wantIn(t, &d.spawn("replay", "s", "--until", "2001-01-01").exits(0).stdout, "0 events")
-	other := rig.New(t, journal.Storage{InMemory: true})
+	other := rig.New(t, topology.Storage{InMemory: true})
 	unused := filepath.Join(t.TempDir(), "unused")
 	wantIn(t, &spawn(t, "", "replay", file, "--data", unused, "--to-nats", other.Server.URL(), "--speed", "1000").exits(0).stdout, "from sequence 1)")
 	if _, err := os.Stat(unused); err == nil {

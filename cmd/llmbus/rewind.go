@@ -9,7 +9,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/llmbus/llmbus/internal/console"
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/services/replayer"
 )
 
 func rewindCommand() *cli.Command {
@@ -30,9 +32,9 @@ func rewind(c *cli.Context) (err error) {
 		}
 	}
 	return withBus(c, func(conn connection) error {
-		played, err := conn.Journal.Count(c.Context, conn.Journal.Names().Claims(route))
+		played, err := retention.Count(c.Context, conn.Journal, conn.Journal.Names().Claims(route))
 		if err == nil {
-			err = conn.Journal.Rewind(c.Context, route)
+			err = replayer.Rewind(c.Context, conn.Journal, route)
 		}
 		if err != nil {
 			return err

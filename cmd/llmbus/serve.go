@@ -60,9 +60,6 @@ func serve(c *cli.Context) (err error) {
 		listening = []any{"http", "http://" + listener.Addr().String()}
 	}
 
-	if s.NATS == "" {
-		host.TuneRuntime()
-	}
 	link, err := host.Connect(c.Context, s.Target)
 	if err != nil {
 		return usage(err)

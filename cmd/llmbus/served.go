@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/services/replayer"
 )
 
@@ -19,7 +19,7 @@ func checkServedRoute(c *cli.Context, conn connection, route string) error {
 	if path == "" || !ok {
 		return nil
 	}
-	served, err := conn.Journal.Ping(c.Context, journal.Caller, "")
+	served, err := control.Ping(c.Context, conn.Journal, control.Caller, "")
 	if err != nil {
 		return err
 	}
@@ -28,7 +28,7 @@ func checkServedRoute(c *cli.Context, conn connection, route string) error {
 		return nil
 	}
 	const reason = "the running `llmbus serve` makes this call with its own routes"
-	replays := slices.ContainsFunc(served.Routes, func(r journal.RouteInfo) bool { return r.Name == taken && r.Dialect == replayer.Dialect })
+	replays := slices.ContainsFunc(served.Routes, func(r control.RouteInfo) bool { return r.Name == taken && r.Dialect == replayer.Dialect })
 	if meant.Dialect == replayer.Dialect && !replays {
 		return usagef("%s, so it would not replay route %s of %s: give that file to serve and name the route, or use another --data directory", reason, meant.Name, path)
 	}

@@ -6,7 +6,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/llmbus/llmbus/internal/console"
-	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
@@ -26,7 +25,7 @@ func tail(c *cli.Context) error {
 	return withBus(c, func(conn connection) error {
 		for e, err := range conn.client.Tail(c.Context, source) {
 			if err == nil {
-				err = showEvent(c, conn.client, e)
+				err = showEvent(c, conn.settings.Namespace, e)
 			}
 			if err != nil && c.Context.Err() == nil {
 				return err
@@ -36,7 +35,7 @@ func tail(c *cli.Context) error {
 	})
 }
 
-func showEvent(c *cli.Context, client *bus.Client, e events.Event) error {
+func showEvent(c *cli.Context, namespace events.Namespace, e events.Event) error {
 	if !c.Bool("json") {
 		_, err := fmt.Fprintln(c.App.Writer, console.Event(e))
 		return err
@@ -45,7 +44,7 @@ func showEvent(c *cli.Context, client *bus.Client, e events.Event) error {
 	if err != nil {
 		return err
 	}
-	line, err := envelope.Marshal(client.Journal().Names().Namespace)
+	line, err := envelope.Marshal(namespace)
 	if err == nil {
 		_, err = c.App.Writer.Write(append(line, '\n'))
 	}

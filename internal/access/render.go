@@ -5,13 +5,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/topology"
 )
 
 // ServerConfig returns NATS configuration that defines a variable, such as
 // AGENT_PERMISSIONS, for each role that is named, or for "all". The server
 // refuses a variable that nothing uses, so it must get no more than it needs.
-func ServerConfig(n journal.Names, only ...string) (string, error) {
+func ServerConfig(n topology.Names, only ...string) (string, error) {
 	roles, known := Roles(n), []string{"all"}
 	for _, role := range roles {
 		known = append(known, role.Name)

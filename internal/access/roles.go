@@ -5,8 +5,9 @@ package access
 import (
 	"slices"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 // Grant is what one activity takes.
@@ -25,7 +26,7 @@ type Role struct {
 const inboxes = "_INBOX.>"
 
 // Roles returns the roles of a namespace.
-func Roles(n journal.Names) []Role {
+func Roles(n topology.Names) []Role {
 	log, objects := n.Stream(), "OBJ_"+n.Objects()
 	write := func(kind events.Kind) Grant {
 		return Grant{Name: "write " + string(kind), Publish: []string{n.Subject("*", kind)}}
@@ -48,9 +49,9 @@ func Roles(n journal.Names) []Role {
 		{"agent", []Grant{read, follow, files, spill, call, ask}},
 		{"observer", []Grant{read, follow, files, scan, watchReplays(n)}},
 		{"caller", []Grant{read, spill, write(events.KindChunk), write(events.KindRetry), caller(n)}},
-		{"assembler", []Grant{read, spill, write(events.KindRetry), write(events.KindOutcome), worker(n, journal.Assembler, n.Chunks())}},
+		{"assembler", []Grant{read, spill, write(events.KindRetry), write(events.KindOutcome), worker(n, control.Assembler, n.Chunks())}},
 		{"retrier", []Grant{
-			read, spill, write(events.KindChunk), write(events.KindRetry), write(events.KindOutcome), worker(n, journal.Retrier, n.Failures(), n.Stops()),
+			read, spill, write(events.KindChunk), write(events.KindRetry), write(events.KindOutcome), worker(n, control.Retrier, n.Failures(), n.Stops()),
 		}},
 		{"recorder", []Grant{read, scan, {Name: "be the recorder", Publish: []string{inboxes}, Subscribe: []string{n.Control("archive.*.*")}}}},
 		{"replayer", []Grant{read, files, scan, replayer(n)}},
@@ -58,10 +59,10 @@ func Roles(n journal.Names) []Role {
 	}
 }
 
-func endpoint(n journal.Names, name string) string { return string(n.Namespace) + "-api." + name }
+func endpoint(n topology.Names, name string) string { return string(n.Namespace) + "-api." + name }
 
 // ownConsumers allows any consumer of the log but the services': a wildcard cannot stand for part of a name.
-func ownConsumers(n journal.Names) Grant {
+func ownConsumers(n topology.Names) Grant {
 	g := Grant{Name: "own consumers", Publish: manage(n.Stream(), "*")}
 	for _, c := range n.Consumers() {
 		g.Deny = append(g.Deny, manage(n.Stream(), c.Name)...)
@@ -69,8 +70,8 @@ func ownConsumers(n journal.Names) Grant {
 	return g
 }
 
-func caller(n journal.Names) Grant {
-	g := worker(n, journal.Caller, n.Requests("*"), n.DueRetries("*"))
+func caller(n topology.Names) Grant {
+	g := worker(n, control.Caller, n.Requests("*"), n.DueRetries("*"))
 	g.Subscribe = append(g.Subscribe, n.Control("owner.*"), n.Stop("*"))
 	g.Publish = slices.Concat(g.Publish,
 		[]string{n.Control("owner.*"), "$KV." + n.Cooldowns() + ".*"}, watch("KV_"+n.Cooldowns()),
@@ -80,7 +81,7 @@ func caller(n journal.Names) Grant {
 	return g
 }
 
-func gateway(n journal.Names, endpoints []string) Grant {
+func gateway(n topology.Names, endpoints []string) Grant {
 	replies := "KV_" + n.Replies()
 	return Grant{
 		Name:      "be the gateway",
@@ -90,17 +91,17 @@ func gateway(n journal.Names, endpoints []string) Grant {
 }
 
 // replayer may create the two expiring streams that replays go to, and no other.
-func replayer(n journal.Names) Grant {
+func replayer(n topology.Names) Grant {
 	objects := "OBJ_" + n.ReplayObjects()
 	return Grant{Name: "be the replayer", Subscribe: []string{endpoint(n, "replay")}, Publish: []string{
-		inboxes, n.ReplayPrefix() + ".>", "$JS.API.STREAM.NAMES", api("STREAM.INFO", journal.Names{Namespace: events.Namespace(n.ReplayPrefix())}.Stream()),
-		api("STREAM.CREATE", journal.ReplayStream(n.ReplayPrefix())),
+		inboxes, n.ReplayPrefix() + ".>", "$JS.API.STREAM.NAMES", api("STREAM.INFO", topology.Names{Namespace: events.Namespace(n.ReplayPrefix())}.Stream()),
+		api("STREAM.CREATE", topology.ReplayStream(n.ReplayPrefix())),
 		api("STREAM.INFO", objects), api("STREAM.CREATE", objects), api("DIRECT.GET", objects, ">"), "$O." + n.ReplayObjects() + ".>",
 	}}
 }
 
-func watchReplays(n journal.Names) Grant {
-	stream, objects := journal.ReplayStream(n.ReplayPrefix()), "OBJ_"+n.ReplayObjects()
+func watchReplays(n topology.Names) Grant {
+	stream, objects := topology.ReplayStream(n.ReplayPrefix()), "OBJ_"+n.ReplayObjects()
 	return Grant{
 		Name: "ask for replays", Subscribe: []string{n.ReplayPrefix() + ".>"},
 		Publish: slices.Concat([]string{endpoint(n, "replay"), api("STREAM.INFO", stream), api("DIRECT.GET", objects, ">")}, manage(stream, "*"), watch(objects)),
@@ -124,7 +125,7 @@ func watch(stream string) []string {
 }
 
 // worker lets a service answer pings and work through its durable consumers.
-func worker(n journal.Names, service journal.Service, consumers ...journal.Consumer) Grant {
+func worker(n topology.Names, service control.Service, consumers ...topology.Consumer) Grant {
 	g := Grant{Name: "be the " + string(service), Publish: []string{inboxes}, Subscribe: []string{n.Control("ping." + string(service))}}
 	for _, c := range consumers {
 		g.Publish = append(g.Publish, pull(n.Stream(), c.Name)...)

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/anthropic"
 	"github.com/llmbus/llmbus/pkg/llm/gemini"
@@ -57,7 +57,7 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 			Cooldown: time.Duration(r.Cooldown), MaxConcurrent: int(r.MaxConcurrent),
 		}
 		if route.Dialect == replayer.Dialect {
-			if route.StandIn, err = c.loadRecording(name); err != nil {
+			if route.Replay, err = c.loadRecording(name); err != nil {
 				return routes, err
 			}
 			routes.ByName[name] = route
@@ -85,10 +85,10 @@ func (c Config) defaultRoute() string {
 }
 
 // Describe returns what a caller with this configuration would say of a route, or of its default if name is empty.
-func (c Config) Describe(name string) (journal.RouteInfo, bool) {
+func (c Config) Describe(name string) (control.RouteInfo, bool) {
 	name = cmp.Or(name, c.defaultRoute())
 	r, ok := c.Routes[name]
-	return journal.RouteInfo{Name: name, Dialect: r.dialect(), Model: string(r.Model)}, ok
+	return control.RouteInfo{Name: name, Dialect: r.dialect(), Model: string(r.Model)}, ok
 }
 
 // shown hides a variable's name that looks like the key itself, pasted in the wrong place.

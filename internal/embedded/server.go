@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/natsconn"
 )
 
 // AnyPort listens on a free loopback port.
@@ -38,19 +38,13 @@ type Server struct {
 	address net.TCPAddr
 
 	staged      string // the stream given to StageInMemory
-	unstage     func(writeFailed bool)
+	unstage     func()
 	unsupervise func()
 }
 
 // Start returns once the server takes connections.
 func Start(o Options) (*Server, error) {
-	if err := recoverStaging(o); err != nil {
-		return nil, err
-	}
-	return start(o)
-}
-
-func start(o Options) (*Server, error) {
+	clearStaging(o.StoreDir)
 	opts := &server.Options{
 		ServerName: "llmbus", JetStream: true, StoreDir: o.StoreDir, SyncAlways: true,
 		Authorization: o.Token, DontListen: o.Listen == "", NoSigs: true, DisableJetStreamBanner: true,
@@ -123,7 +117,7 @@ func (s *Server) URL() string {
 
 // Connect returns a connection that does not pass through the network.
 func (s *Server) Connect(options ...nats.Option) (*nats.Conn, error) {
-	return journal.Dial("", append(options, nats.InProcessServer(s), nats.Token(s.options.Token))...)
+	return natsconn.Dial("", append(options, nats.InProcessServer(s), nats.Token(s.options.Token))...)
 }
 
 // InProcessConn is how those connections reach the server, also after a restart.
@@ -139,11 +133,10 @@ func (s *Server) Close() {
 
 func (s *Server) shutDown() {
 	ns := s.nats.Load()
-	writeFailed := s.unstage != nil && refusesWrites(ns)
 	ns.Shutdown()
 	ns.WaitForShutdown()
 	if s.unstage != nil {
-		s.unstage(writeFailed)
+		s.unstage()
 		s.unstage = nil
 	}
 }

@@ -17,9 +17,10 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/llmbus/llmbus/internal/embedded"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -29,7 +30,7 @@ const streamDir = "jetstream/$G/streams/llmbus_log"
 // staged returns a rig whose batches are staged in memory, and where.
 func staged(t *testing.T) (*rig.Rig, string) {
 	t.Helper()
-	r := rig.New(t, journal.Storage{})
+	r := rig.New(t, topology.Storage{})
 	r.Server.StageInMemory("llmbus_log")
 	dir, err := os.Readlink(filepath.Join(r.Dir, streamDir, "batches"))
 	if err != nil {
@@ -141,15 +142,19 @@ func TestACleanStopLeavesNothingStaged(t *testing.T) {
 	wantUnstaged(t, r, staging)
 }
 
-// A stop does not wait for a commit, so any batch under way may be torn.
-func TestAStopLeavesABatchUnderWayToTheNextStart(t *testing.T) {
+func TestAStopLeavesNoTextOfABatchUnderWay(t *testing.T) {
 	r, staging := staged(t)
 	_, err := r.Conn().RequestMsgWithContext(rig.Context(t), batchMessage(1, "a"))
 	r.Must(err)
 	r.Server.Close()
-	if entries, err := os.ReadDir(filepath.Join(r.Dir, streamDir, "batches")); !slices.ContainsFunc(entries, os.DirEntry.IsDir) {
-		t.Errorf("the batch is not staged: found %v, %v", entries, err)
-	}
+	wantUnstaged(t, r, staging)
+}
+
+func TestAStartClearsWhatAKilledServerStaged(t *testing.T) {
+	r, staging := staged(t)
+	r.Server.Close()
+	r.Must(os.MkdirAll(filepath.Join(staging, "batch"), 0o700))
+	r.Must(os.Symlink(staging, filepath.Join(r.Dir, streamDir, "batches")))
 	r.Restart()
 	wantUnstaged(t, r, staging)
 }
@@ -161,7 +166,7 @@ func batchMessage(number int, text string) *nats.Msg {
 
 func wantUnstaged(t *testing.T, r *rig.Rig, staging string) {
 	t.Helper()
-	for _, path := range []string{staging, filepath.Join(r.Dir, "llmbus-staging"), filepath.Join(r.Dir, streamDir, "batches")} {
+	for _, path := range []string{staging, filepath.Join(r.Dir, streamDir, "batches")} {
 		if _, err := os.Lstat(path); !errors.Is(err, os.ErrNotExist) {
 			t.Errorf("%s: %v", path, err)
 		}
@@ -171,7 +176,7 @@ func wantUnstaged(t *testing.T, r *rig.Rig, staging string) {
 // A full disk can leave a batch's first writes delivered, and a reboot can then take the rest away.
 func TestWholeWritesOfATornBatchStay(t *testing.T) {
 	r, _ := staged(t)
-	js := r.Journal().JetStream()
+	js := r.Journal().Conn().JS
 	for i, subject := range []string{"llmbus.a.chunk", "llmbus.b.chunk", "llmbus.c.chunk"} {
 		msg := &nats.Msg{Subject: subject, Header: nats.Header{"Nats-Batch-Id": {"torn"}, "Nats-Batch-Sequence": {strconv.Itoa(i + 1)}}}
 		if i < 2 {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/llmbus/llmbus/pkg/journal"
-	"github.com/llmbus/llmbus/services/recorder"
+	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/disk"
 )
 
 const (
@@ -31,11 +31,11 @@ func (s *Server) Supervise() {
 		watching.Wait()
 	}
 	watching.Go(func() {
-		for journal.Sleep(ctx, healthCheck) == nil {
+		for backoff.Sleep(ctx, healthCheck) == nil {
 			if ns := s.nats.Load(); ns.Running() && !refusesWrites(ns) {
 				continue
 			}
-			if size, free := recorder.DiskSpace(s.options.StoreDir); size > 0 && free < restartRoom {
+			if size, free := disk.Space(s.options.StoreDir); size > 0 && free < restartRoom {
 				continue
 			}
 			s.options.Logger.Warn("restarting the embedded NATS server, which stores nothing more after a failed write")

@@ -11,10 +11,13 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/embedded"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/internal/telemetry"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 // temporaryWait is how long serve waits for a command that happens to hold the data directory.
@@ -29,7 +32,7 @@ type Target struct {
 	NATSOptions []nats.Option
 	Data        string
 	Namespace   events.Namespace
-	Storage     journal.Storage
+	Storage     topology.Storage
 	Token       string
 	Logger      *slog.Logger
 	// Listen is set by serve alone, which must own the data directory and listens there.
@@ -74,7 +77,7 @@ func Connect(ctx context.Context, t Target) (*Link, error) {
 		err = l.provision(ctx)
 	}
 	if err == nil {
-		l.Journal, err = journal.Open(ctx, l.nc, journal.Options{Namespace: t.Namespace, Logger: t.Logger, Embedded: l.server != nil})
+		l.Journal, err = journal.Open(ctx, l.nc, journal.Options{Namespace: t.Namespace, Logger: t.Logger})
 	}
 	if err != nil {
 		l.release()
@@ -122,7 +125,7 @@ func (l *Link) enter(ctx context.Context) (err error) {
 		if l.dir.Release(); !running.Temporary || time.Since(start) > temporaryWait {
 			return fmt.Errorf("data directory %s is already in use by llmbus process %d: stop that one, or join it with --nats %s", t.Data, running.PID, running.URL)
 		}
-		if err := journal.Sleep(ctx, 50*time.Millisecond); err != nil {
+		if err := backoff.Sleep(ctx, 50*time.Millisecond); err != nil {
 			return err
 		}
 	}
@@ -133,7 +136,7 @@ func (l *Link) enter(ctx context.Context) (err error) {
 		// Its port and token die with it, so there is nothing to wait for.
 		l.temporaryHost, options = running.PID, append(l.natsOptions(running.Token), nats.NoReconnect())
 	}
-	if l.nc, err = journal.Dial(running.URL, options...); errors.Is(err, nats.ErrAuthorization) {
+	if l.nc, err = natsconn.Dial(running.URL, options...); errors.Is(err, nats.ErrAuthorization) {
 		return fmt.Errorf("%w: set LLMBUS_TOKEN as it is for the llmbus on %s", err, t.Data)
 	}
 	return err

@@ -11,11 +11,12 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/natsconn"
+	"github.com/llmbus/llmbus/internal/topology"
 )
 
 func (l *Link) dialOutside() (err error) {
-	l.nc, err = journal.Dial(l.target.NATS, l.natsOptions("")...)
+	l.nc, err = natsconn.Dial(l.target.NATS, l.natsOptions("")...)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	op, _ := errors.AsType[*net.OpError](err)
 	switch {
@@ -37,11 +38,11 @@ func (l *Link) provision(ctx context.Context) error {
 	t := l.target
 	optional := t.NATS != "" && !t.Provision
 	if optional {
-		if done, err := journal.Provisioned(ctx, l.nc, t.Namespace, t.Storage); done || err != nil {
+		if done, err := topology.Provisioned(ctx, l.nc, t.Namespace, t.Storage); done || err != nil {
 			return err
 		}
 	}
-	err := journal.Provision(ctx, l.nc, t.Namespace, t.Storage)
+	err := topology.Provision(ctx, l.nc, t.Namespace, t.Storage)
 	switch {
 	case !errors.Is(err, nats.ErrPermissionViolation):
 		return err

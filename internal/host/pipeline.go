@@ -8,8 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/topology"
+	"github.com/llmbus/llmbus/internal/worker"
 	"github.com/llmbus/llmbus/services/assembler"
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/gateway"
@@ -57,11 +58,11 @@ func (p Pipeline) Services(only ...string) ([]Service, error) {
 			return caller.Run(ctx, j, p.Caller, ready)
 		}},
 		{Name: "gateway", BeforeStop: func() { stopping() }, Run: func(ctx context.Context, ready func()) error {
-			client, config := bus.On(j), p.Gateway
+			config := p.Gateway
 			if p.Timeline {
-				config.Mounts = slices.Concat(config.Mounts, timeline.Mounts(ctx, client))
+				config.Mounts = slices.Concat(config.Mounts, timeline.Mounts(ctx, j))
 			}
-			return gateway.Run(ctx, client, config, ready)
+			return gateway.Run(ctx, j, config, ready)
 		}},
 	}
 	var names []string
@@ -88,11 +89,11 @@ func (p Pipeline) Start(ctx context.Context, only ...string) (*Group, error) {
 	return Start(ctx, services...)
 }
 
-func (p Pipeline) handOver(c journal.Consumer) func() {
+func (p Pipeline) handOver(c topology.Consumer) func() {
 	return func() {
 		ctx, cancel := context.WithTimeout(context.Background(), handOverTime)
 		defer cancel()
-		_ = p.Journal.AwaitIdle(ctx, c) // what is left waits in the stream for the next start
+		_ = worker.AwaitIdle(ctx, p.Journal, c) // what is left waits in the stream for the next start
 	}
 }
 

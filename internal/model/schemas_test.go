@@ -13,11 +13,12 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -40,9 +41,9 @@ func publishedSchemas(t *testing.T, r *rig.Rig) map[string]*jsonschema.Resolved 
 }
 
 func TestRealEventsOfEveryTypeSatisfyTheirSchemasAndTheSDK(t *testing.T) {
-	r, ctx := rig.New(t, journal.Storage{}), rig.Context(t)
+	r, ctx := rig.New(t, topology.Storage{}), rig.Context(t)
 	nc := r.Conn()
-	live, err := nc.SubscribeSync(journal.Names{Namespace: r.Namespace}.Live("*"))
+	live, err := nc.SubscribeSync(topology.Names{Namespace: r.Namespace}.Live("*"))
 	r.Must(err)
 	r.Must(nc.Flush())
 	writeEveryType(t, r)
@@ -112,7 +113,7 @@ routes:
 	}
 	r.Must(events.Verify(session.Events(ctx)).Err())
 	r.Must(events.Verify(child.Events(ctx)).Err())
-	_, err = client.Journal().Update(ctx, session.ID(), func(s *events.State) ([]events.Event, error) {
+	_, err = rig.JournalOf(client).Update(ctx, session.ID(), func(s *events.State) ([]events.Event, error) {
 		return journal.Data(&events.Pruned{Length: s.Next}), nil
 	})
 	r.Must(err)

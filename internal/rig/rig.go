@@ -5,6 +5,7 @@ package rig
 import (
 	"context"
 	"log/slog"
+	"sync"
 	"testing"
 	"time"
 
@@ -13,9 +14,11 @@ import (
 	"github.com/llmbus/llmbus/internal/config"
 	"github.com/llmbus/llmbus/internal/embedded"
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/natsconn"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/services/caller"
 )
 
@@ -32,7 +35,7 @@ type Rig struct {
 }
 
 // New starts a server, and no services.
-func New(t testing.TB, storage journal.Storage) *Rig {
+func New(t testing.TB, storage topology.Storage) *Rig {
 	t.Helper()
 	r := &Rig{Dir: t.TempDir(), Logger: slog.New(slog.NewTextHandler(t.Output(), nil)), t: t}
 	r.listen(embedded.AnyPort)
@@ -48,14 +51,14 @@ func (r *Rig) listen(address string) {
 }
 
 // In provisions a namespace on the same server, and returns a rig for it.
-func (r *Rig) In(namespace events.Namespace, storage journal.Storage) *Rig {
+func (r *Rig) In(namespace events.Namespace, storage topology.Storage) *Rig {
 	r.t.Helper()
 	in := r
 	if r.Namespace != "" {
 		in = new(*r)
 	}
 	in.Namespace = namespace
-	r.Must(journal.Provision(Context(r.t), r.Conn(), namespace, storage))
+	r.Must(topology.Provision(Context(r.t), r.Conn(), namespace, storage))
 	return in
 }
 
@@ -70,7 +73,7 @@ func (r *Rig) Restart() {
 // Conn returns a new connection over loopback.
 func (r *Rig) Conn() *nats.Conn {
 	r.t.Helper()
-	nc, err := journal.Dial(r.Server.URL())
+	nc, err := natsconn.Dial(r.Server.URL())
 	r.Must(err)
 	r.t.Cleanup(nc.Close)
 	return nc
@@ -79,16 +82,32 @@ func (r *Rig) Conn() *nats.Conn {
 // Journal returns a journal with a connection and a cache of its own, as another process would have.
 func (r *Rig) Journal() *journal.Journal {
 	r.t.Helper()
-	j, err := journal.Open(Context(r.t), r.Conn(), journal.Options{Namespace: r.Namespace, Logger: r.Logger, Embedded: true})
+	j, err := journal.Open(Context(r.t), r.Conn(), journal.Options{Namespace: r.Namespace, Logger: r.Logger})
 	r.Must(err)
 	r.t.Cleanup(j.Close)
 	return j
 }
 
+// journals maps the clients of this process's tests to their journals.
+var journals sync.Map
+
+// ClientOn returns a client whose journal JournalOf knows.
+func ClientOn(j *journal.Journal) *bus.Client {
+	client := bus.On(j)
+	journals.Store(client, j)
+	return client
+}
+
+// JournalOf returns the journal of a client that came from this package.
+func JournalOf(client *bus.Client) *journal.Journal {
+	j, _ := journals.Load(client)
+	return j.(*journal.Journal)
+}
+
 // Client returns a client on a journal of its own.
 func (r *Rig) Client() *bus.Client {
 	r.t.Helper()
-	return bus.On(r.Journal())
+	return ClientOn(r.Journal())
 }
 
 // Run starts the named services until stop is called or the test ends. They
@@ -110,8 +129,8 @@ func (r *Rig) Run(p host.Pipeline, only ...string) (stop func()) {
 }
 
 // Lines returns a session's file as the stream has it, where an export might be the recorder's own file.
-func Lines(ctx context.Context, session *bus.Session) (lines []byte, err error) {
-	for e, err := range session.Events(ctx) {
+func Lines(ctx context.Context, j *journal.Journal, session string) (lines []byte, err error) {
+	for e, err := range j.Events(ctx, session) {
 		if err == nil {
 			lines, err = events.AppendLines(lines, e)
 		}

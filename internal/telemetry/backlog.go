@@ -8,7 +8,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/topology"
 )
 
 // backlogTimeout is well within Prometheus's default scrape timeout of 10 s.
@@ -33,17 +34,13 @@ func (b backlog) Collect(metrics chan<- prometheus.Metric) {
 	defer cancel()
 	names, list := b.j.Names(), b.j.Stream().ListConsumers(ctx)
 	for info := range list.Info() {
-		provisioned := slices.ContainsFunc(names.Consumers(), func(c journal.Consumer) bool { return c.Name == info.Name })
+		provisioned := slices.ContainsFunc(names.Consumers(), func(c topology.Consumer) bool { return c.Name == info.Name })
 		if !provisioned && !strings.HasPrefix(info.Name, names.Recorder("")) {
 			continue
 		}
 		service, _, _ := strings.Cut(strings.TrimPrefix(info.Name, names.Of("")), "-")
-		waiting, inProgress, resting := b.j.Resting(info.Name)
-		if !resting {
-			waiting, inProgress = int(info.NumPending), info.NumAckPending
-		}
-		metrics <- prometheus.MustNewConstMetric(backlogMessages, prometheus.GaugeValue, float64(waiting), service, info.Name, "waiting")
-		metrics <- prometheus.MustNewConstMetric(backlogMessages, prometheus.GaugeValue, float64(inProgress), service, info.Name, "in_progress")
+		metrics <- prometheus.MustNewConstMetric(backlogMessages, prometheus.GaugeValue, float64(info.NumPending), service, info.Name, "waiting")
+		metrics <- prometheus.MustNewConstMetric(backlogMessages, prometheus.GaugeValue, float64(info.NumAckPending), service, info.Name, "in_progress")
 	}
 	up := 1.0
 	if err := list.Err(); err != nil {

@@ -8,12 +8,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/internal/telemetry"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -64,18 +66,18 @@ func TestAllProcessesTogetherCountEverythingOnce(t *testing.T) {
 }
 
 func TestTheBacklogOfAServiceThatIsNotRunning(t *testing.T) {
-	r := rig.New(t, journal.Storage{InMemory: true})
+	r := rig.New(t, topology.Storage{InMemory: true})
 	client, req := r.Client(), bus.Prompt("hi")
 	req.Queue = true
 	_, err := client.NewSession(nil).Send(rig.Context(t), req)
 	r.Must(err)
-	handler := telemetry.NewMetrics().Handler(client.Journal())
+	handler := telemetry.NewMetrics().Handler(rig.JournalOf(client))
 	// The header, the prompt and the request. The server counts them a moment after it has stored them.
 	for ctx := rig.Context(t); !strings.Contains(scrape(handler), `{consumer="llmbus_caller",service="caller",state="waiting"} 3`); {
-		r.Must(journal.Sleep(ctx, time.Millisecond))
+		r.Must(backoff.Sleep(ctx, time.Millisecond))
 	}
 	wantSeries(t, scrape(handler), `llmbus_backlog_messages{consumer="llmbus_retrier-stops",service="retrier",state="waiting"} 0`, "llmbus_backlog_up 1")
-	client.Journal().Conn().Close()
+	rig.JournalOf(client).Conn().Close()
 	wantSeries(t, scrape(handler), "llmbus_backlog_up 0")
 }
 

@@ -23,11 +23,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/internal/telemetry"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -89,7 +90,7 @@ func receive(t *testing.T, protocol string) *receiver {
 
 // spread runs each service on a journal of its own, as separate processes would, and two of each.
 func spread(t *testing.T, watch func(*journal.Journal), script ...mock.Step) (r *rig.Rig, provider *mock.Server, stop func()) {
-	r, provider = rig.New(t, journal.Storage{InMemory: true}), mock.Start(t, script...)
+	r, provider = rig.New(t, topology.Storage{InMemory: true}), mock.Start(t, script...)
 	var p host.Pipeline
 	p.Caller.Routes = rig.Routes(t, fmt.Sprintf("routes:\n  main: {dialect: openai-chat, baseURL: %q, model: m, retry: {initialDelay: 1ms}}", provider.URL+"/v1"))
 	var stops []func()
@@ -252,7 +253,7 @@ func TestNothingIsExported(t *testing.T) {
 			received := receive(t, "")
 			if t.Setenv(c.variable, c.value); c.value == "" {
 				// Off means no exporter, and so none of its goroutines.
-				j := rig.New(t, journal.Storage{InMemory: true}).Journal()
+				j := rig.New(t, topology.Storage{InMemory: true}).Journal()
 				before := goleak.IgnoreCurrent()
 				telemetry.Trace(t.Context(), j)
 				goleak.VerifyNone(t, before)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -61,7 +62,7 @@ func (s *Session) abort(ended context.Context, callID string, deadline time.Time
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ended), cancelTimeout)
 	defer cancel()
-	return s.client.j.Cancel(ctx, s.id, callID)
+	return control.Cancel(ctx, s.client.j, s.id, callID)
 }
 
 // overdue gives the same error whether a context or its call was the first to notice their shared deadline.

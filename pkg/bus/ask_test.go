@@ -122,7 +122,7 @@ func TestAFollowerNeverGetsTheOutcomeOfASessionsSuccessor(t *testing.T) {
 func TestChangingAnOutcomeOrAHistoryChangesNothingElse(t *testing.T) {
 	t.Parallel()
 	w := idle(t, "", mock.ToolCallSuccess, mock.Say("answer"), mock.Success)
-	w.pipeline.Journal = w.client.Journal() // as in a test kit
+	w.pipeline.Journal = rig.JournalOf(w.client) // as in a test kit
 	w.start()
 	s, ctx := w.open(w.client, "s"), rig.Context(t)
 	asked, err := s.Ask(ctx, bus.Prompt("hi"))

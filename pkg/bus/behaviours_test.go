@@ -10,10 +10,10 @@ import (
 
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/retrier"
@@ -62,7 +62,7 @@ func TestEveryBehaviourThroughThePipeline(t *testing.T) {
 	}
 	timers := map[mock.Behaviour]string{"no_headers": "idleTimeout: 150ms", "stall": "idleTimeout: 150ms", "keepalive_only": "attemptTimeout: 150ms"}
 
-	r := rig.New(t, journal.Storage{InMemory: true})
+	r := rig.New(t, topology.Storage{InMemory: true})
 	routes, providers := caller.Routes{ByName: map[string]caller.Route{}}, map[string]*mock.Server{}
 	for _, dialect := range dialects {
 		for _, b := range mock.Behaviours() {

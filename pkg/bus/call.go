@@ -9,8 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -72,7 +73,7 @@ func (c *Call) Session() *Session { return c.session }
 // Cancel asks for the call to end as ABORTED, and returns once that request is
 // stored. An answer that is already complete stands.
 func (c *Call) Cancel(ctx context.Context) error {
-	return c.session.client.j.Cancel(ctx, c.session.id, c.record.CallID)
+	return control.Cancel(ctx, c.session.client.j, c.session.id, c.record.CallID)
 }
 
 // Wait returns the call's outcome. If the call failed, the error is its
@@ -107,10 +108,11 @@ func (c *Call) outcome(ctx context.Context) (Outcome, error) {
 }
 
 func (c *Call) conclude(ctx context.Context, r journal.Record) (Outcome, error) {
-	e, err := c.session.client.j.PeekAndObserve(ctx, r)
+	e, err := c.session.client.j.Peek(ctx, &r)
 	if err != nil {
 		return Outcome{}, err
 	}
+	c.session.client.j.Observe(&r)
 	outcome := Outcome{Session: c.session.id}
 	var last events.AttemptRef
 	switch d := e.Data.(type) {
@@ -139,10 +141,15 @@ func (c *Call) records(ctx context.Context) iter.Seq2[followed, error] {
 			return
 		}
 		defer follower.Close()
-		due := watchdog{call: c, service: journal.Caller}
+		due := watchdog{call: c, service: control.Caller}
 		for {
 			r, err := follower.Next(ctx)
+			if err == nil && r.Type() != events.TypeChunk { // a reader that only waits need not decode the chunks
+				_, err = c.session.client.j.Peek(ctx, &r)
+			}
 			switch {
+			case errors.Is(err, journal.ErrForeign):
+				continue
 			case errors.Is(err, journal.ErrQuiet):
 				if err = due.check(ctx); err == nil {
 					continue
@@ -172,21 +179,21 @@ func (c *Call) follow() (*journal.Follower, error) {
 	return follower, err
 }
 
-func serviceAfter(r journal.Record) journal.Service {
+func serviceAfter(r journal.Record) control.Service {
 	switch t := r.Type(); {
 	case r.EndsAttempt():
-		return journal.Assembler
+		return control.Assembler
 	case t == events.TypeRequestError, t == events.TypeRetry:
-		return journal.Retrier
+		return control.Retrier
 	default:
-		return journal.Caller
+		return control.Caller
 	}
 }
 
 // watchdog notices that the service whose turn it is has gone.
 type watchdog struct {
 	call    *Call
-	service journal.Service
+	service control.Service
 	missed  time.Time
 }
 
@@ -195,7 +202,7 @@ func (w *watchdog) check(ctx context.Context) error {
 		return nil
 	}
 	s := w.call.session
-	_, err := s.client.j.Ping(ctx, w.service, s.id)
+	_, err := control.Ping(ctx, s.client.j, w.service, s.id)
 	switch {
 	case !errors.Is(err, ErrNotRunning):
 		w.missed = time.Time{}

@@ -15,16 +15,16 @@ package bus
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 // presenceLifetime is how long a caller's last answer is trusted.
@@ -45,13 +45,13 @@ type Client struct {
 }
 
 type presence struct {
-	journal.Presence
+	control.Presence
 	at time.Time
 }
 
 // Connect dials NATS. The client reconnects for as long as it is open.
 func Connect(ctx context.Context, url string, opts Options) (*Client, error) {
-	nc, err := journal.Dial(url, opts.NATS...)
+	nc, err := natsconn.Dial(url, opts.NATS...)
 	if err != nil {
 		return nil, err
 	}
@@ -76,44 +76,30 @@ func New(ctx context.Context, nc *nats.Conn, opts Options) (*Client, error) {
 	return &Client{j: j, close: j.Close}, nil
 }
 
-// On returns a client on a journal that stays yours to close. If services run
-// on the same journal, the chunks and failures in updates are shared with them: do not change those.
-// Like pkg/journal, it is outside the compatibility promise.
+// On returns a client that shares a journal with llmbus's own services, which alone can call it.
+// The chunks and failures in its updates are shared with them, and must not be changed.
 func On(j *journal.Journal) *Client { return &Client{j: j, close: func() {}} }
 
 // Close releases the client. Calls under way carry on without it.
 func (c *Client) Close() { c.close() }
 
-// Journal returns the log underneath, for what the client does not offer.
-// Like pkg/journal, it is outside the compatibility promise.
-func (c *Client) Journal() *journal.Journal { return c.j }
+type (
+	// Routes is what a running caller offers.
+	Routes = control.Presence
+	// Route is what a client may know of one route.
+	Route = control.RouteInfo
+)
 
 // Routes returns the routes that a running caller offers.
-func (c *Client) Routes(ctx context.Context) (journal.Presence, error) { return c.caller(ctx, "") }
+func (c *Client) Routes(ctx context.Context) (Routes, error) { return c.caller(ctx, "") }
 
-func (c *Client) caller(ctx context.Context, session string) (journal.Presence, error) {
+func (c *Client) caller(ctx context.Context, session string) (control.Presence, error) {
 	if known := c.presence.Load(); known != nil && time.Since(known.at) < presenceLifetime {
 		return known.Presence, nil
 	}
-	p, err := c.j.Ping(ctx, journal.Caller, session)
+	p, err := control.Ping(ctx, c.j, control.Caller, session)
 	if err == nil && p.Refusal == nil && !p.NearlyFull {
 		c.presence.Store(&presence{p, time.Now()})
 	}
 	return p, err
-}
-
-// Decode returns the event in a message that your own JetStream consumer got,
-// with its data fetched from the object store if it was too large to travel.
-func (c *Client) Decode(ctx context.Context, body []byte) (events.Event, error) {
-	e, err := c.j.Decode(ctx, journal.Record{Body: body})
-	if errors.Is(err, journal.ErrUnreadable) {
-		// A replayed event's large data has a store of its own.
-		if replayed, err := journal.DecodeReplayed(ctx, c.j.JetStream(), body); err == nil {
-			return replayed, nil
-		}
-	}
-	if err != nil {
-		return e, fmt.Errorf("decode event: %w", err)
-	}
-	return e, nil
 }

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 const (
@@ -49,7 +51,7 @@ func (s *Session) Delete(ctx context.Context) (report DeleteReport, err error) {
 	}
 	var replayed bool
 	if err == nil {
-		replayed, err = j.PurgeReplayed(ctx, s.id)
+		replayed, err = retention.PurgeReplayed(ctx, j, s.id)
 		report.Overwritten = report.Overwritten && !replayed
 	}
 	switch {
@@ -103,7 +105,7 @@ func (s *Session) seal(ctx context.Context, report *DeleteReport) (exists bool, 
 // eraseMessages leaves the tombstone for last.
 func (s *Session) eraseMessages(ctx context.Context, report *DeleteReport) error {
 	j := s.client.j
-	objects, err := j.PurgeObjects(ctx, func(id string) bool { return id == s.id })
+	objects, err := retention.PurgeObjects(ctx, j, func(id string) bool { return id == s.id })
 	if err != nil {
 		return err
 	}
@@ -121,22 +123,22 @@ func (s *Session) eraseMessages(ctx context.Context, report *DeleteReport) error
 	}
 	for _, kind := range []events.Kind{events.KindInput, events.KindOutcome, events.KindRetry, events.KindChunk} {
 		// A stream may forbid this and still allow the purge.
-		done, _ := j.Overwrite(ctx, j.Names().Subject(s.id, kind), tombstone.Position, deadline)
+		done, _ := retention.Overwrite(ctx, j, j.Names().Subject(s.id, kind), tombstone.Position, deadline)
 		report.Overwritten = report.Overwritten && done && objects == 0
 	}
-	if err := j.Purge(ctx, j.Names().Stop(s.id), end+1); err != nil {
+	if err := retention.Purge(ctx, j, j.Names().Stop(s.id), end+1); err != nil {
 		return err
 	}
-	return j.Purge(ctx, j.Names().Subject(s.id, events.KindAny), end+1)
+	return retention.Purge(ctx, j, j.Names().Subject(s.id, events.KindAny), end+1)
 }
 
 func (s *Session) eraseFiles(ctx context.Context, report *DeleteReport) (found bool, err error) {
-	readers, err := s.client.j.Readers(ctx)
+	readers, err := retention.Readers(ctx, s.client.j)
 	for _, reader := range readers {
 		if reader.Archive == "" {
 			continue
 		}
-		had, failure := journal.EraseSession.Ask(ctx, s.client.j, reader.Archive, s.id)
+		had, failure := control.EraseSession.Ask(ctx, s.client.j, reader.Archive, s.id)
 		if found = found || had; errors.Is(failure, ErrNotRunning) {
 			report.Unreached = append(report.Unreached, reader.Name)
 		} else {

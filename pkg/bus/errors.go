@@ -4,16 +4,18 @@ import (
 	"context"
 	"errors"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/input"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 // Errors to test for with errors.Is. A call that was accepted and then failed gives a *llm.Failure instead.
 var (
 	// ErrInvalid marks input that was refused. Nothing was stored.
-	ErrInvalid = errors.New("invalid input")
+	ErrInvalid = input.ErrInvalid
 	// ErrNotRunning says that a service which the call needs is not running.
-	ErrNotRunning = journal.ErrNotRunning
+	ErrNotRunning = control.ErrNotRunning
 	// ErrBusy says that another call is under way, to a request with NoWait.
 	ErrBusy = errors.New("the session has a call under way")
 	// ErrIDReused says that a call id already belongs to a different request.
@@ -26,19 +28,11 @@ var (
 	ErrPruned = journal.ErrPruned
 	// ErrTooLarge is the ErrInvalid of a request past llm.MaxRequestBytes.
 	ErrTooLarge = journal.ErrTooLarge
+	// ErrForeign says that a message on the log's subjects is no part of any log.
+	ErrForeign = journal.ErrForeign
 )
 
-type invalidError struct{ error }
-
-func (e invalidError) Is(target error) bool { return target == ErrInvalid }
-func (e invalidError) Unwrap() error        { return e.error }
-
-func invalid(err error) error {
-	if err == nil {
-		return nil
-	}
-	return invalidError{err}
-}
+func invalid(err error) error { return input.Invalid(err) }
 
 // refusal turns the journal's reasons for not storing something into this package's errors.
 func refusal(err error) error {

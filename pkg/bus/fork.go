@@ -7,6 +7,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/sessionlog"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
@@ -32,11 +33,15 @@ func (s *Session) Fork(ctx context.Context, opts ForkOptions) (*Session, error) 
 			return nil, err
 		}
 	}
-	length, err := seedLength(s.Skim(ctx), opts.At)
+	log, err := sessionlog.Open(ctx, s.client.j, s.id)
 	if err != nil {
 		return nil, fmt.Errorf("fork %s: %w", s.id, err)
 	}
-	header, err := forkHeader(s.Skim(ctx), length)
+	length, err := seedLength(log.Events(ctx), opts.At)
+	if err != nil {
+		return nil, fmt.Errorf("fork %s: %w", s.id, err)
+	}
+	header, err := forkHeader(log.Events(ctx), length)
 	if err != nil {
 		return nil, fmt.Errorf("fork %s: %w", s.id, err)
 	}

@@ -12,10 +12,10 @@ import (
 
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/recorder"
 )
@@ -28,7 +28,7 @@ type forkRig struct {
 }
 
 func newForkRig(t *testing.T, steps ...mock.Step) forkRig {
-	r := forkRig{Rig: rig.New(t, journal.Storage{InMemory: true}), t: t, up: mock.Start(t, steps...)}
+	r := forkRig{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, up: mock.Start(t, steps...)}
 	r.Run(host.Pipeline{Caller: caller.Config{Routes: rig.Routes(t, "routes: {main: {dialect: openai-chat, model: m, baseURL: '"+r.up.URL+"/v1'}}")}})
 	r.client = r.Client()
 	return r
@@ -89,7 +89,7 @@ func TestForkSeesHistoryUpToTheCutAndOutlivesItsParent(t *testing.T) {
 
 	grandchild := r.fork(child, bus.ForkOptions{})
 	for _, gone := range []*bus.Session{parent, child} {
-		r.Must(r.client.Journal().Stream().Purge(ctx, jetstream.WithPurgeSubject(r.Namespace.Subject(gone.ID(), events.KindAny))))
+		r.Must(rig.JournalOf(r.client).Stream().Purge(ctx, jetstream.WithPurgeSubject(r.Namespace.Subject(gone.ID(), events.KindAny))))
 	}
 	r.ask(grandchild, "gq")
 	r.wantHistory(grandchild, "q1", "a1", "cq", "c1", "gq", "g1")
@@ -148,7 +148,7 @@ func TestAForkInheritsTheSameFromAFileAsFromTheStream(t *testing.T) {
 	cut := r.ask(parent, "q1")
 	r.ask(parent, "q2")
 	inherited := func() string {
-		lines, err := rig.Lines(rig.Context(t), r.fork(parent, bus.ForkOptions{At: &cut}))
+		lines, err := rig.Lines(rig.Context(t), rig.JournalOf(r.client), r.fork(parent, bus.ForkOptions{At: &cut}).ID())
 		r.Must(err)
 		_, seed, _ := strings.Cut(string(lines), "\n")
 		return seed

@@ -4,79 +4,47 @@ import (
 	"context"
 	"io"
 	"iter"
+	"strings"
 
+	"github.com/llmbus/llmbus/internal/sessionlog"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
-// exportBuffer is how many bytes of lines Export gathers for one write.
-const exportBuffer = 64 << 10
-
-// Events yields the session's whole log as it stands, just as its file has it:
-// the header, what a fork inherited, then the session's own events. A pruned
-// session's come from a recorder, with one event for each chunk.
+// Events yields the session's whole log as it stands, just as its file has it: the header,
+// what a fork inherited, then the session's own events. A pruned session needs a running recorder.
 func (s *Session) Events(ctx context.Context) iter.Seq2[events.Event, error] {
-	return func(yield func(events.Event, error) bool) {
-		begun := false
-		for e, err := range s.client.j.Events(ctx, s.id) {
-			if !begun && leftStream(err) {
-				s.archivedEvents(ctx, err)(yield)
-				return
-			}
-			begun = true
-			header, ok := e.Data.(*events.Header)
-			if !ok {
-				if !yield(e, err) {
-					return
-				}
-				continue
-			}
-			inherited := header.Inherited()
-			header.Seed = nil
-			if !yield(e, nil) {
-				return
-			}
-			for e, err := range inherited {
-				if !yield(e, err) || err != nil {
-					return
-				}
-			}
-		}
-	}
+	return sessionlog.Read(ctx, s.client.j, s.id)
 }
 
-// Export writes the session's session.jsonl as it stands. The bytes are the same
-// whether they come from a recorder's file or, if none is up to date, from the stream.
+// Skim is the same as Events.
+func (s *Session) Skim(ctx context.Context) iter.Seq2[events.Event, error] { return s.Events(ctx) }
+
+// Export writes the session's session.jsonl as it stands.
 func (s *Session) Export(ctx context.Context, w io.Writer) error {
-	if file := s.openCurrent(ctx); file != nil {
-		_, err := io.Copy(w, file)
+	log, err := sessionlog.Open(ctx, s.client.j, s.id)
+	if err != nil {
 		return err
 	}
-	return s.exportStored(ctx, w)
+	return log.Export(ctx, w)
 }
 
-// exportStored reads the stream or, once the session is pruned, its file.
-func (s *Session) exportStored(ctx context.Context, w io.Writer) error {
-	var lines []byte
-	begun := false
-	for e, err := range s.client.j.Events(ctx, s.id) {
-		if !begun && leftStream(err) {
-			file, err := s.openArchived(ctx, err)
-			if err == nil {
-				_, err = io.Copy(w, file)
-			}
-			return err
-		}
-		if begun = true; err == nil {
-			lines, err = events.AppendLines(lines, e)
-		}
-		if err == nil && len(lines) >= exportBuffer {
-			_, err = w.Write(lines)
-			lines = lines[:0]
+// Tail yields events as they are stored, until ctx ends or there is an error.
+// source is a session, which is followed from its start and need not exist yet,
+// or a subject filter such as "llmbus.*.retry", which is followed from now on.
+func (c *Client) Tail(ctx context.Context, source string) iter.Seq2[events.Event, error] {
+	return func(yield func(events.Event, error) bool) {
+		live, err := sessionlog.Follow(ctx, c.j, source, 0), events.ValidateID("session", source)
+		if strings.Contains(source, ".") {
+			live, err = sessionlog.FollowSubject(ctx, c.j, source), c.j.Names().ValidateFilter(source)
 		}
 		if err != nil {
-			return err
+			yield(events.Event{}, invalid(err))
+			return
+		}
+		for e, err := range live {
+			if !yield(e.Event, err) {
+				return
+			}
 		}
 	}
-	_, err := w.Write(lines)
-	return err
 }

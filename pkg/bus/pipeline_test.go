@@ -12,10 +12,10 @@ import (
 
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -40,7 +40,7 @@ const quickRetries = "retry: {initialDelay: 1ms, maxDelay: 2ms}"
 // idle returns a world with one route and no service running.
 func idle(t *testing.T, routeSettings string, script ...mock.Step) *world {
 	t.Helper()
-	w := &world{Rig: rig.New(t, journal.Storage{}), provider: mock.Start(t, script...), stop: map[string]func(){}}
+	w := &world{Rig: rig.New(t, topology.Storage{}), provider: mock.Start(t, script...), stop: map[string]func(){}}
 	w.pipeline.Caller.Routes = rig.Routes(t, "routes:\n"+route("main", w.provider, routeSettings))
 	w.client = w.Client()
 	return w

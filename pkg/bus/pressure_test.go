@@ -9,9 +9,9 @@ import (
 
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/services/caller"
 )
 
@@ -19,7 +19,7 @@ import (
 func TestWaitingRetriesDoNotHoldUpANewCall(t *testing.T) {
 	t.Parallel()
 	const waiting = 5000
-	r := rig.New(t, journal.Storage{InMemory: true})
+	r := rig.New(t, topology.Storage{InMemory: true})
 	throttled := mock.StartConfig(t, mock.Config{Script: []mock.Step{mock.RateLimit}, RepeatLast: true, RetryAfter: time.Hour, Keep: 1})
 	healthy := mock.Start(t, mock.ServerError, mock.Say("prompt"))
 	routes := rig.Routes(t, "defaultRoute: main\nroutes:\n"+route("main", throttled, "retry: {preset: always}")+route("other", healthy, quickRetries))

@@ -12,8 +12,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/retention"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 const (
@@ -50,15 +53,15 @@ func (c *Client) PruneWatched(ctx context.Context, olderThan time.Duration, watc
 	if olderThan < 0 {
 		return PruneReport{}, invalid(errors.New("the age to prune at cannot be negative"))
 	}
-	p := &pruning{j: c.j, watch: watch, sessions: map[string]*journal.Holding{}, ends: map[string]uint64{}}
-	before, err := c.j.StoredBytes(ctx)
+	p := &pruning{j: c.j, watch: watch, sessions: map[string]*control.Holding{}, ends: map[string]uint64{}}
+	before, err := retention.StoredBytes(ctx, c.j)
 	if err == nil {
 		err = p.run(ctx, time.Now().Add(-olderThan))
 	}
 	if err != nil {
 		return p.report, fmt.Errorf("prune: %w", err)
 	}
-	after, err := c.j.StoredBytes(ctx)
+	after, err := retention.StoredBytes(ctx, c.j)
 	p.report.FreedBytes = max(before-after, 0)
 	return p.report, err
 }
@@ -69,9 +72,9 @@ type pruning struct {
 	watch func(purged, total int)
 	total int
 	// sessions holds every session that began by the position known.
-	sessions map[string]*journal.Holding
+	sessions map[string]*control.Holding
 	known    uint64
-	readers  []journal.Reader // those that may still need something
+	readers  []retention.Reader // those that may still need something
 
 	mu     sync.Mutex
 	report PruneReport
@@ -85,11 +88,11 @@ func (p *pruning) run(ctx context.Context, idleSince time.Time) error {
 	if err := p.askArchives(ctx, idleSince); err != nil {
 		return err
 	}
-	inputs, err := p.j.Count(ctx, p.j.Names().Subject("*", events.KindInput))
+	inputs, err := retention.Count(ctx, p.j, p.j.Names().Subject("*", events.KindInput))
 	if err != nil {
 		return err
 	}
-	var due []*journal.Holding
+	var due []*control.Holding
 	p.kept = map[string]bool{}
 	for id, h := range p.sessions {
 		switch {
@@ -110,13 +113,13 @@ func (p *pruning) run(ctx context.Context, idleSince time.Time) error {
 	}
 	p.total = len(due) - p.report.Spared
 	// Where room is short, those that free some go first.
-	turn := func(h *journal.Holding) uint64 {
+	turn := func(h *control.Holding) uint64 {
 		if p.kept[h.Session] {
 			return math.MaxUint64
 		}
 		return h.First
 	}
-	slices.SortFunc(due, func(a, b *journal.Holding) int { return cmp.Compare(turn(a), turn(b)) })
+	slices.SortFunc(due, func(a, b *control.Holding) int { return cmp.Compare(turn(a), turn(b)) })
 	for len(due) > 0 {
 		if due, err = p.round(ctx, due); err != nil {
 			return err
@@ -128,14 +131,14 @@ func (p *pruning) run(ctx context.Context, idleSince time.Time) error {
 
 // askArchives has each running recorder sync, and merges what they hold.
 func (p *pruning) askArchives(ctx context.Context, idleSince time.Time) error {
-	readers, err := p.j.Readers(ctx)
+	readers, err := retention.Readers(ctx, p.j)
 	if err != nil {
 		return err
 	}
 	answered := false
 	for _, reader := range readers {
 		// The services have no use for a session with no call under way, whatever they have yet to acknowledge.
-		if slices.ContainsFunc(p.j.Names().Consumers(), func(c journal.Consumer) bool { return c.Name == reader.Name }) {
+		if slices.ContainsFunc(p.j.Names().Consumers(), func(c topology.Consumer) bool { return c.Name == reader.Name }) {
 			continue
 		}
 		if reader.Archive != "" {
@@ -155,8 +158,8 @@ func (p *pruning) askArchives(ctx context.Context, idleSince time.Time) error {
 }
 
 func (p *pruning) askArchive(ctx context.Context, archive string, idleSince time.Time) error {
-	for request := (journal.HoldingsRequest{IdleSince: idleSince}); ; {
-		page, err := journal.ListHoldings.Ask(ctx, p.j, archive, request)
+	for request := (control.HoldingsRequest{IdleSince: idleSince}); ; {
+		page, err := control.ListHoldings.Ask(ctx, p.j, archive, request)
 		if err != nil {
 			return err
 		}
@@ -173,7 +176,7 @@ func (p *pruning) askArchive(ctx context.Context, archive string, idleSince time
 }
 
 // mergeHoldings lets a session go only if two archives agree on it, or one came too late to have it.
-func mergeHoldings(a, b *journal.Holding) *journal.Holding {
+func mergeHoldings(a, b *control.Holding) *control.Holding {
 	switch {
 	case a == nil, a.Last == 0 && a.Tombstone != 0 && !a.Whole:
 		return b
@@ -186,13 +189,13 @@ func mergeHoldings(a, b *journal.Holding) *journal.Holding {
 }
 
 // spare keeps a session's events if a consumer has yet to read one.
-func (p *pruning) spare(ctx context.Context, h *journal.Holding) error {
+func (p *pruning) spare(ctx context.Context, h *control.Holding) error {
 	for _, reader := range p.readers {
 		last := h.Last
 		if last == 0 {
 			last = h.Tombstone - 1
 		}
-		unread, err := p.j.Unread(ctx, reader, h.Session, last)
+		unread, err := retention.Unread(ctx, p.j, reader, h.Session, last)
 		if err != nil {
 			return err
 		}
@@ -210,8 +213,8 @@ func (p *pruning) spare(ctx context.Context, h *journal.Holding) error {
 }
 
 // round gives as many sessions their tombstones as there is room for, and purges them. It returns the rest.
-func (p *pruning) round(ctx context.Context, due []*journal.Holding) (left []*journal.Holding, err error) {
-	room, err := p.j.AccountRoom(ctx)
+func (p *pruning) round(ctx context.Context, due []*control.Holding) (left []*control.Holding, err error) {
+	room, err := retention.AccountRoom(ctx, p.j)
 	if err != nil {
 		return nil, err
 	}
@@ -220,7 +223,7 @@ func (p *pruning) round(ctx context.Context, due []*journal.Holding) (left []*jo
 	if full != nil && !errors.Is(full, journal.ErrFull) {
 		return nil, full
 	}
-	var going []*journal.Holding
+	var going []*control.Holding
 	for _, h := range due {
 		if h.Tombstone == 0 && h.Whole {
 			left = append(left, h)
@@ -234,12 +237,12 @@ func (p *pruning) round(ctx context.Context, due []*journal.Holding) (left []*jo
 	return left, p.purge(ctx, going)
 }
 
-func (p *pruning) entomb(ctx context.Context, h *journal.Holding) (err error) {
+func (p *pruning) entomb(ctx context.Context, h *control.Holding) (err error) {
 	if h.Tombstone != 0 {
 		return nil
 	}
 	var end uint64
-	if h.Tombstone, end, err = p.j.Entomb(ctx, h.Session, h.Last, h.Length); err != nil {
+	if h.Tombstone, end, err = p.j.AppendTombstone(ctx, h.Session, h.Last, h.Length); err != nil {
 		return err
 	}
 	p.mu.Lock()

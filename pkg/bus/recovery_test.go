@@ -10,11 +10,12 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/caller"
 )
@@ -160,7 +161,7 @@ func TestForeignMessagesStopNothing(t *testing.T) {
 	litter := func() {
 		for _, subject := range []string{"llmbus.s1.input", "llmbus.s1.chunk", "llmbus.s1.retry", "llmbus.s1.outcome", "llmbus.s1.other", "llmbus-stop.s1"} {
 			for _, body := range append([][]byte{nil, []byte("not json"), []byte(`{"specversion":"1.0"}`)}, copies...) {
-				_, err := j.JetStream().Publish(rig.Context(t), subject, body)
+				_, err := j.Conn().JS.Publish(rig.Context(t), subject, body)
 				w.Must(err)
 			}
 		}
@@ -187,7 +188,7 @@ func TestForeignMessagesStopNothing(t *testing.T) {
 func TestNamespacesAreApartAndAConsumerGetsOneOutcomePerCall(t *testing.T) {
 	t.Parallel()
 	a := running(t, quickRetries, mock.PartialEOF, mock.Say("from a"), mock.AuthError, mock.Say("last"))
-	b := &world{Rig: a.In("staging", journal.Storage{}), provider: mock.Start(t, mock.Say("from b")), stop: map[string]func(){}}
+	b := &world{Rig: a.In("staging", topology.Storage{}), provider: mock.Start(t, mock.Say("from b")), stop: map[string]func(){}}
 	b.pipeline.Caller.Routes = rig.Routes(t, "routes:\n"+route("main", b.provider, ""))
 	b.client = b.Client()
 	b.start()

@@ -2,11 +2,12 @@ package bus
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"strings"
 
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -67,7 +68,10 @@ func (c *Call) update(ctx context.Context, r journal.Record, attempt *attemptVie
 		}
 		return Update{Kind: Done, Attempt: attempt.ref, SoFar: outcome.Text(), Outcome: &outcome}, outcome.Err()
 	}
-	e, err := c.session.client.j.Peek(ctx, r)
+	e, err := c.session.client.j.Peek(ctx, &r)
+	if errors.Is(err, journal.ErrForeign) {
+		return Update{}, nil
+	}
 	switch d := e.Data.(type) {
 	case *events.Attempt:
 		*attempt = attemptView{ref: d.AttemptRef}

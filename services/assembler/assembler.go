@@ -6,23 +6,25 @@ import (
 	"context"
 	"strconv"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/worker"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 // Run assembles until ctx ends. It calls ready, if not nil, once it is listening.
 func Run(ctx context.Context, j *journal.Journal, ready func()) error {
-	stop, err := j.Announce(journal.Assembler, "", nil)
+	stop, err := control.Announce(j, control.Assembler, "", nil)
 	if err != nil {
 		return err
 	}
 	defer stop()
-	return j.Run(ctx, ready, journal.Work{
-		Consumer: j.Names().Chunks(), Busy: true,
+	return worker.Run(ctx, j, ready, worker.Work{
+		Consumer: j.Names().Chunks(),
 		// Catching up with an unknown session now lets its later runs be folded as they come.
 		Wants: func(r journal.Record, known bool) bool { return r.EndsAttempt() || !known },
-		Handle: func(ctx context.Context, t journal.Trigger) error {
+		Handle: func(ctx context.Context, t worker.Trigger) error {
 			_, err := t.Update(ctx, func(s *events.State) ([]events.Event, error) { return journal.Data(Decide(s)...), nil })
 			return err
 		},

@@ -11,8 +11,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/topology"
+	"github.com/llmbus/llmbus/internal/worker"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -78,20 +82,18 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 		return err
 	}
 	defer c.cooldowns.close()
-	leave, err := j.Announce(journal.Caller, config.Session, c.presence)
+	leave, err := control.Announce(j, control.Caller, config.Session, c.presence)
 	if err != nil {
 		return err
 	}
 	defer leave()
 
 	scope := cmp.Or(config.Session, "*")
-	requests := c.work(j.Names().Requests(scope), events.TypeRequest)
-	requests.Busy = true
-	return j.Run(ctx, ready, requests, c.work(j.Names().DueRetries(scope), events.TypeRetryStarted))
+	return worker.Run(ctx, j, ready, c.work(j.Names().Requests(scope), events.TypeRequest), c.work(j.Names().DueRetries(scope), events.TypeRetryStarted))
 }
 
-func (c *caller) work(consumer journal.Consumer, wakesOn events.Type) journal.Work {
-	return journal.Work{Consumer: consumer, Handle: c.handle, Wants: func(r journal.Record, _ bool) bool { return r.Type() == wakesOn }}
+func (c *caller) work(consumer topology.Consumer, wakesOn events.Type) worker.Work {
+	return worker.Work{Consumer: consumer, Handle: c.handle, Wants: func(r journal.Record, _ bool) bool { return r.Type() == wakesOn }}
 }
 
 // asked is a call's request, and where it is stored.
@@ -101,7 +103,7 @@ type asked struct {
 }
 
 // handle sees to the attempt that its trigger made due, and holds the trigger until that has a finish.
-func (c *caller) handle(ctx context.Context, t journal.Trigger) error {
+func (c *caller) handle(ctx context.Context, t worker.Trigger) error {
 	defer c.j.Hold(t.Session())()
 	var (
 		plan    *Plan
@@ -129,7 +131,7 @@ func (c *caller) handle(ctx context.Context, t journal.Trigger) error {
 	case owner != "":
 		return c.inherit(ctx, t, owner)
 	case plan != nil && plan.live != nil:
-		return c.replay(ctx, t, request, *plan)
+		return c.playBack(ctx, t, request, *plan)
 	case plan != nil:
 		return c.attempt(ctx, t, request, *plan)
 	default:
@@ -137,14 +139,14 @@ func (c *caller) handle(ctx context.Context, t journal.Trigger) error {
 	}
 }
 
-func isFor(s *events.State, t journal.Trigger, phase events.Phase) bool {
+func isFor(s *events.State, t worker.Trigger, phase events.Phase) bool {
 	return s.Phase() == phase && s.Call.QueuedAt == t.Position
 }
 
 // inherit closes an attempt that another caller began, unless that one says it is still at it.
-func (c *caller) inherit(ctx context.Context, t journal.Trigger, owner string) error {
+func (c *caller) inherit(ctx context.Context, t worker.Trigger, owner string) error {
 	if c.owners.alive(ctx, owner) {
-		return journal.Later(journal.Lease / 2)
+		return worker.Later(topology.Lease / 2)
 	}
 	_, err := t.Update(ctx, func(s *events.State) ([]events.Event, error) {
 		if !isFor(s, t, events.Streaming) {
@@ -156,9 +158,9 @@ func (c *caller) inherit(ctx context.Context, t journal.Trigger, owner string) e
 }
 
 // errStopped leaves a cancelled or overdue call that has no attempt running to the retrier.
-const errStopped = journal.Later(time.Second)
+const errStopped = worker.Later(time.Second)
 
-func (c *caller) attempt(ctx context.Context, t journal.Trigger, request asked, plan Plan) error {
+func (c *caller) attempt(ctx context.Context, t worker.Trigger, request asked, plan Plan) error {
 	attemptCtx, hangUp, err := c.stops.guard(ctx, c.attempting, t, request)
 	if err != nil {
 		return err
@@ -185,7 +187,7 @@ func (c *caller) attempt(ctx context.Context, t journal.Trigger, request asked, 
 	})
 	if err == nil && taken {
 		// The winner may have come by another consumer, and then only this trigger would notice its loss.
-		err = journal.Later(journal.Lease / 2)
+		err = worker.Later(topology.Lease / 2)
 	}
 	if len(stored) == 0 {
 		return err
@@ -197,12 +199,12 @@ func (c *caller) attempt(ctx context.Context, t journal.Trigger, request asked, 
 	return err
 }
 
-func (c *caller) presence() journal.Presence {
+func (c *caller) presence() control.Presence {
 	room := c.gauge.read()
-	p := journal.Presence{DefaultRoute: c.Routes.Default, Refusal: room.Refusal(), NearlyFull: room.near()}
+	p := control.Presence{DefaultRoute: c.Routes.Default, Refusal: room.Refusal(), NearlyFull: room.near()}
 	for _, name := range slices.Sorted(maps.Keys(c.Routes.ByName)) {
 		route := c.Routes.ByName[name]
-		p.Routes = append(p.Routes, journal.RouteInfo{Name: name, Dialect: route.Dialect, Model: route.Model})
+		p.Routes = append(p.Routes, control.RouteInfo{Name: name, Dialect: route.Dialect, Model: route.Model})
 	}
 	return p
 }
@@ -219,7 +221,7 @@ func (c *caller) closeIdleConnections() {
 func outlive(parent context.Context, d func() time.Duration, cause error) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(parent))
 	stop := context.AfterFunc(parent, func() {
-		_ = journal.Sleep(ctx, d()) // cut short only if ctx has ended anyway
+		_ = backoff.Sleep(ctx, d()) // cut short only if ctx has ended anyway
 		cancel(cause)
 	})
 	return ctx, func() {

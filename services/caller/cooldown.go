@@ -12,7 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -38,8 +38,8 @@ func watchCooldowns(ctx context.Context, j *journal.Journal, routes Routes) (c *
 	if !slices.ContainsFunc(slices.Collect(maps.Values(routes.ByName)), func(r Route) bool { return r.Cooldown > 0 }) {
 		return c, nil
 	}
-	err = j.Persist(ctx, func() (err error) {
-		if c.bucket, err = j.JetStream().KeyValue(ctx, j.Names().Cooldowns()); err == nil {
+	err = j.Conn().Retry(ctx, func() (err error) {
+		if c.bucket, err = j.Conn().JS.KeyValue(ctx, j.Names().Cooldowns()); err == nil {
 			c.watcher, err = c.bucket.WatchAll(ctx)
 		}
 		return err

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/worker"
 )
 
 const (
@@ -40,7 +40,7 @@ func (g *gate) enter(service, call context.Context) (leave func(), err error) {
 	}
 	defer g.waiting.Add(-1)
 	if g.waiting.Add(1) > maxWaiting && len(g.slots) == cap(g.slots) {
-		return nil, journal.Later(time.Second)
+		return nil, worker.Later(time.Second)
 	}
 	select {
 	case g.slots <- struct{}{}:

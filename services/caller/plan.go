@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/replay"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/retry"
 )
@@ -18,7 +18,7 @@ type Route struct {
 	Dialect llm.Dialect
 	Model   string // used when a request names none, and always as a fallback
 	Adapter llm.Adapter
-	StandIn journal.StandIn // in the place of an Adapter, on a replay route
+	Replay  replay.Source // in the place of an Adapter, on a replay route
 	// Unusable, if set, is how every attempt fails, with no provider request: a key is missing, say.
 	Unusable *llm.Failure
 
@@ -40,19 +40,19 @@ type Plan struct {
 	Request llm.Request
 	Route   Route
 
-	live *journal.LiveCall // what to ask the route's stand-in, if it has one
+	live *replay.Call // what to ask the route's replay source, if it has one
 }
 
 // Plan says where the queued call goes next and what it sends, rebuilt from the log.
 func (rs Routes) Plan(s *events.State) Plan {
 	call := s.Call
 	first := cmp.Or(call.Request.Route, rs.Default)
-	if rs.ByName[first].StandIn != nil || call.Attempt != nil && call.Attempt.Replayed {
+	if rs.ByName[first].Replay != nil || call.Attempt != nil && call.Attempt.Replayed {
 		return rs.planReplay(s, first)
 	}
 	name := cmp.Or(call.Route, first)
 	route, ok := rs.ByName[name]
-	if !ok || route.StandIn != nil { // a call that began live does not turn into a replay
+	if !ok || route.Replay != nil { // a call that began live does not turn into a replay
 		route = Route{Policy: retry.Normal(), Unusable: rs.Unknown(name)}
 	}
 	p := Plan{Route: route, Request: s.ProviderRequest()}

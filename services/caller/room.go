@@ -6,7 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/retention"
 )
 
 const (
@@ -30,7 +32,7 @@ type gauge struct {
 }
 
 type reading struct {
-	journal.Room
+	retention.Room
 	at time.Time
 }
 
@@ -44,7 +46,7 @@ func watchRoom(ctx context.Context, j *journal.Journal, attempts *stops) *gauge 
 	g.noOlderThan(0)
 	var watching sync.WaitGroup
 	watching.Go(func() {
-		for pause := cutoffPoll; journal.Sleep(ctx, pause) == nil; {
+		for pause := cutoffPoll; backoff.Sleep(ctx, pause) == nil; {
 			if pause = farAge; g.noOlderThan(farAge).near() {
 				pause = cutoffPoll
 			}
@@ -80,7 +82,7 @@ func (g *gauge) noOlderThan(age time.Duration) *reading {
 	}
 	ctx, cancel := context.WithTimeout(g.ctx, measureTime)
 	defer cancel()
-	room, err := g.j.Room(ctx)
+	room, err := retention.Measure(ctx, g.j)
 	if err != nil {
 		room = before.Room // a server that does not answer stores nothing either
 	}

@@ -7,8 +7,10 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/nats-io/nats.go"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/worker"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 // rememberedCancels covers the cancels that overtake their calls on the way here.
@@ -57,7 +59,7 @@ func (s *stops) hear(msg *nats.Msg) {
 }
 
 // guard returns a child of parent that ends, with the right failure as its cause, when the call is stopped.
-func (s *stops) guard(ctx, parent context.Context, t journal.Trigger, request asked) (context.Context, func(), error) {
+func (s *stops) guard(ctx, parent context.Context, t worker.Trigger, request asked) (context.Context, func(), error) {
 	key := journal.Stop{Session: t.Session(), CallID: request.CallID}
 	call, cancel := context.WithCancelCause(parent)
 	expire := func() {}
@@ -80,7 +82,7 @@ func (s *stops) guard(ctx, parent context.Context, t journal.Trigger, request as
 		}
 	}
 	if suspect || t.Position <= s.deafUntil || t.Deliveries > 1 || t.Type() != events.TypeRequest {
-		cancelled, err := s.j.Cancelled(ctx, key.Session, key.CallID, request.position)
+		cancelled, err := control.Cancelled(ctx, s.j, key.Session, key.CallID, request.position)
 		if err != nil {
 			release()
 			return nil, nil, err

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -29,10 +29,10 @@ var errFenced = errors.New("the attempt has been closed by another")
 func (c *caller) stream(ctx context.Context, hangUp func(), session string, plan Plan) error {
 	buffer := newRunBuffer()
 	read := make(chan struct{})
-	c.j.Go(func() {
+	go func() {
 		defer close(read)
 		buffer.fill(plan.chunks(ctx))
-	})
+	}()
 	defer func() { <-read }()
 	defer buffer.abandon()
 	defer hangUp()

@@ -4,13 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"strconv"
 
-	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/sessionlog"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
 
@@ -43,12 +42,12 @@ func (g *gateway) sessionEvents(w http.ResponseWriter, r *http.Request) {
 	defer context.AfterFunc(g.draining, cancel)()
 	defer f.out.close()
 
-	position, err := f.sendStored(ctx, session)
+	position, err := f.sendStored(ctx, g.j, session.ID())
 	switch {
 	case err != nil:
 	case follow && position != 0:
 		f.out.keepAlive(g.KeepAlive, eventsKeepAlive)
-		err = f.sendLive(ctx, g.client.Journal(), session.ID(), position)
+		err = f.sendLive(ctx, g.j, session.ID(), position)
 	case f.sent:
 		f.out.close()
 		err = f.out.flush()
@@ -82,43 +81,38 @@ func readFeedOptions(r *http.Request) (next int64, follow bool, err error) {
 }
 
 // sendStored sends the log as it stands. It returns the position of the last event, or 0 if the stream no longer has the session.
-func (f *feed) sendStored(ctx context.Context, session *bus.Session) (position uint64, err error) {
-	for e, err := range session.Skim(ctx) {
+func (f *feed) sendStored(ctx context.Context, j *journal.Journal, session string) (position uint64, err error) {
+	log, err := sessionlog.Open(ctx, j, session)
+	if err != nil {
+		return 0, err
+	}
+	for e, err := range log.Events(ctx) {
 		if err == nil {
 			err = f.send(e, true)
 		}
 		if err != nil {
 			return 0, err
 		}
-		position = max(position, e.Position)
 	}
-	return position, nil
+	return log.Last, nil
 }
 
 func (f *feed) sendLive(ctx context.Context, j *journal.Journal, session string, after uint64) error {
-	follower, err := j.Follow(session)
-	if err != nil {
+	if err := f.out.flush(); err != nil {
 		return err
 	}
-	defer follower.Close()
-	follower.Seek(after, false)
-	for err = f.out.flush(); err == nil; {
-		var r journal.Record
-		var e events.Event
-		if r, err = follower.Next(ctx); err == nil {
-			e, err = j.Decode(ctx, r)
+	for e, err := range sessionlog.Follow(ctx, j, session, after) {
+		if err == nil && e.Type() == events.TypePruned {
+			break
 		}
-		switch {
-		case errors.Is(err, journal.ErrQuiet):
-			err = nil
-		case err != nil:
-		case e.Type() == events.TypePruned:
-			return f.out.flush()
-		default:
-			err = f.send(e, follower.Buffered())
+		if err == nil {
+			err = f.send(e.Event, e.More)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return err
+	return f.out.flush()
 }
 
 // send adds an event, and flushes unless more are at hand.

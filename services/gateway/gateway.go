@@ -15,8 +15,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
@@ -63,6 +64,7 @@ type Mount struct {
 
 type gateway struct {
 	Config
+	j      *journal.Journal
 	client *bus.Client
 	logger *slog.Logger
 	// draining ends when the gateway is told to stop, and life when its requests have had their time.
@@ -70,17 +72,17 @@ type gateway struct {
 	running        sync.WaitGroup
 	placing        sync.Map // by id, a channel that closes once that call is placed
 	replies        replyIndex
-	lastRoutes     atomic.Pointer[journal.Presence]
+	lastRoutes     atomic.Pointer[control.Presence]
 }
 
 // Run serves until ctx ends, then lets running requests finish for up to Drain. It calls ready once it is listening.
-func Run(ctx context.Context, client *bus.Client, c Config, ready func()) error {
+func Run(ctx context.Context, j *journal.Journal, c Config, ready func()) error {
 	c.Drain, c.KeepAlive, c.SlowClient = cmp.Or(c.Drain, defaultDrain), cmp.Or(c.KeepAlive, DefaultKeepAlive), cmp.Or(c.SlowClient, DefaultSlowClient)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer end(nil)
-	g := &gateway{Config: c, client: client, logger: client.Journal().Logger(), draining: ctx, life: life}
+	g := &gateway{Config: c, j: j, client: bus.On(j), logger: j.Logger(), draining: ctx, life: life}
 
 	if c.Listener != nil {
 		defer c.Listener.Close()
@@ -167,7 +169,7 @@ func unknownEndpoint(mux *http.ServeMux, w http.ResponseWriter, r *http.Request)
 
 // health needs no token, so it says only whether the bus is within reach.
 func (g *gateway) health(w http.ResponseWriter, _ *http.Request) {
-	if !g.client.Journal().Conn().IsConnected() {
+	if !g.j.Conn().IsConnected() {
 		http.Error(w, "not connected to NATS", http.StatusServiceUnavailable)
 		return
 	}

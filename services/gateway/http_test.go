@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -80,8 +82,8 @@ func TestRunStopsOnAListenerThatItCannotUse(t *testing.T) {
 	s := start(t, gateway.Config{}, "")
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	s.Must(err)
-	wantIn(t, fmt.Sprint(gateway.Run(s.ctx, s.bus, gateway.Config{Listener: outside{listener}}, func() {})), "needs a token")
-	wantIn(t, fmt.Sprint(gateway.Run(s.ctx, s.bus, gateway.Config{Listener: listener}, func() {})), "closed")
+	wantIn(t, fmt.Sprint(gateway.Run(s.ctx, rig.JournalOf(s.bus), gateway.Config{Listener: outside{listener}}, func() {})), "needs a token")
+	wantIn(t, fmt.Sprint(gateway.Run(s.ctx, rig.JournalOf(s.bus), gateway.Config{Listener: listener}, func() {})), "closed")
 }
 
 func TestBadRequestsAreRefusedByNameAndStoreNothing(t *testing.T) {
@@ -104,7 +106,7 @@ func TestBadRequestsAreRefusedByNameAndStoreNothing(t *testing.T) {
 	s.chat(`{"messages":[{"role":"tool","tool_call_id":"x","content":"?"}]}`).want(400, "answers no open tool call")
 	s.do(http.MethodPost, "/v1/messages", `{"model":"gemini","tools":[{"type":"web_search_20250305","name":"web_search"}],`+hello[1:]).
 		want(400, `{"type":"error"`, "web_search_20250305", "gemini")
-	if position, err := s.bus.Journal().LastPosition(s.ctx); err != nil || position != 0 {
+	if position, err := rig.JournalOf(s.bus).LastPosition(s.ctx); err != nil || position != 0 {
 		t.Errorf("the stream has %d messages (%v)", position, err)
 	}
 }
@@ -263,7 +265,7 @@ func TestCancelFromElsewhereReachesTheClient(t *testing.T) {
 	s := start(t, gateway.Config{}, "", mock.Stall.WithText("so far"))
 	running := s.chat(helloLive, sessionHeader, "s")
 	running.until("far")
-	s.Must(s.bus.Journal().Cancel(s.ctx, "s", running.Header.Get("X-Llmbus-Call")))
+	s.Must(control.Cancel(s.ctx, rig.JournalOf(s.bus), "s", running.Header.Get("X-Llmbus-Call")))
 	wantNotIn(t, running.want(http.StatusOK, "ABORTED"), "[DONE]")
 	s.await("s", events.TypeFailed)
 }

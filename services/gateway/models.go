@@ -9,7 +9,7 @@ import (
 
 	"github.com/goccy/go-json"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
@@ -34,7 +34,7 @@ type modelList struct {
 }
 
 // listModels names each route, and each route with its own model.
-func listModels(routes journal.Presence) modelList {
+func listModels(routes control.Presence) modelList {
 	list := modelList{Object: "list", Data: []model{}}
 	add := func(id string) {
 		list.Data = append(list.Data, model{ID: id, Object: "model", OwnedBy: "llmbus", Type: "model", DisplayName: id, CreatedAt: time.Unix(0, 0).UTC()})
@@ -72,7 +72,7 @@ func (g *gateway) models(w http.ResponseWriter, r *http.Request) {
 }
 
 // routes falls back on the last table that it saw, so that a stored call can be rejoined while no caller runs.
-func (g *gateway) routes(ctx context.Context) (journal.Presence, error) {
+func (g *gateway) routes(ctx context.Context) (control.Presence, error) {
 	routes, err := g.client.Routes(ctx)
 	if err == nil {
 		g.lastRoutes.Store(&routes)
@@ -83,7 +83,7 @@ func (g *gateway) routes(ctx context.Context) (journal.Presence, error) {
 }
 
 // resolve reads a client's model: route/model, a route, or a model on the default route.
-func resolve(routes journal.Presence, name string) (route journal.RouteInfo, model string) {
+func resolve(routes control.Presence, name string) (route control.RouteInfo, model string) {
 	prefix, rest, _ := strings.Cut(name, "/")
 	for _, r := range routes.Routes {
 		switch r.Name {

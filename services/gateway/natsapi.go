@@ -44,8 +44,8 @@ func (s *endpointStats) MarshalJSON() ([]byte, error) {
 type endpoint func(micro.Request) (reply []byte, err error)
 
 func (g *gateway) serveNATS(ctx context.Context) (api *natsAPI, err error) {
-	j := g.client.Journal()
-	api = &natsAPI{gateway: g, nc: j.Conn()}
+	j := g.j
+	api = &natsAPI{gateway: g, nc: j.Conn().Conn}
 	namespace := string(j.Names().Namespace)
 	stats := map[string]*endpointStats{"call": {}, "cancel": {}, "routes": {}}
 	api.service, err = micro.AddService(api.nc, micro.Config{
@@ -62,7 +62,7 @@ func (g *gateway) serveNATS(ctx context.Context) (api *natsAPI, err error) {
 		}
 	}
 	if err == nil {
-		err = j.Flush(ctx)
+		err = j.Conn().RetryFlush(ctx)
 	}
 	if err != nil {
 		api.stop()
@@ -137,7 +137,7 @@ func (a *natsAPI) call(msg micro.Request) ([]byte, error) {
 	call, err := session.Send(a.life, req.busRequest(traceparentOf(msg.Headers())))
 	if err == nil {
 		if outcome.CallRef = call.Ref(); req.Wait != nil && !*req.Wait || msg.Reply() == "" {
-			return plainJSON(receiptOf(a.client.Journal().Names(), call)), nil
+			return plainJSON(receiptOf(a.j.Names(), call)), nil
 		}
 		var ended bus.Outcome
 		if ended, err = call.Wait(a.life); ended.CallID != "" {
@@ -156,7 +156,7 @@ func (a *natsAPI) call(msg micro.Request) ([]byte, error) {
 
 // fit returns an outcome's JSON or, if that is too large for a message, a dataref to it.
 func (a *natsAPI) fit(outcome bus.Outcome) ([]byte, error) {
-	j := a.client.Journal()
+	j := a.j
 	body, err := json.Marshal(outcome)
 	if err != nil || len(body) <= j.InlineLimit() {
 		return body, err
@@ -188,7 +188,7 @@ func (a *natsAPI) cancelCall(msg micro.Request) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return plainJSON(receiptOf(a.client.Journal().Names(), call)), nil
+	return plainJSON(receiptOf(a.j.Names(), call)), nil
 }
 
 func (a *natsAPI) listRoutes(micro.Request) ([]byte, error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
+	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -19,7 +20,7 @@ import (
 // request wants that error code in the reply's header, "" for none, and returns the body.
 func (s *stack) request(subject, body, code string, parts ...string) string {
 	s.t.Helper()
-	msg, err := s.bus.Journal().Conn().RequestWithContext(s.ctx, subject, []byte(body))
+	msg, err := rig.JournalOf(s.bus).Conn().RequestWithContext(s.ctx, subject, []byte(body))
 	s.Must(err)
 	if got := msg.Header.Get(micro.ErrorCodeHeader); got != code || (code != "") != (msg.Header.Get(micro.ErrorHeader) != "") {
 		s.t.Errorf("%.200s: headers = %v, want the code %q", body, msg.Header, code)
@@ -93,7 +94,7 @@ func TestNATSPublishStartsATracedCall(t *testing.T) {
 	t.Parallel()
 	const trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 	s := start(t, gateway.Config{}, "", mock.Success)
-	s.Must(s.bus.Journal().Conn().PublishMsg(&nats.Msg{Subject: apiCall, Header: nats.Header{"traceparent": {trace}}, Data: []byte(`{"session":"s","prompt":"hi"}`)}))
+	s.Must(rig.JournalOf(s.bus).Conn().PublishMsg(&nats.Msg{Subject: apiCall, Header: nats.Header{"traceparent": {trace}}, Data: []byte(`{"session":"s","prompt":"hi"}`)}))
 	if e := s.await("s", events.TypeMessage); e.Trace != trace {
 		t.Errorf("trace = %q", e.Trace)
 	}
@@ -122,7 +123,7 @@ func TestNATSLargeBodiesTravelByDataref(t *testing.T) {
 	t.Parallel()
 	large := strings.Repeat("word ", 240_000)
 	s := start(t, gateway.Config{}, "", mock.Say(large))
-	objects, err := s.bus.Journal().Objects(s.ctx)
+	objects, err := rig.JournalOf(s.bus).Objects(s.ctx)
 	s.Must(err)
 	const prefix = "nats-object:llmbus_objects/"
 	put := func(name, body string) string {

@@ -11,9 +11,10 @@ import (
 	"github.com/goccy/go-json"
 	"github.com/nats-io/nats.go/micro"
 
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
@@ -67,7 +68,7 @@ type receipt struct {
 	DataRef string `json:"dataref,omitempty"` // the outcome itself, where it is too large for a message
 }
 
-func receiptOf(names journal.Names, call *bus.Call) receipt {
+func receiptOf(names topology.Names, call *bus.Call) receipt {
 	session := call.Session().ID()
 	return receipt{
 		Session: session, CallRef: call.Ref(), Stream: names.Stream(),
@@ -101,7 +102,7 @@ func (a *natsAPI) readCall(body []byte) (req callRequest, err error) {
 	if err = decodeStrictly(body, &req); err != nil || req.DataRef == "" {
 		return req, err
 	}
-	owner, body, err := a.client.Journal().GetData(a.life, req.DataRef, llm.MaxRequestBytes)
+	owner, body, err := a.j.GetData(a.life, req.DataRef, llm.MaxRequestBytes)
 	if errors.Is(err, journal.ErrUnreadable) {
 		return req, dialect.Refusal(http.StatusBadRequest, "dataref: %v", err)
 	}

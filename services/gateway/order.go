@@ -7,8 +7,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
@@ -58,7 +58,7 @@ func (g *gateway) readOrder(w http.ResponseWriter, r *http.Request, d dialect.Di
 	if err != nil {
 		return nil, err
 	}
-	var route journal.RouteInfo
+	var route control.RouteInfo
 	route, o.Model = resolve(routes, o.Model)
 	o.route = route.Name
 	if o.Native != "" && isProvider(route.Dialect) && route.Dialect != d.Name() {

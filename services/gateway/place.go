@@ -161,14 +161,14 @@ func (g *gateway) takeTurn(id string) (done func()) {
 }
 
 func (g *gateway) exists(session string) (exists bool, err error) {
-	err = g.client.Journal().View(g.life, session, func(state *events.State) { exists = state.Header != nil || state.Pruned })
+	err = g.j.View(g.life, session, func(state *events.State) { exists = state.Header != nil || state.Pruned })
 	return exists, err
 }
 
 // firstHopefulAttempt keeps a client that rejoins from being shown, again, an
 // attempt that has failed. It returns 0 if the call has ended.
 func (g *gateway) firstHopefulAttempt(call *bus.Call) (attempt int, err error) {
-	err = g.client.Journal().View(g.life, call.Session().ID(), func(state *events.State) {
+	err = g.j.View(g.life, call.Session().ID(), func(state *events.State) {
 		if current := state.Call; current != nil && current.Request.CallID == call.Ref().CallID {
 			if attempt = current.LastAttempt().Attempt; current.Phase != events.Streaming {
 				attempt++

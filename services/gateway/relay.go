@@ -40,7 +40,7 @@ func (g *gateway) calls(d dialect.Dialect) http.HandlerFunc {
 		rl := relay{dialect: d, out: out, head: dialect.Head{CallID: call.Ref().CallID, Created: time.Now().Unix(), StreamUsage: o.StreamUsage}}
 		streamed, keyed, named := o.Stream, o.key != "", o.session != ""
 		if !keyed && !named {
-			defer g.client.Journal().Forget(call.Session().ID())
+			defer g.j.Forget(call.Session().ID())
 		}
 		if streamed {
 			out.keepAlive(g.KeepAlive, d.KeepAlive())

@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway/internal/conversation"
 )
@@ -37,7 +37,7 @@ func (x *replyIndex) open(ctx context.Context, j *journal.Journal) (jetstream.Ke
 		return x.bucket, nil
 	}
 	name := j.Names().Replies()
-	bucket, err := j.JetStream().KeyValue(ctx, name)
+	bucket, err := j.Conn().JS.KeyValue(ctx, name)
 	if err != nil {
 		x.failedAt = time.Now()
 		return nil, fmt.Errorf("open bucket %s: %w", name, err)
@@ -50,7 +50,7 @@ func (x *replyIndex) open(ctx context.Context, j *journal.Journal) (jetstream.Ke
 func (g *gateway) withIndex(use func(context.Context, jetstream.KeyValue) error) {
 	ctx, cancel := context.WithTimeout(g.life, indexTimeout)
 	defer cancel()
-	bucket, err := g.replies.open(ctx, g.client.Journal())
+	bucket, err := g.replies.open(ctx, g.j)
 	if bucket != nil {
 		err = use(ctx, bucket)
 	}

@@ -14,10 +14,10 @@ import (
 
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/gateway"
@@ -60,7 +60,7 @@ func start(t *testing.T, c gateway.Config, settings string, steps ...mock.Step) 
 
 func startRoutes(t *testing.T, c gateway.Config, yaml string) *stack {
 	t.Helper()
-	s := &stack{Rig: rig.New(t, journal.Storage{InMemory: true}), t: t, ctx: rig.Context(t), http: &http.Client{Transport: &http.Transport{}}}
+	s := &stack{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: rig.Context(t), http: &http.Client{Transport: &http.Transport{}}}
 	s.bus = s.Client()
 	s.Run(host.Pipeline{}, "retrier", "assembler")
 	s.noMore = s.Run(host.Pipeline{Caller: caller.Config{Routes: rig.Routes(t, yaml), Drain: 1}}, "caller")

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/llmbus/llmbus/internal/retention"
+	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -84,8 +86,8 @@ func TestInvalidRequestToABusySessionLeavesNoFork(t *testing.T) {
 	for _, key := range []string{"", "k"} {
 		s.chat(unasked, sessionHeader, "s", keyHeader, key).want(http.StatusBadRequest, "answers no open tool call")
 	}
-	j := s.bus.Journal()
-	sessions, err := j.Count(s.ctx, j.Names().Subject("*", events.KindInput))
+	j := rig.JournalOf(s.bus)
+	sessions, err := retention.Count(s.ctx, j, j.Names().Subject("*", events.KindInput))
 	if s.Must(err); len(sessions) != 1 {
 		t.Errorf("the stream has the sessions %v, want s alone", sessions)
 	}

@@ -6,8 +6,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/disk"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 const (
@@ -26,11 +27,11 @@ const (
 func (r *recorder) answer(ctx context.Context) (stop func(), err error) {
 	a := &answers{ctx: ctx, r: r}
 	err = errors.Join(
-		serve(a, journal.ListSessions, r.list),
-		serve(a, journal.ReadArchive, r.read),
-		serve(a, journal.ListHoldings, r.holdings),
-		serve(a, journal.EraseSession, r.erase),
-		serve(a, journal.MeasureArchive, r.measure),
+		serve(a, control.ListSessions, r.list),
+		serve(a, control.ReadArchive, r.read),
+		serve(a, control.ListHoldings, r.holdings),
+		serve(a, control.EraseSession, r.erase),
+		serve(a, control.MeasureArchive, r.measure),
 	)
 	if err == nil && r.j.Conn().IsConnected() {
 		_ = r.j.Conn().FlushTimeout(requestTime) // so that the server knows of them before anybody is told to ask
@@ -49,7 +50,7 @@ type answers struct {
 	stopped bool
 }
 
-func serve[Request, Reply any](a *answers, q journal.ArchiveQuestion[Request, Reply], answer func(context.Context, Request) (Reply, error)) error {
+func serve[Request, Reply any](a *answers, q control.ArchiveQuestion[Request, Reply], answer func(context.Context, Request) (Reply, error)) error {
 	slots := make(chan struct{}, maxAnswers)
 	start := func(respond func()) {
 		slots <- struct{}{}
@@ -89,14 +90,14 @@ func (r *recorder) freshen(ctx context.Context) {
 	r.flushNow(ctx)
 }
 
-func (r *recorder) list(ctx context.Context, q journal.ListRequest) (journal.ListReply, error) {
+func (r *recorder) list(ctx context.Context, q control.ListRequest) (control.ListReply, error) {
 	if q.After.ID == "" {
 		r.freshen(ctx)
 	}
-	reply, now, room := journal.ListReply{Archive: r.id}, time.Now().UnixMilli(), r.j.InlineLimit()
+	reply, now, room := control.ListReply{Archive: r.id}, time.Now().UnixMilli(), r.j.InlineLimit()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var last journal.Cursor
+	var last control.Cursor
 	for e := range r.index.olderThan(q.After) {
 		if !e.passes(&q.Filter, now) {
 			continue
@@ -115,7 +116,7 @@ func (r *recorder) list(ctx context.Context, q journal.ListRequest) (journal.Lis
 	return reply, nil
 }
 
-func (r *recorder) holdings(ctx context.Context, q journal.HoldingsRequest) (reply journal.HoldingsReply, err error) {
+func (r *recorder) holdings(ctx context.Context, q control.HoldingsRequest) (reply control.HoldingsReply, err error) {
 	if q.After.ID == "" {
 		if err := r.awaitStream(ctx); err != nil {
 			return reply, err
@@ -153,9 +154,9 @@ func (r *recorder) holdings(ctx context.Context, q journal.HoldingsRequest) (rep
 	return reply, nil
 }
 
-func (e *entry) holding(idleSince time.Time) journal.Holding {
+func (e *entry) holding(idleSince time.Time) control.Holding {
 	idle := e.Tombstone != 0 || !e.busy() && e.UpdatedAt <= idleSince.UnixMilli()
-	return journal.Holding{
+	return control.Holding{
 		Session: e.ID, First: e.First, Last: e.Last, Tombstone: e.Tombstone, Length: e.Next,
 		Idle: idle, Whole: idle && e.whole(),
 	}
@@ -183,8 +184,8 @@ func (r *recorder) erase(ctx context.Context, id string) (had bool, err error) {
 	return had || known, err
 }
 
-func (r *recorder) measure(context.Context, struct{}) (usage journal.ArchiveUsage, err error) {
-	usage.Disk, usage.Free = DiskSpace(r.state)
+func (r *recorder) measure(context.Context, struct{}) (usage control.ArchiveUsage, err error) {
+	usage.Disk, usage.Free = disk.Space(r.state)
 	usage.Files = r.index.bytes.Load()
 	return usage, nil
 }

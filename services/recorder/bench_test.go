@@ -5,17 +5,21 @@ import (
 	"testing"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
+	"github.com/llmbus/llmbus/internal/worker"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 // Each benchmark's unit is one session of four events. Give the count: -benchtime 100000x.
 
 func filled(b *testing.B) *world {
-	w := unserved(b, journal.Storage{})
+	w := unserved(b, topology.Storage{})
 	w.ctx = b.Context()
 	fill(w, "s", b.N, time.Now().Add(-time.Hour))
 	return w
@@ -23,7 +27,7 @@ func filled(b *testing.B) *world {
 
 // catchUp returns once the recorder has everything on disk.
 func catchUp(w *world) {
-	_, err := journal.ListHoldings.Ask(w.ctx, w.client.Journal(), journal.AnyArchive, journal.HoldingsRequest{})
+	_, err := control.ListHoldings.Ask(w.ctx, rig.JournalOf(w.client), control.AnyArchive, control.HoldingsRequest{})
 	w.Must(err)
 }
 
@@ -54,7 +58,7 @@ func BenchmarkStartAndList(b *testing.B) {
 func BenchmarkPrune(b *testing.B) {
 	for _, name := range []string{"from the start", "behind a live session", "the same with no caller"} {
 		b.Run(name, func(b *testing.B) {
-			w := unserved(b, journal.Storage{})
+			w := unserved(b, topology.Storage{})
 			if w.ctx = b.Context(); name != "from the start" {
 				w.Must(w.session("live").Record(w.ctx, "note", 1))
 			}
@@ -62,7 +66,7 @@ func BenchmarkPrune(b *testing.B) {
 			w.record()
 			stopCaller := w.Run(host.Pipeline{}, "caller")
 			w.Run(host.Pipeline{}, "retrier", "assembler")
-			w.Must(w.client.Journal().AwaitIdle(w.ctx, w.client.Journal().Names().Requests("*")))
+			w.Must(worker.AwaitIdle(w.ctx, rig.JournalOf(w.client), rig.JournalOf(w.client).Names().Requests("*")))
 			if name == "the same with no caller" {
 				stopCaller()
 			}
@@ -78,7 +82,7 @@ func BenchmarkPrune(b *testing.B) {
 
 // BenchmarkRecordChunks counts chunks, not sessions. They come in runs of 50.
 func BenchmarkRecordChunks(b *testing.B) {
-	w := unserved(b, journal.Storage{InMemory: true})
+	w := unserved(b, topology.Storage{InMemory: true})
 	w.ctx = b.Context()
 	request := bus.Prompt("hi")
 	request.Queue = true
@@ -86,7 +90,7 @@ func BenchmarkRecordChunks(b *testing.B) {
 	w.Must(err)
 	chunks := slices.Repeat([]llm.Chunk{{Type: llm.ChunkTextDelta, Text: "word "}}, 50)
 	for range b.N/len(chunks) + 1 {
-		_, err := w.client.Journal().Update(w.ctx, "s", func(s *events.State) ([]events.Event, error) {
+		_, err := rig.JournalOf(w.client).Update(w.ctx, "s", func(s *events.State) ([]events.Event, error) {
 			if s.Call.Attempt == nil {
 				return journal.Data(&events.Attempt{AttemptRef: events.AttemptRef{CallRef: s.Call.Request.CallRef, Attempt: 1}}), nil
 			}

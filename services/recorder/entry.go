@@ -3,8 +3,8 @@ package recorder
 import (
 	"strings"
 
+	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -28,7 +28,7 @@ type entry struct {
 	CreatedAt, UpdatedAt, RequestedAt int64
 	DurationMs, SlowestMs             int64
 	Calls, FailedCalls, Retries       int32
-	State                             journal.SessionState
+	State                             control.SessionState
 	Failure                           llm.Code
 	Usage                             llm.Usage
 	Tags                              tags
@@ -40,11 +40,11 @@ func (e *entry) apply(event events.Event) {
 	e.Next, e.UpdatedAt = event.NextSeq(), max(e.UpdatedAt, at)
 	switch d := event.Data.(type) {
 	case *events.Header:
-		e.CreatedAt, e.State = d.CreatedAt, journal.SessionIdle
+		e.CreatedAt, e.State = d.CreatedAt, control.SessionIdle
 		e.Tags = e.Tags.with(tagParent, d.ParentSession).withLabels(tagLabel, d.Labels)
 	case *events.Request:
 		e.Calls++
-		e.State, e.Failure, e.RequestedAt = journal.SessionRunning, "", at
+		e.State, e.Failure, e.RequestedAt = control.SessionRunning, "", at
 		e.Tags = e.Tags.with(tagRoute, d.Route).withLabels(tagCallLabel, d.Labels)
 	case *events.Attempt:
 		e.Tags = e.Tags.with(tagRoute, d.Route)
@@ -52,15 +52,15 @@ func (e *entry) apply(event events.Event) {
 		e.spend(d.Usage)
 	case *events.Retry:
 		e.Retries++
-		e.State, e.Failure = journal.SessionWaiting, d.Failure.Code
+		e.State, e.Failure = control.SessionWaiting, d.Failure.Code
 	case *events.RetryStarted:
-		e.State, e.Failure = journal.SessionRunning, ""
+		e.State, e.Failure = control.SessionRunning, ""
 	case *events.Message:
 		e.spend(d.Usage)
-		e.conclude(journal.SessionSucceeded, "", at)
+		e.conclude(control.SessionSucceeded, "", at)
 	case *events.Failed:
 		e.FailedCalls++
-		e.conclude(journal.SessionFailed, d.Failure.Code, at)
+		e.conclude(control.SessionFailed, d.Failure.Code, at)
 	}
 }
 
@@ -70,7 +70,7 @@ func (e *entry) spend(usage *llm.Usage) {
 	}
 }
 
-func (e *entry) conclude(state journal.SessionState, failure llm.Code, at int64) {
+func (e *entry) conclude(state control.SessionState, failure llm.Code, at int64) {
 	took := max(at-e.RequestedAt, 0) // two machines' clocks may disagree
 	e.State, e.Failure = state, failure
 	e.DurationMs, e.SlowestMs = e.DurationMs+took, max(e.SlowestMs, took)
@@ -80,7 +80,7 @@ func (e *entry) conclude(state journal.SessionState, failure llm.Code, at int64)
 func (e *entry) whole() bool { return e.Size > 0 && e.Missed == 0 && !e.Lost }
 
 func (e *entry) busy() bool {
-	return e.State == journal.SessionRunning || e.State == journal.SessionWaiting
+	return e.State == control.SessionRunning || e.State == control.SessionWaiting
 }
 
 // runningMs is the age of the call under way.
@@ -91,11 +91,11 @@ func (e *entry) runningMs(now int64) int64 {
 	return max(now-e.RequestedAt, 0)
 }
 
-func (e *entry) cursor() journal.Cursor { return journal.Cursor{CreatedAt: e.CreatedAt, ID: e.ID} }
+func (e *entry) cursor() control.Cursor { return control.Cursor{CreatedAt: e.CreatedAt, ID: e.ID} }
 
-func (e *entry) summary(now int64) journal.Summary {
+func (e *entry) summary(now int64) control.Summary {
 	running := e.runningMs(now)
-	s := journal.Summary{
+	s := control.Summary{
 		ID: e.ID, State: e.State, Failure: e.Failure, Pruned: e.Tombstone != 0, CreatedAt: e.CreatedAt, UpdatedAt: e.UpdatedAt,
 		Calls: int(e.Calls), FailedCalls: int(e.FailedCalls), Retries: int(e.Retries),
 		DurationMs: e.DurationMs + running, SlowestMs: max(e.SlowestMs, running), Usage: e.Usage,
@@ -120,7 +120,7 @@ func (e *entry) summary(now int64) journal.Summary {
 	return s
 }
 
-func (e *entry) passes(f *journal.SessionFilter, now int64) bool {
+func (e *entry) passes(f *control.SessionFilter, now int64) bool {
 	switch {
 	case !f.Since.IsZero() && e.UpdatedAt < f.Since.UnixMilli(),
 		!f.Until.IsZero() && e.CreatedAt > f.Until.UnixMilli(),

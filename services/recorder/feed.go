@@ -8,7 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/journal"
 )
 
 const (
@@ -106,7 +107,7 @@ func (r *recorder) checkStream(ctx context.Context) (replaced bool, err error) {
 }
 
 func (r *recorder) receive(ctx context.Context, f *feed, msg jetstream.Msg) {
-	meta, err := msg.Metadata()
+	record, meta, err := journal.RecordOf(msg)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if f.ended {
@@ -118,33 +119,17 @@ func (r *recorder) receive(ctx context.Context, f *feed, msg jetstream.Msg) {
 		return
 	}
 	f.delivered++
-	r.advance(ctx, journal.Record{Subject: msg.Subject(), Position: meta.Sequence.Stream, Header: msg.Headers(), Body: msg.Data()})
+	r.advance(ctx, record)
 }
 
 // advance needs the recorder's lock.
 func (r *recorder) advance(ctx context.Context, record journal.Record) {
 	if record.Position > r.taken {
-		r.take(ctx, record)
+		for _, whole := range r.writes.Add(record) {
+			r.take(ctx, whole)
+		}
 		r.taken = record.Position
 	}
-}
-
-// rest records from an echo for as long as that lasts. The feed has ended, but still says how far the files are safe.
-func (r *recorder) rest(ctx context.Context, echo *journal.Echo) {
-	r.saving.Lock()
-	f := r.feed
-	r.endFeed()
-	r.saving.Unlock()
-	if f == nil {
-		echo.Quit()
-		return
-	}
-	// Opening the next feed puts right whatever went wrong with the consumer.
-	_ = r.j.Relieve(ctx, f.consumer, echo, func(record journal.Record) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.advance(ctx, record)
-	})
 }
 
 func (r *recorder) askForNewFeed() {
@@ -154,20 +139,15 @@ func (r *recorder) askForNewFeed() {
 	}
 }
 
-// keepFed replaces the feed after a gap or an echo, and when messages wait that it does not bring.
+// keepFed replaces the feed after a gap, and when messages wait that it does not bring.
 func (r *recorder) keepFed(ctx context.Context) {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
-	echoes := r.j.Echoes(ctx, func(e *journal.Echo) bool { return r.position() >= e.After() })
 	var before uint64
 	for stalls := 0; ; {
-		reuse := false
 		select {
 		case <-ctx.Done():
 			return
-		case echo := <-echoes:
-			r.rest(ctx, echo)
-			reuse = true
 		case <-r.feedBroken:
 		case <-ticker.C:
 			taken := r.position()
@@ -179,9 +159,9 @@ func (r *recorder) keepFed(ctx context.Context) {
 			}
 		}
 		stalls = 0
-		if err := r.openFeed(ctx, reuse); err != nil && ctx.Err() == nil {
+		if err := r.openFeed(ctx, false); err != nil && ctx.Err() == nil {
 			r.j.Logger().Warn("the recorder will try again", "error", err)
-			_ = journal.Sleep(ctx, time.Second) // the loop notices the end of ctx
+			_ = backoff.Sleep(ctx, time.Second) // the loop notices the end of ctx
 			r.askForNewFeed()
 		}
 	}
@@ -195,7 +175,7 @@ func (r *recorder) hasWaiting(ctx context.Context, position uint64) bool {
 
 // skipTo moves on from one position to another if the messages between are gone, and reports whether they are.
 func (r *recorder) skipTo(ctx context.Context, from, to uint64) bool {
-	if next, err := r.j.NextPosition(ctx, from); err != nil || next != 0 && next <= to {
+	if next, err := r.j.NextOn(ctx, ">", from); err != nil || next.Position != 0 && next.Position <= to {
 		return false
 	}
 	r.mu.Lock()
@@ -219,12 +199,13 @@ func (r *recorder) awaitStream(ctx context.Context) error {
 		return err
 	}
 	before := ^uint64(0)
-	for pause := 250 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
+	delays := backoff.Exponential{First: 250 * time.Microsecond, Max: 20 * time.Millisecond}
+	for {
 		taken := r.position()
 		if taken >= last || taken == before && r.skipTo(ctx, taken, last) {
 			return nil
 		}
-		if err := journal.Sleep(ctx, pause); err != nil {
+		if err := delays.Wait(ctx); err != nil {
 			return fmt.Errorf("it has yet to record %d messages: %w", last-taken, err)
 		}
 		before = taken

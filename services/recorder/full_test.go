@@ -10,11 +10,14 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/natsconn"
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/recorder"
@@ -42,7 +45,7 @@ func stuff(w *world) (sessions int) {
 }
 
 func TestFullStorageRefusesCallsUntilAPrune(t *testing.T) {
-	w := newWorld(t, journal.Storage{MaxBytes: 1 << 20, InMemory: true})
+	w := newWorld(t, topology.Storage{MaxBytes: 1 << 20, InMemory: true})
 	w.record()
 	var calling sync.WaitGroup
 	for range 16 {
@@ -69,9 +72,9 @@ func TestFullStorageRefusesCallsUntilAPrune(t *testing.T) {
 		t.Errorf("a call that may queue: %v, want STORAGE_FULL", err)
 	}
 	w.list(bus.SessionFilter{})
-	stored, err := w.client.Journal().StoredBytes(w.ctx)
+	stored, err := retention.StoredBytes(w.ctx, rig.JournalOf(w.client))
 	w.Must(err)
-	if room, err := w.client.Journal().Room(w.ctx); err != nil || room[0].Files == 0 || room[0].Used != stored+room[0].Files {
+	if room, err := retention.Measure(w.ctx, rig.JournalOf(w.client)); err != nil || room[0].Files == 0 || room[0].Used != stored+room[0].Files {
 		t.Errorf("room = %+v (%v), want the stream's %d bytes and the files", room, err, stored)
 	}
 	w.prune(0)
@@ -82,7 +85,7 @@ func TestFullStorageRefusesCallsUntilAPrune(t *testing.T) {
 }
 
 func TestTheSecondWatermarkEndsRunningAttempts(t *testing.T) {
-	w := newWorld(t, journal.Storage{MaxBytes: 2 << 20, InMemory: true}, mock.Stall)
+	w := newWorld(t, topology.Storage{MaxBytes: 2 << 20, InMemory: true}, mock.Stall)
 	call, err := w.session("s").Send(w.ctx, bus.Prompt("hi"))
 	w.Must(err)
 	w.eventually("the provider has the request", func() bool { return len(w.provider.Requests()) == 1 })
@@ -97,7 +100,7 @@ func TestTheSecondWatermarkEndsRunningAttempts(t *testing.T) {
 
 func TestCallsEndThoughABurstFilledTheStream(t *testing.T) {
 	const limit = 96 << 10
-	storage := journal.Storage{MaxBytes: limit, InMemory: true}
+	storage := topology.Storage{MaxBytes: limit, InMemory: true}
 	w, provider := unserved(t, storage), mock.Start(t)
 	request := bus.Prompt("hi")
 	request.Queue = true
@@ -124,18 +127,18 @@ func TestCallsEndThoughABurstFilledTheStream(t *testing.T) {
 		t.Errorf("the provider got %d requests whose replies could not be stored", got)
 	}
 	// Provisioning again must neither adopt the lifted limit nor drop what is over the real one.
-	w.Must(journal.Provision(w.ctx, w.Conn(), w.Namespace, journal.Storage{}))
+	w.Must(topology.Provision(w.ctx, w.Conn(), w.Namespace, topology.Storage{}))
 	w.record()
 	if report := w.prune(0); report.Purged != len(calls) {
 		t.Errorf("prune = %+v, want %d sessions", report, len(calls))
 	}
-	if info, err := w.client.Journal().StreamInfo(w.ctx); err != nil || info.Config.MaxBytes != limit {
+	if info, err := rig.JournalOf(w.client).StreamInfo(w.ctx); err != nil || info.Config.MaxBytes != limit {
 		t.Errorf("the limit is %d (%v), want it back at %d", info.Config.MaxBytes, err, limit)
 	}
 }
 
 func TestPruneWorksOnAFullStream(t *testing.T) {
-	w := unserved(t, journal.Storage{MaxBytes: 256 << 10})
+	w := unserved(t, topology.Storage{MaxBytes: 256 << 10})
 	w.record()
 	sessions := stuff(w)
 	if report := w.prune(0); report.Purged != sessions {
@@ -162,16 +165,16 @@ func TestAFullAccountRefusesCallsAndCanBePruned(t *testing.T) {
 	limits := ns.GlobalAccount().JetStreamUsage().Limits
 	limits.MaxStore = 256 << 10
 	w.Must(ns.GlobalAccount().UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": limits}))
-	nc, err := journal.Dial(ns.ClientURL())
+	nc, err := natsconn.Dial(ns.ClientURL())
 	w.Must(err)
 	t.Cleanup(nc.Close)
-	w.Must(journal.Provision(w.ctx, nc, events.DefaultNamespace, journal.Storage{}))
+	w.Must(topology.Provision(w.ctx, nc, events.DefaultNamespace, topology.Storage{}))
 	j, err := journal.Open(w.ctx, nc, journal.Options{Logger: w.Logger})
 	w.Must(err)
 	t.Cleanup(j.Close)
 	routes := rig.Routes(t, fmt.Sprintf("routes: {main: {dialect: openai-chat, baseURL: %q, model: m}}", w.provider.URL))
 	w.Run(host.Pipeline{Journal: j, Caller: caller.Config{Routes: routes}, Recorder: recorder.Config{Dir: w.dir}}, "recorder", "retrier", "assembler", "caller")
-	w.client = bus.On(j)
+	w.client = rig.ClientOn(j)
 
 	w.ask("first", "second")
 	want := w.export("first")
@@ -190,9 +193,9 @@ func TestAFullAccountRefusesCallsAndCanBePruned(t *testing.T) {
 }
 
 func TestWithNoMaxBytesTheDiskAndTheServerAreTheLimits(t *testing.T) {
-	w := unserved(t, journal.Storage{})
+	w := unserved(t, topology.Storage{})
 	w.record()
-	room, err := w.client.Journal().Room(w.ctx)
+	room, err := retention.Measure(w.ctx, rig.JournalOf(w.client))
 	if err != nil || len(room) != 2 || !strings.Contains(room[0].Name, "disk") || !strings.Contains(room[1].Name, "account") {
 		t.Errorf("room = %+v (%v), want the disk and the server's own limit", room, err)
 	}

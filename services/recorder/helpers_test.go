@@ -12,12 +12,15 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/recorder"
@@ -35,7 +38,7 @@ type world struct {
 	dir      string
 }
 
-func newWorld(t testing.TB, storage journal.Storage, script ...mock.Step) *world {
+func newWorld(t testing.TB, storage topology.Storage, script ...mock.Step) *world {
 	t.Helper()
 	w := &world{Rig: rig.New(t, storage), t: t, ctx: rig.Context(t), dir: t.TempDir()}
 	w.provider = mock.StartConfig(t, mock.Config{Script: append(script, mock.Success), RepeatLast: true})
@@ -48,7 +51,7 @@ func newWorld(t testing.TB, storage journal.Storage, script ...mock.Step) *world
 
 func inMemory(t testing.TB, script ...mock.Step) *world {
 	t.Helper()
-	return newWorld(t, journal.Storage{InMemory: true}, script...)
+	return newWorld(t, topology.Storage{InMemory: true}, script...)
 }
 
 func (w *world) record() (stop func()) { return w.recordIn(w.dir) }
@@ -86,7 +89,11 @@ func (w *world) file(id string) []byte {
 func (w *world) export(id string) []byte {
 	w.t.Helper()
 	var out bytes.Buffer
-	stored, err := rig.Lines(w.ctx, w.session(id))
+	stored, err := rig.Lines(w.ctx, rig.JournalOf(w.client), id)
+	if errors.Is(err, bus.ErrPruned) {
+		w.Must(w.session(id).Export(w.ctx, &out))
+		return out.Bytes()
+	}
 	if w.Must(errors.Join(err, w.session(id).Export(w.ctx, &out))); !bytes.Equal(out.Bytes(), stored) {
 		w.t.Errorf("session %s: the export has %d bytes and the log %d", id, out.Len(), len(stored))
 	}
@@ -131,7 +138,7 @@ func (w *world) prune(olderThan time.Duration) bus.PruneReport {
 // stored counts the stream's messages on a subject filter.
 func (w *world) stored(filter string) (total int) {
 	w.t.Helper()
-	counts, err := w.client.Journal().Count(w.ctx, filter)
+	counts, err := retention.Count(w.ctx, rig.JournalOf(w.client), filter)
 	w.Must(err)
 	for _, count := range counts {
 		total += int(count)
@@ -142,7 +149,7 @@ func (w *world) stored(filter string) (total int) {
 func (w *world) eventually(what string, done func() bool) {
 	w.t.Helper()
 	for !done() {
-		if journal.Sleep(w.ctx, 5*time.Millisecond) != nil {
+		if backoff.Sleep(w.ctx, 5*time.Millisecond) != nil {
 			w.t.Fatalf("never saw that %s", what)
 		}
 	}
@@ -151,7 +158,7 @@ func (w *world) eventually(what string, done func() bool) {
 // fill stores whole one-call sessions without the services, created at the given time.
 func fill(w *world, prefix string, count int, at time.Time) {
 	w.t.Helper()
-	j := w.client.Journal()
+	j := rig.JournalOf(w.client)
 	var group errgroup.Group
 	group.SetLimit(256)
 	for i := range count {
@@ -176,7 +183,7 @@ func fill(w *world, prefix string, count int, at time.Time) {
 }
 
 // unserved is a bus with no service running.
-func unserved(t testing.TB, storage journal.Storage) *world {
+func unserved(t testing.TB, storage topology.Storage) *world {
 	t.Helper()
 	w := &world{Rig: rig.New(t, storage), t: t, ctx: rig.Context(t), dir: t.TempDir()}
 	w.client = w.Client()

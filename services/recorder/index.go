@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/control"
 )
 
 // index holds an entry for every session of the archive.
@@ -31,14 +31,14 @@ func newIndex(byID map[string]*entry) *index {
 	return x
 }
 
-func compareAge(e *entry, c journal.Cursor) int {
+func compareAge(e *entry, c control.Cursor) int {
 	if order := cmp.Compare(e.CreatedAt, c.CreatedAt); order != 0 {
 		return order
 	}
 	return strings.Compare(e.ID, c.ID)
 }
 
-func (x *index) place(c journal.Cursor) int {
+func (x *index) place(c control.Cursor) int {
 	i, _ := slices.BinarySearchFunc(x.byAge, c, compareAge)
 	return i
 }
@@ -49,7 +49,7 @@ func (x *index) get(id string) entry {
 		return *e
 	}
 	// The id may be part of a message's subject, which the index should not keep alive.
-	return entry{ID: strings.Clone(id), State: journal.SessionIdle}
+	return entry{ID: strings.Clone(id), State: control.SessionIdle}
 }
 
 func (x *index) put(e entry) {
@@ -80,7 +80,7 @@ func (x *index) unlist(e *entry) {
 }
 
 // olderThan yields the entries that follow a cursor, newest first.
-func (x *index) olderThan(after journal.Cursor) iter.Seq[*entry] {
+func (x *index) olderThan(after control.Cursor) iter.Seq[*entry] {
 	end := len(x.byAge)
 	if after.ID != "" {
 		end = x.place(after)

@@ -9,8 +9,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -20,7 +20,7 @@ func sampleEntries(count int) []*entry {
 		at := 1_800_000_000_000 + int64(i)
 		entries[i] = &entry{
 			ID: events.NewID(), Size: 4000, Sum: uint32(i) << 12, Next: 24, First: uint64(8*i + 1), Last: uint64(8*i + 7),
-			CreatedAt: at, UpdatedAt: at + 900, RequestedAt: at, DurationMs: 900, SlowestMs: 900, Calls: 1, State: journal.SessionSucceeded,
+			CreatedAt: at, UpdatedAt: at + 900, RequestedAt: at, DurationMs: 900, SlowestMs: 900, Calls: 1, State: control.SessionSucceeded,
 			Usage: llm.Usage{InputTokens: 500, OutputTokens: 20}, Tags: tags("").with(tagRoute, "main").withLabels(tagLabel, events.Labels{"customer": fmt.Sprint(i % 100)}),
 		}
 	}

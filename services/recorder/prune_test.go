@@ -13,10 +13,14 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/retention"
+	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/replayer"
 )
 
 func TestAPrunedSessionLivesOnInItsFile(t *testing.T) {
@@ -29,7 +33,7 @@ func TestAPrunedSessionLivesOnInItsFile(t *testing.T) {
 	request.Deadline = time.Now().Add(time.Hour)
 	_, err = w.session("s").Ask(w.ctx, request)
 	w.Must(err)
-	_, err = w.client.Journal().JetStream().Publish(w.ctx, "llmbus.s.input", []byte("foreign"))
+	_, err = rig.JournalOf(w.client).Conn().JS.Publish(w.ctx, "llmbus.s.input", []byte("foreign"))
 	w.Must(err)
 	export := w.export("s")
 
@@ -70,7 +74,7 @@ func TestAPrunedSessionLivesOnInItsFile(t *testing.T) {
 func TestPruneSparesWhatAConsumerHasYetToRead(t *testing.T) {
 	w := inMemory(t)
 	w.record()
-	stream := w.client.Journal().Stream()
+	stream := rig.JournalOf(w.client).Stream()
 	billing, err := stream.CreateConsumer(w.ctx, jetstream.ConsumerConfig{Durable: "billing", FilterSubject: "llmbus.*.outcome"})
 	w.Must(err)
 	_, err = stream.CreateConsumer(w.ctx, jetstream.ConsumerConfig{Durable: "alerts", FilterSubject: "llmbus.*.retry"})
@@ -138,7 +142,7 @@ func TestAPrunedFileMayBeMovedAwayAndBack(t *testing.T) {
 	want, elsewhere := w.file("s"), filepath.Join(t.TempDir(), "session.jsonl")
 	w.Must(os.Rename(w.path("s"), elsewhere))
 	w.prune(0)
-	if usage, err := journal.MeasureArchive.Ask(w.ctx, w.client.Journal(), journal.AnyArchive, struct{}{}); err != nil || usage.Files != 0 {
+	if usage, err := control.MeasureArchive.Ask(w.ctx, rig.JournalOf(w.client), control.AnyArchive, struct{}{}); err != nil || usage.Files != 0 {
 		t.Errorf("usage = %+v (%v), want no files counted", usage, err)
 	}
 	if err := w.session("s").Export(w.ctx, &bytes.Buffer{}); !errors.Is(err, bus.ErrPruned) {
@@ -151,14 +155,14 @@ func TestAPrunedFileMayBeMovedAwayAndBack(t *testing.T) {
 }
 
 func TestPruneAfterPruneKeepsEveryTombstoneAndClaim(t *testing.T) {
-	w := unserved(t, journal.Storage{InMemory: true})
+	w := unserved(t, topology.Storage{InMemory: true})
 	w.record()
-	j, queue := w.client.Journal(), journal.Queue{Route: "tape", Name: "calls", Size: 3}
+	j, queue := rig.JournalOf(w.client), replayer.Queue{Route: "tape", Name: "calls", Size: 3}
 	for round, prefix := range []string{"a", "b", "c"} {
 		before, err := j.LastPosition(w.ctx)
 		w.Must(err)
 		if prefix == "c" {
-			_, err := j.Claim(w.ctx, queue, "owner")
+			_, err := replayer.Claim(w.ctx, j, queue, "owner")
 			w.Must(err)
 		}
 		fill(w, prefix, 20, time.Now())
@@ -169,7 +173,7 @@ func TestPruneAfterPruneKeepsEveryTombstoneAndClaim(t *testing.T) {
 			t.Errorf("round %d left the stream's start where it was (%v)", round, err)
 		}
 	}
-	if claimed, err := j.Claimed(w.ctx, queue); err != nil || claimed != 1 {
+	if claimed, err := replayer.Claimed(w.ctx, j, queue); err != nil || claimed != 1 {
 		t.Errorf("%d claims are left (%v), want 1", claimed, err)
 	}
 	w.exact("a000000", "b000019", "c000007")
@@ -177,7 +181,7 @@ func TestPruneAfterPruneKeepsEveryTombstoneAndClaim(t *testing.T) {
 
 func TestDeleteErasesASessionEverywhere(t *testing.T) {
 	const secret = "a secret that must go"
-	w, second := newWorld(t, journal.Storage{}, mock.Success, mock.Say(secret)), t.TempDir()
+	w, second := newWorld(t, topology.Storage{}, mock.Success, mock.Say(secret)), t.TempDir()
 	w.record()
 	w.recordIn(second)
 	w.ask("other")
@@ -230,7 +234,7 @@ func TestDeleteListsForksAndArchivesThatAreAway(t *testing.T) {
 	if err != nil || !slices.Equal(report.Forks, []string{"child", "grandchild"}) || len(report.Unreached) != 1 {
 		t.Errorf("delete = %+v, %v", report, err)
 	}
-	if left, err := w.client.Journal().PurgeObjects(w.ctx, func(id string) bool { return id == "s" }); err != nil || left != 0 {
+	if left, err := retention.PurgeObjects(w.ctx, rig.JournalOf(w.client), func(id string) bool { return id == "s" }); err != nil || left != 0 {
 		t.Errorf("%d objects are left (%v)", left, err)
 	}
 	w.exact("child", "grandchild")
@@ -266,7 +270,7 @@ func TestDeleteCancelsARunningCall(t *testing.T) {
 }
 
 func TestPruneBehindASessionThatStaysReportsItsProgress(t *testing.T) {
-	w := unserved(t, journal.Storage{InMemory: true})
+	w := unserved(t, topology.Storage{InMemory: true})
 	w.Must(w.session("live").Record(w.ctx, "note", 1))
 	fill(w, "s", 3, time.Now().Add(-2*time.Hour))
 	w.record()

@@ -5,73 +5,68 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
-// currentTime is how long a reader that can turn to the stream waits for a recorder that is behind.
-const currentTime = 250 * time.Millisecond
+// catchUpTime is how long a read waits for a recorder that is behind. The reader then takes the rest from the stream.
+const catchUpTime = 250 * time.Millisecond
 
 // read answers with a page of a session's file.
-func (r *recorder) read(ctx context.Context, q journal.ReadRequest) (journal.ReadReply, error) {
-	reply := journal.ReadReply{Archive: r.id}
-	var e *entry
-	switch {
-	case q.Current:
-		e = r.current(ctx, q.Session)
-	case q.Offset == 0:
-		e = r.best(ctx, q.Session)
-	default:
-		e = r.entry(q.Session)
+func (r *recorder) read(ctx context.Context, q control.ReadRequest) (control.ReadReply, error) {
+	reply := control.ReadReply{Archive: r.id}
+	if events.ValidateID("session", q.Session) != nil {
+		return reply, nil
 	}
+	if q.Offset == 0 {
+		reply.Current = r.bringUpToDate(ctx, q.Session)
+	}
+	e := r.entry(q.Session)
 	if e == nil || !e.whole() {
 		return reply, nil
 	}
-	if q.Current {
-		reply.Current = journal.FileEnd{Last: e.Last, Next: e.Next}
-	}
 	if q.Offset < 0 || q.Offset > e.Size {
 		return reply, fmt.Errorf("offset %d is outside a file of %d bytes", q.Offset, e.Size)
+	}
+	if q.Offset == 0 && r.matchesStream(ctx, e) {
+		reply.Last = e.Last
 	}
 	// JSON takes four bytes for three.
 	reply.Size, reply.Data = e.Size, make([]byte, min(e.Size-q.Offset, int64(r.j.InlineLimit()/4*3)))
 	return reply, r.files.read(e.ID, q.Offset, reply.Data)
 }
 
-// best returns a session's entry once its file is as good as it can quickly be made.
-func (r *recorder) best(ctx context.Context, id string) *entry {
-	r.freshen(ctx)
-	if e := r.entry(id); e != nil && !r.files.hasSize(e) {
-		r.repair(ctx, e)
-	}
-	return r.entry(id)
-}
-
-// current returns a session's entry only if its file is what the stream holds now.
-func (r *recorder) current(ctx context.Context, id string) *entry {
-	waiting, cancel := context.WithTimeout(ctx, currentTime)
+// bringUpToDate writes what the recorder has of a session to its file, and reports whether that was all that the stream holds.
+func (r *recorder) bringUpToDate(ctx context.Context, id string) bool {
+	waiting, cancel := context.WithTimeout(ctx, catchUpTime)
 	defer cancel()
-	if events.ValidateID("session", id) != nil || r.awaitStream(waiting) != nil {
-		return nil
-	}
+	caughtUp := r.awaitStream(waiting) == nil
 	r.mu.Lock()
 	if d := r.drafts[id]; d != nil {
 		r.commit(ctx, d)
 	}
-	e, stream := r.index.byID[id], r.stream
 	r.mu.Unlock()
-	if e == nil || e.Last == 0 || e.Tombstone != 0 {
-		return nil
+	if e := r.entry(id); e != nil && !r.files.hasSize(e) {
+		r.repair(ctx, e)
 	}
-	if info, err := r.j.StreamInfo(waiting); err != nil || !info.Created.Equal(stream) {
-		return nil
+	return caughtUp
+}
+
+// matchesStream reports whether a file is the start of a log that the stream still has.
+func (r *recorder) matchesStream(ctx context.Context, e *entry) bool {
+	if e.Last == 0 || e.Tombstone != 0 {
+		return false
+	}
+	r.mu.Lock()
+	created := r.stream
+	r.mu.Unlock()
+	if info, err := r.j.StreamInfo(ctx); err != nil || !info.Created.Equal(created) {
+		return false
 	}
 	// A session that was deleted while this recorder was away has left no message to say so.
-	stored, err := r.j.Count(waiting, r.j.Names().Subject(id, events.KindInput))
-	if err != nil || len(stored) == 0 || !r.files.intact(e, nil) {
-		return nil
-	}
-	return e
+	stored, err := retention.Count(ctx, r.j, r.j.Names().Subject(e.ID, events.KindInput))
+	return err == nil && len(stored) > 0 && r.files.intact(e, nil)
 }
 
 func (r *recorder) entry(id string) *entry {

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 // interrupter does something before each write.
@@ -40,16 +40,16 @@ func TestAnExportOutlivesItsRecorder(t *testing.T) {
 }
 
 func TestAnExportIsNeverOfAnEarlierStream(t *testing.T) {
-	w := &world{Rig: rig.New(t, journal.Storage{InMemory: true}), t: t, ctx: rig.Context(t), dir: t.TempDir()}
+	w := &world{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: rig.Context(t), dir: t.TempDir()}
 	w.client = w.Client()
 	w.record()
 	for range 5 {
 		w.Must(w.session("s").Record(w.ctx, "note", "old"))
 	}
 	w.list(bus.SessionFilter{})
-	j := w.client.Journal()
-	w.Must(j.JetStream().DeleteStream(w.ctx, j.Names().Stream()))
-	w.Must(journal.Provision(w.ctx, j.Conn(), w.Namespace, journal.Storage{InMemory: true}))
+	j := rig.JournalOf(w.client)
+	w.Must(j.Conn().JS.DeleteStream(w.ctx, j.Names().Stream()))
+	w.Must(topology.Provision(w.ctx, j.Conn().Conn, w.Namespace, topology.Storage{InMemory: true}))
 	w.client = w.Client()
 	w.Must(w.session("s").Record(w.ctx, "note", "new"))
 	if export := w.export("s"); bytes.Contains(export, []byte("old")) {

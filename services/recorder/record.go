@@ -6,8 +6,9 @@ import (
 	"hash/crc32"
 	"strings"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 const (
@@ -33,8 +34,8 @@ func (r *recorder) take(ctx context.Context, record journal.Record) {
 	if namespace, _, _ := strings.Cut(record.Subject, "."); namespace != string(r.j.Names().Namespace) {
 		return // the stream also holds stop requests and the like
 	}
-	if record.Foreign() || events.ValidateID("session", id) != nil {
-		r.j.SetAside(record, journal.ErrForeign)
+	if _, err := r.j.Peek(ctx, &record); errors.Is(err, journal.ErrForeign) {
+		r.j.SetAside(record, err)
 		return
 	}
 	d := r.drafts[id]
@@ -82,7 +83,7 @@ func (r *recorder) newDraft(e entry) *draft {
 
 // add puts a session's next record in its draft, or leaves that as it was.
 func (r *recorder) add(ctx context.Context, d *draft, record journal.Record) error {
-	event, err := r.j.Peek(ctx, record)
+	event, err := r.j.Peek(ctx, &record)
 	if err != nil {
 		return err
 	}
@@ -116,7 +117,7 @@ func (r *recorder) commit(ctx context.Context, d *draft) {
 	}
 	if err != nil {
 		if r.index.byID[d.ID] == nil {
-			r.index.put(entry{ID: d.ID, State: journal.SessionIdle, CreatedAt: d.CreatedAt, UpdatedAt: d.UpdatedAt, Tags: d.Tags})
+			r.index.put(entry{ID: d.ID, State: control.SessionIdle, CreatedAt: d.CreatedAt, UpdatedAt: d.UpdatedAt, Tags: d.Tags})
 		}
 		r.miss(d.ID, d.Last, err)
 	}

@@ -20,8 +20,10 @@ import (
 	"github.com/gofrs/flock"
 	"golang.org/x/time/rate"
 
+	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 const (
@@ -59,6 +61,7 @@ type recorder struct {
 	mu       sync.Mutex
 	stream   time.Time // when the stream that the positions are in was created
 	taken    uint64    // every message up to here is in a draft, in a file, or noted as missed
+	writes   journal.WholeWrites
 	index    *index
 	drafts   map[string]*draft
 	buffered int
@@ -145,7 +148,7 @@ func (r *recorder) run(ctx context.Context, ready func()) error {
 	// Recording goes on after ctx has ended, for the last catching up.
 	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWork()
-	if err := r.j.Persist(ctx, func() error { return r.openFeed(working, true) }); err != nil {
+	if err := r.j.Conn().Retry(ctx, func() error { return r.openFeed(working, true) }); err != nil {
 		return err
 	}
 	defer r.closeFeed()
@@ -154,7 +157,7 @@ func (r *recorder) run(ctx context.Context, ready func()) error {
 		return err
 	}
 	// The newest files are put right before anybody is told to look.
-	uninspected := r.inspect(ctx, journal.Cursor{})
+	uninspected := r.inspect(ctx, control.Cursor{})
 	r.mend(ctx, true)
 
 	var tasks sync.WaitGroup
@@ -188,7 +191,7 @@ func (r *recorder) run(ctx context.Context, ready func()) error {
 }
 
 func every(ctx context.Context, period time.Duration, do func()) {
-	for journal.Sleep(ctx, period) == nil {
+	for backoff.Sleep(ctx, period) == nil {
 		do()
 	}
 }

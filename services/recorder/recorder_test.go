@@ -14,11 +14,13 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/retention"
+	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/services/recorder"
 )
 
@@ -58,7 +60,7 @@ func TestLargeEventsComeOutWhole(t *testing.T) {
 	if !bytes.Equal(w.export("big"), export) {
 		t.Error("the export changed once it came from the file")
 	}
-	if left, err := w.client.Journal().StoredBytes(w.ctx); err != nil || left > 2<<10 {
+	if left, err := retention.StoredBytes(w.ctx, rig.JournalOf(w.client)); err != nil || left > 2<<10 {
 		t.Errorf("%d bytes are left (%v), want a tombstone's worth", left, err)
 	}
 }
@@ -180,7 +182,7 @@ func TestForeignMessagesAreSetAside(t *testing.T) {
 	w.record()
 	w.ask("s")
 	for _, subject := range []string{"llmbus.s.input", "llmbus.s.elsewhere", "llmbus.nobody.outcome", "llmbus.a/b.input"} {
-		_, err := w.client.Journal().JetStream().Publish(w.ctx, subject, []byte("not an event"))
+		_, err := rig.JournalOf(w.client).Conn().JS.Publish(w.ctx, subject, []byte("not an event"))
 		w.Must(err)
 	}
 	w.ask("s")
@@ -213,7 +215,7 @@ func TestAStandbyTakesOver(t *testing.T) {
 	stopFirst()
 	w.ask("s")
 	w.eventually("the standby answers", func() bool {
-		_, err := journal.MeasureArchive.Ask(w.ctx, w.client.Journal(), journal.AnyArchive, struct{}{})
+		_, err := control.MeasureArchive.Ask(w.ctx, rig.JournalOf(w.client), control.AnyArchive, struct{}{})
 		return !errors.Is(err, bus.ErrNotRunning)
 	})
 	w.list(bus.SessionFilter{})
@@ -235,14 +237,14 @@ func TestEachArchiveGetsEverything(t *testing.T) {
 func TestLostDeliveriesAreFetchedAgain(t *testing.T) {
 	w := inMemory(t)
 	w.record()()
-	readers, err := w.client.Journal().Readers(w.ctx)
+	readers, err := retention.Readers(w.ctx, rig.JournalOf(w.client))
 	w.Must(err)
-	name := readers[slices.IndexFunc(readers, func(r journal.Reader) bool { return r.Archive != "" })].Name
+	name := readers[slices.IndexFunc(readers, func(r retention.Reader) bool { return r.Archive != "" })].Name
 	// A pull that is first in line takes deliveries that the recorder then never sees.
 	nc := w.Conn()
 	thief, err := nc.SubscribeSync(nc.NewInbox())
 	w.Must(err)
-	w.Must(nc.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+w.client.Journal().Names().Stream()+"."+name, thief.Subject, []byte("2")))
+	w.Must(nc.PublishRequest("$JS.API.CONSUMER.MSG.NEXT."+rig.JournalOf(w.client).Names().Stream()+"."+name, thief.Subject, []byte("2")))
 	w.Must(nc.Flush())
 	stop := w.record()
 	w.ask("s")
@@ -253,7 +255,7 @@ func TestLostDeliveriesAreFetchedAgain(t *testing.T) {
 }
 
 func TestRecordingOutlivesAServerRestart(t *testing.T) {
-	w := unserved(t, journal.Storage{})
+	w := unserved(t, topology.Storage{})
 	w.record()
 	w.Must(w.session("s").Record(w.ctx, "note", 1))
 	w.Restart()
@@ -263,36 +265,4 @@ func TestRecordingOutlivesAServerRestart(t *testing.T) {
 		return bytes.Count(text, []byte(`"note"`)) == 2
 	})
 	w.exact("s")
-}
-
-func TestFilesAreExactAcrossARest(t *testing.T) {
-	w := inMemory(t)
-	j, ids := w.Journal(), []string{"a", "b", "c"}
-	record := func(id string, n int) {
-		s, err := bus.On(j).Session(id, nil)
-		w.Must(errors.Join(err, s.Record(w.ctx, "note", n)))
-	}
-	for i := range 3000 { // the recorder begins behind a solo that is under way
-		record("early", i)
-	}
-	w.Run(host.Pipeline{Journal: j, Recorder: recorder.Config{Dir: w.dir}}, "recorder")
-	readers, err := j.Readers(w.ctx)
-	w.Must(err)
-	consumer := readers[slices.IndexFunc(readers, func(r journal.Reader) bool { return r.Archive != "" })].Name
-	writeUntil := func(resting bool) {
-		for i, more := 0, 100; more > 0; i++ {
-			record(ids[i%len(ids)], i)
-			if _, _, ok := j.Resting(consumer); ok == resting {
-				more--
-			}
-		}
-	}
-	writeUntil(true)
-	w.ask("a") // other processes write this call
-	writeUntil(false)
-	w.list(bus.SessionFilter{})
-	w.exact(append(ids, "early")...)
-	if report := w.prune(0); report.Purged != len(ids)+1 {
-		t.Errorf("prune = %+v, want every session: the consumer should say how far the files are safe", report)
-	}
 }

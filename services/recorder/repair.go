@@ -6,8 +6,9 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 const (
@@ -131,7 +132,7 @@ func (r *recorder) notePruned(ctx context.Context, tombstone journal.Record, dou
 func (r *recorder) salvage(ctx context.Context, e entry, length int64) (entry, error) {
 	// An archive that has never met the session came after its purge, or it would have.
 	if e.Size > 0 || e.Last != 0 || e.Missed != 0 {
-		last, err := r.j.Entombed(ctx, e.ID)
+		last, err := r.j.LastBeforeTombstone(ctx, e.ID)
 		if err == nil && last.Position != 0 {
 			if err = r.copyFromStream(ctx, e, last, true); err == nil {
 				return r.index.get(e.ID), nil
@@ -209,14 +210,14 @@ func (r *recorder) makeWay(ctx context.Context, e entry, header, last journal.Re
 		return nil
 	} else if err == nil {
 		r.j.Logger().Warn("the stream has another log under a recorded session's id, so the old file was renamed", "file", aside)
-		r.index.put(entry{ID: e.ID, State: journal.SessionIdle, CreatedAt: e.CreatedAt, Missed: last.Position})
+		r.index.put(entry{ID: e.ID, State: control.SessionIdle, CreatedAt: e.CreatedAt, Missed: last.Position})
 	}
 	return err
 }
 
 // inspect looks at the sizes of the next files after a cursor, and repairs those
 // that were changed behind the recorder's back. It returns where to go on, if anywhere.
-func (r *recorder) inspect(ctx context.Context, after journal.Cursor) (next journal.Cursor) {
+func (r *recorder) inspect(ctx context.Context, after control.Cursor) (next control.Cursor) {
 	batch, next := r.page(after, inspectBatch)
 	for _, e := range batch {
 		if !r.files.hasSize(e) {
@@ -239,7 +240,7 @@ func (r *recorder) repair(ctx context.Context, e *entry) {
 }
 
 // page returns up to limit entries that follow a cursor, and where to go on if there may be more.
-func (r *recorder) page(after journal.Cursor, limit int) (entries []*entry, next journal.Cursor) {
+func (r *recorder) page(after control.Cursor, limit int) (entries []*entry, next control.Cursor) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for e := range r.index.olderThan(after) {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/control"
 )
 
 func (r *recorder) flushNow(ctx context.Context) {
@@ -19,7 +19,7 @@ func (r *recorder) flushDue(ctx context.Context) {
 	defer r.mu.Unlock()
 	r.buffered = 0
 	for _, d := range r.drafts {
-		if d.passed++; d.State == journal.SessionRunning && d.passed < runningFlushes {
+		if d.passed++; d.State == control.SessionRunning && d.passed < runningFlushes {
 			r.buffered += len(d.lines)
 		} else {
 			r.commit(ctx, d)

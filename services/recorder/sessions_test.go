@@ -10,10 +10,12 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -32,7 +34,7 @@ func TestASummaryAddsUpItsLog(t *testing.T) {
 	got := w.list(bus.SessionFilter{})
 
 	want := bus.Summary{
-		ID: "s", State: journal.SessionFailed, Failure: llm.CodeAuth, Labels: events.Labels{"team": "a=b,c"},
+		ID: "s", State: control.SessionFailed, Failure: llm.CodeAuth, Labels: events.Labels{"team": "a=b,c"},
 		Routes: []string{"main", "other"}, Calls: 2, FailedCalls: 1, Retries: 1,
 	}
 	var requested, wasted int64
@@ -72,7 +74,7 @@ func TestFilters(t *testing.T) {
 	w.Must(err)
 	_, err = w.session("4-running").Send(w.ctx, bus.Prompt("hi"))
 	w.Must(err)
-	_, err = w.client.Journal().Update(w.ctx, "0-old", func(*events.State) ([]events.Event, error) {
+	_, err = rig.JournalOf(w.client).Update(w.ctx, "0-old", func(*events.State) ([]events.Event, error) {
 		at := time.Now().Add(-48 * time.Hour)
 		return []events.Event{{Time: at, Data: &events.Header{Version: events.FormatVersion, ID: "0-old", CreatedAt: at.UnixMilli()}}}, nil
 	})
@@ -100,7 +102,7 @@ func TestFilters(t *testing.T) {
 		}
 	}
 	all := w.list(bus.SessionFilter{})
-	if all[0].State != journal.SessionRunning || all[4].State != journal.SessionIdle {
+	if all[0].State != control.SessionRunning || all[4].State != control.SessionIdle {
 		t.Errorf("states = %s and %s, want running and idle", all[0].State, all[4].State)
 	}
 	slowest := time.Duration(max(all[1].SlowestMs, all[2].SlowestMs, all[3].SlowestMs)) * time.Millisecond
@@ -111,11 +113,11 @@ func TestFilters(t *testing.T) {
 
 func TestAListTakesSeveralMessages(t *testing.T) {
 	const count = 1900
-	w := unserved(t, journal.Storage{InMemory: true})
+	w := unserved(t, topology.Storage{InMemory: true})
 	fill(w, "s", count, time.Now())
 	w.record()
 	w.eventually("all are listed", func() bool { return len(w.ids(bus.SessionFilter{})) == count })
-	if page, err := journal.ListSessions.Ask(w.ctx, w.client.Journal(), journal.AnyArchive, journal.ListRequest{}); err != nil || page.Next.ID == "" {
+	if page, err := control.ListSessions.Ask(w.ctx, rig.JournalOf(w.client), control.AnyArchive, control.ListRequest{}); err != nil || page.Next.ID == "" {
 		t.Fatalf("one page held all (%v)", err)
 	}
 	ids := w.ids(bus.SessionFilter{Limit: count - 1})
@@ -125,7 +127,7 @@ func TestAListTakesSeveralMessages(t *testing.T) {
 }
 
 func TestListingSaysThatNoRecorderRuns(t *testing.T) {
-	w := unserved(t, journal.Storage{InMemory: true})
+	w := unserved(t, topology.Storage{InMemory: true})
 	var err error
 	for _, err = range w.client.Sessions(w.ctx, bus.SessionFilter{}) {
 		continue

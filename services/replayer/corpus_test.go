@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -53,7 +54,7 @@ func TestHarnessLogsReplayToTheOutcomesTheyRecorded(t *testing.T) {
 			s.wantMismatch(s.client.NewSession(nil), bus.Prompt("one more"), "spent")
 			tape, err := replayer.Load(dir, replayer.Matching{})
 			s.Must(err)
-			if unspent, err := tape.Unspent(s.ctx, s.client.Journal(), "tape"); err != nil || len(unspent) > 0 {
+			if unspent, err := tape.Unspent(s.ctx, rig.JournalOf(s.client), "tape"); err != nil || len(unspent) > 0 {
 				t.Errorf("unspent = %v, %v", unspent, err)
 			}
 		})

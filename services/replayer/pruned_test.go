@@ -6,10 +6,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/recorder"
 )
@@ -29,7 +29,7 @@ func (s stage) prune(sessions int) {
 		if pruned == sessions {
 			return
 		}
-		s.Must(journal.Sleep(s.ctx, 10*time.Millisecond))
+		s.Must(backoff.Sleep(s.ctx, 10*time.Millisecond))
 	}
 }
 

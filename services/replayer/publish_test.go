@@ -19,10 +19,11 @@ import (
 
 	"github.com/llmbus/llmbus/internal/embedded"
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/replayer"
 )
@@ -52,7 +53,7 @@ func (s stage) published(nc *nats.Conn) func(bus.Replayed, error) published {
 		s.Must(err)
 		stream, err := js.Stream(s.ctx, r.Stream)
 		s.Must(err)
-		if info := stream.CachedInfo(); info.Config.MaxAge != journal.ReplayKeep || r.Events > 0 && info.State.LastSeq != r.FirstSequence+uint64(r.Events)-1 {
+		if info := stream.CachedInfo(); info.Config.MaxAge != 24*time.Hour || r.Events > 0 && info.State.LastSeq != r.FirstSequence+uint64(r.Events)-1 {
 			s.t.Fatalf("%+v left stream %+v", r, info)
 		}
 		for i := range r.Events {
@@ -61,7 +62,7 @@ func (s stage) published(nc *nats.Conn) func(bus.Replayed, error) published {
 			e, err := bus.DecodeReplayed(s.ctx, js, msg.Data)
 			s.Must(err)
 			want := strings.TrimSuffix(r.Subject, "*.*") + e.Session + "." + string(e.Type().Kind())
-			if msg.Subject != want || msg.Header.Get(journal.HeaderReplay) != r.ID || msg.Header.Get("Content-Type") != events.ContentType {
+			if msg.Subject != want || msg.Header.Get("Llmbus-Replay") != r.ID || msg.Header.Get("Content-Type") != events.ContentType {
 				s.t.Errorf("a message has subject %s and headers %v, want %s and replay %s", msg.Subject, msg.Header, want, r.ID)
 			}
 			p.messages, p.events = append(p.messages, msg), append(p.events, e)
@@ -74,7 +75,7 @@ func (s stage) replay(source string, opts bus.ReplayOptions) published {
 	s.t.Helper()
 	nc := opts.Target
 	if nc == nil {
-		nc = s.client.Journal().Conn()
+		nc = rig.JournalOf(s.client).Conn().Conn
 	}
 	return s.published(nc)(s.client.Replay(s.ctx, source, opts))
 }
@@ -116,7 +117,7 @@ func (s stage) exported(session *bus.Session) (path, text string) {
 
 func TestReplayPublishesASessionUnchangedAndLeavesTheSourceAlone(t *testing.T) {
 	s := live(t, llm.OpenAIChat, mock.PartialDisconnect, mock.Success)
-	session, j := s.once("hi"), s.client.Journal()
+	session, j := s.once("hi"), rig.JournalOf(s.client)
 	before, err := j.LastPosition(s.ctx)
 	s.Must(err)
 	var want []string
@@ -282,7 +283,7 @@ func TestPacedChunksNeverComeEarly(t *testing.T) {
 func TestReplayRefusals(t *testing.T) {
 	s := live(t, llm.OpenAIChat, mock.Success)
 	id := s.once("hi").ID()
-	s.In("staging", journal.Storage{InMemory: true})
+	s.In("staging", topology.Storage{InMemory: true})
 	for _, to := range []string{"llmbus", "llmbus.x", "llmbus-live", "llmbus-api", "llmbus-stop", "llmbus-claim", "staging", "staging-ctl.x", "a.*", "a..b", "a b", "$JS.API", "_INBOX"} {
 		if _, err := s.client.Replay(s.ctx, id, bus.ReplayOptions{To: to}); !errors.Is(err, bus.ErrInvalid) {
 			t.Errorf("to %q: err = %v, want ErrInvalid", to, err)
@@ -303,7 +304,7 @@ func TestReplayRefusals(t *testing.T) {
 	if _, err := s.client.ReplayFile(s.ctx, damaged, bus.ReplayOptions{}); !errors.Is(err, bus.ErrInvalid) || !strings.Contains(err.Error(), "line 4") {
 		t.Errorf("a damaged file: err = %v, want ErrInvalid at line 4", err)
 	}
-	if _, err := s.client.Journal().JetStream().StreamNameBySubject(s.ctx, "llmbus-replay.>"); !errors.Is(err, jetstream.ErrStreamNotFound) {
+	if _, err := rig.JournalOf(s.client).Conn().JS.StreamNameBySubject(s.ctx, "llmbus-replay.>"); !errors.Is(err, jetstream.ErrStreamNotFound) {
 		t.Errorf("a refused replay left a stream behind (%v)", err)
 	}
 }

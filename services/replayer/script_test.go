@@ -17,8 +17,8 @@ import (
 	"github.com/leanovate/gopter/prop"
 
 	"github.com/llmbus/llmbus/internal/proptest"
+	"github.com/llmbus/llmbus/internal/replay"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/retry"
 )
@@ -158,7 +158,7 @@ func TestAnAttemptWhoseLiveCallerWasLostIsPlayedAgain(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var live journal.LiveCall
+	var live replay.Call
 	for i, failure := range []*llm.Failure{lost, cut, lost} {
 		live.Failures = append(live.Failures, events.AttemptFailure{Failure: *failure})
 		if got, want := s.calls[0].cue(live).Attempt.Attempt, []int{1, 2, 2}[i]; got != want {

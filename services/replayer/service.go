@@ -11,16 +11,18 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/replayer/publish"
 )
 
 // maxReplays is how many replays one instance runs at a time. A paced one may last for hours.
 const maxReplays = 16
 
 // Subject is where a namespace's replayer takes requests.
-func Subject(n journal.Names) string { return string(n.Namespace) + "-api.replay" }
+func Subject(n topology.Names) string { return string(n.Namespace) + "-api.replay" }
 
 // Request asks for a replay. It can name no file and no other server, and its
 // To must be <namespace>-replay or begin with that and a dot.
@@ -47,7 +49,7 @@ func Run(ctx context.Context, j *journal.Journal, ready func()) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer func() { _ = sub.Unsubscribe() }() // fails only on a closed connection
-	if err := j.Flush(ctx); err != nil {
+	if err := j.Conn().RetryFlush(ctx); err != nil {
 		return err
 	}
 	if ready != nil {
@@ -85,7 +87,7 @@ func answer(ctx context.Context, j *journal.Journal, msg *nats.Msg) {
 			respond(msg, Reply{Replayed: &r})
 		}
 	}
-	result, err := bus.On(j).Replay(ctx, request.Source, request.ReplayOptions)
+	result, err := publish.FromStream(ctx, j, request.Source, request.ReplayOptions)
 	var reply Reply
 	if result.Stream != "" {
 		reply.Replayed = &result
@@ -100,7 +102,7 @@ func answer(ctx context.Context, j *journal.Journal, msg *nats.Msg) {
 	}
 }
 
-func parseRequest(body []byte, names journal.Names) (r Request, err error) {
+func parseRequest(body []byte, names topology.Names) (r Request, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&r); err != nil {

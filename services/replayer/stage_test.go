@@ -13,10 +13,10 @@ import (
 
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/retrier"
@@ -33,7 +33,7 @@ type stage struct {
 }
 
 func newStage(t *testing.T, waits retrier.Config) stage {
-	s := stage{Rig: rig.New(t, journal.Storage{InMemory: true}), t: t, ctx: rig.Context(t)}
+	s := stage{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: rig.Context(t)}
 	s.Run(host.Pipeline{Retrier: waits}, "retrier", "assembler")
 	s.client = s.Client()
 	return s

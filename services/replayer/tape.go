@@ -10,8 +10,9 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/replay"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/retry"
 )
@@ -98,12 +99,12 @@ func (t *Tape) file(c *call) {
 	t.rows, t.byKey[c.key] = append(t.rows, r), append(t.byKey[c.key], r)
 }
 
-func (t *Tape) queue(route, name string, size int) journal.Queue {
-	return journal.Queue{Route: route, Name: t.id + " " + name, Size: size}
+func (t *Tape) queue(route, name string, size int) Queue {
+	return Queue{Route: route, Name: t.id + " " + name, Size: size}
 }
 
-// Cue implements journal.StandIn.
-func (t *Tape) Cue(ctx context.Context, j *journal.Journal, live journal.LiveCall) (journal.Cue, error) {
+// Next implements replay.Source.
+func (t *Tape) Next(ctx context.Context, j *journal.Journal, live replay.Call) (replay.Playback, error) {
 	find := t.byRequest
 	if t.matching.ByOrder {
 		find = t.byOrder
@@ -111,7 +112,7 @@ func (t *Tape) Cue(ctx context.Context, j *journal.Journal, live journal.LiveCal
 	c, miss, err := find(ctx, j, live)
 	switch {
 	case err != nil:
-		return journal.Cue{}, err
+		return replay.Playback{}, err
 	case c == nil:
 		return mismatch(live, miss), nil
 	default:
@@ -120,15 +121,15 @@ func (t *Tape) Cue(ctx context.Context, j *journal.Journal, live journal.LiveCal
 }
 
 // take returns the live call's own call of the row, or nil if all are another's.
-func (t *Tape) take(ctx context.Context, j *journal.Journal, live journal.LiveCall, r *row) (*call, error) {
-	place, err := j.Claim(ctx, t.queue(live.Route, r.name, len(r.calls)), fmt.Sprint(live.Session.ID, " ", live.Position))
+func (t *Tape) take(ctx context.Context, j *journal.Journal, live replay.Call, r *row) (*call, error) {
+	place, err := Claim(ctx, j, t.queue(live.Route, r.name, len(r.calls)), fmt.Sprint(live.Session.ID, " ", live.Position))
 	if err != nil || place >= len(r.calls) {
 		return nil, err
 	}
 	return r.calls[place], nil
 }
 
-func (t *Tape) byRequest(ctx context.Context, j *journal.Journal, live journal.LiveCall) (c *call, miss string, err error) {
+func (t *Tape) byRequest(ctx context.Context, j *journal.Journal, live replay.Call) (c *call, miss string, err error) {
 	wanted, spent := t.matching.fingerprint(live.Request), 0
 	for _, r := range t.byKey[wanted.key()] {
 		if !t.sameModel(r.model, live.Request.Model) {
@@ -150,8 +151,8 @@ func (t *Tape) sameModel(recorded, live string) bool {
 	return recorded == "" || live == "" || recorded == t.matching.strip(live)
 }
 
-func (t *Tape) byOrder(ctx context.Context, j *journal.Journal, live journal.LiveCall) (c *call, miss string, err error) {
-	place, err := j.Claim(ctx, t.queue(live.Route, "sessions", len(t.rows)), fmt.Sprint(live.Session.ID, " ", live.Session.CreatedAt))
+func (t *Tape) byOrder(ctx context.Context, j *journal.Journal, live replay.Call) (c *call, miss string, err error) {
+	place, err := Claim(ctx, j, t.queue(live.Route, "sessions", len(t.rows)), fmt.Sprint(live.Session.ID, " ", live.Session.CreatedAt))
 	if err != nil || place >= len(t.rows) {
 		return nil, t.spent(live, "has "+counted(len(t.rows), "session")+" with calls"), err
 	}
@@ -160,14 +161,14 @@ func (t *Tape) byOrder(ctx context.Context, j *journal.Journal, live journal.Liv
 	return c, t.spent(live, "has "+counted(len(s.calls), "call")+" in session "+s.header.ID), err
 }
 
-func (t *Tape) spent(live journal.LiveCall, holds string) string {
+func (t *Tape) spent(live replay.Call, holds string) string {
 	return fmt.Sprintf("the script is spent: %s %s, and nothing is left to replay. To play it again from the start, run `llmbus rewind %s`", t.path, holds, live.Route)
 }
 
 func counted(n int, noun string) string { return english.Plural(n, noun, "") }
 
 // cue returns the recorded attempt that the live call has come to.
-func (c *call) cue(live journal.LiveCall) journal.Cue {
+func (c *call) cue(live replay.Call) replay.Playback {
 	next := 0
 	for _, f := range live.Failures {
 		// An attempt whose live caller was lost is played again.
@@ -178,14 +179,14 @@ func (c *call) cue(live journal.LiveCall) journal.Cue {
 	switch {
 	case next < len(c.attempts):
 		a := c.attempts[next]
-		cue := journal.Cue{Attempt: new(a.Attempt), Chunks: a.reel.chunks()}
+		cue := replay.Playback{Attempt: new(a.Attempt), Chunks: a.reel.chunks()}
 		cue.Attempt.Route, cue.Attempt.Model = cmp.Or(a.Route, live.Route), cmp.Or(a.Model, live.Request.Model)
 		if next == len(c.attempts)-1 {
 			cue.Stop = c.stop
 		}
 		return cue
 	case c.stop != nil:
-		return journal.Cue{Stop: c.stop}
+		return replay.Playback{Stop: c.stop}
 	default:
 		return mismatch(live, fmt.Sprintf("the script is spent: the recording of %s ends after %s", c, counted(len(c.attempts), "attempt")))
 	}
@@ -195,8 +196,8 @@ func (a *attempt) failedAs(f llm.Failure) bool {
 	return a.finish.Failure != nil && *a.finish.Failure == f
 }
 
-func mismatch(live journal.LiveCall, why string) journal.Cue {
-	return journal.Cue{
+func mismatch(live replay.Call, why string) replay.Playback {
+	return replay.Playback{
 		Attempt: &events.Attempt{AttemptRef: events.AttemptRef{Route: live.Route, Model: live.Request.Model}, Policy: retry.Normal()},
 		Chunks:  slices.Values([]llm.Chunk{llm.FailedChunk(&llm.Failure{Code: llm.CodeReplayMismatch, Message: why})}),
 	}
@@ -206,7 +207,7 @@ func mismatch(live journal.LiveCall, why string) journal.Cue {
 func (t *Tape) Unspent(ctx context.Context, j *journal.Journal, route string) ([]string, error) {
 	var unspent []string
 	for _, r := range t.rows {
-		claimed, err := j.Claimed(ctx, t.queue(route, r.name, len(r.calls)))
+		claimed, err := Claimed(ctx, j, t.queue(route, r.name, len(r.calls)))
 		if err != nil {
 			return nil, err
 		}

@@ -14,12 +14,14 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/replayer"
 	"github.com/llmbus/llmbus/services/retrier"
 )
 
@@ -109,7 +111,7 @@ func TestRecordedStopsEndTheReplayByThemselves(t *testing.T) {
 				stop.Deadline = time.Now()
 			}
 			from.await(call, c.when)
-			from.Must(from.client.Journal().RequestStop(from.ctx, stop))
+			from.Must(rig.JournalOf(from.client).RequestStop(from.ctx, stop))
 			from.await(call, bus.Done)
 			for _, waits := range []retrier.Config{{}, {SkipWaits: true}} {
 				on := newStage(t, waits)
@@ -151,7 +153,7 @@ func TestDifferentRequestsInAnyOrderAndEqualOnesInTurnAcrossCallers(t *testing.T
 		stop := on.caller(route)
 		on.wantMismatch(on.client.NewSession(nil), bus.Prompt("A"), "spent", "3 times", "llmbus rewind tape")
 		stop()
-		on.Must(on.client.Journal().Rewind(on.ctx, "tape"))
+		on.Must(replayer.Rewind(on.ctx, rig.JournalOf(on.client), "tape"))
 	}
 }
 
@@ -299,7 +301,7 @@ func TestAReplayedCallNeverTurnsLive(t *testing.T) {
 	from := live(t, llm.OpenAIChat, mock.ServerError, mock.Success)
 	dir := from.save(from.once("hi"))
 
-	on := stage{Rig: rig.New(t, journal.Storage{InMemory: true}), t: t, ctx: from.ctx}
+	on := stage{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: from.ctx}
 	on.Run(host.Pipeline{}, "assembler") // with no retrier, the call rests after its first attempt
 	stop := on.caller(strings.Replace(tapeRoute(dir, ""), "tape:", "main:", 1))
 	call, err := on.Client().NewSession(nil).Send(on.ctx, bus.Prompt("hi"))

@@ -8,8 +8,11 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/worker"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -18,8 +21,8 @@ const (
 	lastStretch = time.Second
 	// callerGrace is how long a caller has to end a stopped attempt itself.
 	callerGrace = 2 * time.Second
-	// doubts is how often a stop is delivered before it is dropped for naming no call.
-	doubts = 6
+	// maxStaleReads is how often a stop is delivered before it is dropped for naming no call.
+	maxStaleReads = 6
 )
 
 // Config tunes the retrier. Policies are not here: each attempt records its own.
@@ -35,20 +38,20 @@ type retrier struct {
 
 // Run works until ctx ends. It calls ready, if not nil, once it is listening.
 func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) error {
-	stop, err := j.Announce(journal.Retrier, "", nil)
+	stop, err := control.Announce(j, control.Retrier, "", nil)
 	if err != nil {
 		return err
 	}
 	defer stop()
 	r := retrier{config, j}
-	return j.Run(ctx, ready,
-		journal.Work{Consumer: j.Names().Stops(), Handle: r.enforce},
-		journal.Work{
+	return worker.Run(ctx, j, ready,
+		worker.Work{Consumer: j.Names().Stops(), Handle: r.enforce},
+		worker.Work{
 			Consumer: j.Names().Failures(),
 			Wants:    func(r journal.Record, _ bool) bool { return r.Type() != events.TypeRetryStarted },
-			Handle: func(ctx context.Context, t journal.Trigger) error {
-				if t.Type() == events.TypeRetry {
-					return r.wait(ctx, t)
+			Handle: func(ctx context.Context, t worker.Trigger) error {
+				if announced, ok := t.Event.Data.(*events.Retry); ok {
+					return r.wait(ctx, t, announced)
 				}
 				_, err := t.Update(ctx, func(s *events.State) ([]events.Event, error) { return journal.Data(Decide(s, rand.Float64())...), nil })
 				return err
@@ -57,21 +60,16 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 	)
 }
 
-func (r retrier) wait(ctx context.Context, t journal.Trigger) error {
-	e, err := r.j.Peek(ctx, t.Record)
-	if err != nil {
-		return err
-	}
-	announced := e.Data.(*events.Retry)
-	if left := time.Until(announced.Due(e.Time)); !r.SkipWaits {
+func (r retrier) wait(ctx context.Context, t worker.Trigger, announced *events.Retry) error {
+	if left := time.Until(announced.Due(t.Event.Time)); !r.SkipWaits {
 		if left > 2*lastStretch {
-			return journal.Later(min(left-lastStretch, time.Hour))
+			return worker.Later(min(left-lastStretch, time.Hour))
 		}
-		if err := journal.Sleep(ctx, left); err != nil {
+		if err := backoff.Sleep(ctx, left); err != nil {
 			return err
 		}
 	}
-	_, err = t.Update(ctx, func(s *events.State) ([]events.Event, error) {
+	_, err := t.Update(ctx, func(s *events.State) ([]events.Event, error) {
 		if s.Phase() != events.Waiting || s.Call.Retry.RetryID != announced.RetryID {
 			return nil, nil
 		}
@@ -81,7 +79,7 @@ func (r retrier) wait(ctx context.Context, t journal.Trigger) error {
 }
 
 // enforce keeps a stop request until its call has ended, one way or another.
-func (r retrier) enforce(ctx context.Context, t journal.Trigger) error {
+func (r retrier) enforce(ctx context.Context, t worker.Trigger) error {
 	stop, err := journal.ParseStop(t.Subject, t.Body)
 	if err != nil {
 		return err
@@ -91,11 +89,12 @@ func (r retrier) enforce(ctx context.Context, t journal.Trigger) error {
 		if running, err := r.running(ctx, stop, t); err != nil || !running {
 			return err
 		}
-		return journal.Later(min(left-lastStretch, lastStretch<<min(t.Deliveries, 6)))
-	} else if err := journal.Sleep(ctx, left); err != nil {
+		return worker.Later(min(left-lastStretch, lastStretch<<min(t.Deliveries, 6)))
+	} else if err := backoff.Sleep(ctx, left); err != nil {
 		return err
 	}
-	for since, pause := time.Now(), time.Millisecond; time.Since(since) < 2*callerGrace; pause = min(2*pause, 200*time.Millisecond) {
+	delays := backoff.Exponential{First: time.Millisecond, Max: 200 * time.Millisecond}
+	for since := time.Now(); time.Since(since) < 2*callerGrace; {
 		if running, err := r.running(ctx, stop, t); err != nil || !running {
 			return err
 		}
@@ -111,28 +110,28 @@ func (r retrier) enforce(ctx context.Context, t journal.Trigger) error {
 			}
 		})
 		if err == nil {
-			err = journal.Sleep(ctx, pause)
+			err = delays.Wait(ctx)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return journal.Later(lastStretch)
+	return worker.Later(lastStretch)
 }
 
-func (r retrier) running(ctx context.Context, stop journal.Stop, t journal.Trigger) (running bool, err error) {
+func (r retrier) running(ctx context.Context, stop journal.Stop, t worker.Trigger) (running bool, err error) {
 	var known bool
 	err = r.j.View(ctx, stop.Session, func(s *events.State) {
 		_, known = s.FindCall(stop.CallID)
 		running = isRunning(s, stop, t)
 	})
-	if err == nil && !known && t.Deliveries < doubts {
+	if err == nil && !known && t.Deliveries < maxStaleReads {
 		// A stop is stored after its call. Unless the session has been deleted, the server that answered is behind.
-		return false, journal.Later(time.Duration(t.Deliveries) * time.Second)
+		return false, worker.Later(time.Duration(t.Deliveries) * time.Second)
 	}
 	return running, err
 }
 
-func isRunning(s *events.State, stop journal.Stop, t journal.Trigger) bool {
+func isRunning(s *events.State, stop journal.Stop, t worker.Trigger) bool {
 	return s.Call != nil && s.Call.Request.CallID == stop.CallID && s.Call.Position < t.Position
 }

@@ -14,13 +14,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// TestChaosOfOneProcess harms a busy `llmbus serve` that has its own server, while its consumers rest.
+// TestChaosOfOneProcess harms a busy `llmbus serve` that has its own server.
 func TestChaosOfOneProcess(t *testing.T) {
 	s, serve := upAlone(t)
 	client, web := s.client("observer"), &webLoad{url: "http://" + s.localize("serve", "127.0.0.1:4280")}
@@ -33,14 +33,8 @@ func TestChaosOfOneProcess(t *testing.T) {
 		rounds = 12
 	}
 	kills := 0
-	rests := func() bool {
-		return eventually(t, "a consumer does not rest", func() error { return resting(ctx, client.Journal()) })
-	}
-	for round := 0; round < rounds && rests(); round++ {
-		// Faults fall at all points between two moves of a consumer.
-		if time.Sleep(time.Duration(round+8) * 300 * time.Millisecond); !rests() {
-			break
-		}
+	for round := range rounds {
+		time.Sleep(time.Duration(round+8) * 300 * time.Millisecond) // so that faults fall at all points of the recorder's cycle
 		switch round % 4 {
 		case 2:
 			_, err := client.NewSession(nil).Ask(ctx, bus.Request{Model: fmt.Sprint("guest-", round), Messages: bus.Prompt("hello").Messages})
@@ -101,21 +95,6 @@ func upAlone(t *testing.T) (s *stack, serve *process) {
 	return s, serve
 }
 
-// resting returns nil once nobody pulls from the consumers that every call passes through.
-func resting(ctx context.Context, j *journal.Journal) error {
-	readers, err := j.Readers(ctx)
-	for _, r := range readers {
-		if r.Archive == "" && r.Name != j.Names().Chunks().Name && r.Name != j.Names().Requests("*").Name {
-			continue
-		}
-		consumer, err := j.Stream().Consumer(ctx, r.Name)
-		if err != nil || consumer.CachedInfo().NumWaiting > 0 {
-			return errors.Join(err, errors.New(r.Name))
-		}
-	}
-	return err
-}
-
 // auditAlone is audit for clients that, when their connection breaks, cannot tell whether their call was accepted.
 func (s *stack) auditAlone(stored map[string]*storedCall, answered []string, f *findings) {
 	var sessions []string
@@ -152,7 +131,7 @@ func (l *webLoad) run(ctx context.Context) {
 	defer running.Wait()
 	for agent := range agents {
 		running.Go(func() {
-			for i := 0; journal.Sleep(ctx, time.Duration(20+agent*3)*time.Millisecond) == nil; i++ {
+			for i := 0; backoff.Sleep(ctx, time.Duration(20+agent*3)*time.Millisecond) == nil; i++ {
 				l.call(client, fmt.Sprintf("a%d-c%d", agent, i))
 			}
 		})

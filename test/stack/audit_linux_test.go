@@ -68,7 +68,7 @@ func (s *stack) audit(accepted []sentCall) (f findings) {
 // Calls are known by their model, as at the mock.
 func (s *stack) readStream(f *findings) map[string]*storedCall {
 	ctx, client := s.t.Context(), s.client("observer")
-	j := client.Journal()
+	j := rig.JournalOf(client)
 	consumer, err := j.Stream().OrderedConsumer(ctx, jetstream.OrderedConsumerConfig{})
 	check(s.t, err)
 	messages, err := consumer.Messages(jetstream.PullMaxBytes(8 << 20))
@@ -150,7 +150,7 @@ func (s *stack) checkFiles(sessions []string) {
 	logs, client := map[string][]byte{}, s.client("observer")
 	for _, id := range sessions {
 		var err error
-		logs[id], err = rig.Lines(s.t.Context(), must(client.Session(id, nil)))
+		logs[id], err = rig.Lines(s.t.Context(), rig.JournalOf(client), id)
 		check(s.t, err)
 	}
 	for _, recorder := range s.running["recorder"] {

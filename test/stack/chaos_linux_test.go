@@ -8,6 +8,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/llmbus/llmbus/internal/rig"
 )
 
 func TestChaos(t *testing.T) {
@@ -42,7 +44,7 @@ func TestChaos(t *testing.T) {
 // chaos keeps up calls and faults until there have been enough of both, then audits.
 func (s *stack) chaos(seed uint64, calls, serverFaults int) {
 	t, start := s.t, time.Now()
-	n, crowd := &nemesis{stack: s, admin: s.client("observer").Journal()}, &load{t: t}
+	n, crowd := &nemesis{stack: s, admin: rig.JournalOf(s.client("observer"))}, &load{t: t}
 	first, second := s.client("agent"), s.client("agent")
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup

@@ -16,7 +16,7 @@ import (
 
 	"github.com/llmbus/llmbus/internal/config"
 	"github.com/llmbus/llmbus/internal/host"
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/services/caller"
 )
 

@@ -9,11 +9,13 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/llmbus/llmbus/pkg/journal"
+	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/topology"
 )
 
 const (
-	pauseTime = journal.Lease + 2*time.Second
+	pauseTime = topology.Lease + 2*time.Second
 	// calmTime is the mean time from a fault to the next on the same service, or on
 	// the servers. Faults on different ones are independent, and so overlap.
 	calmTime = 5 * time.Second
@@ -79,7 +81,7 @@ func (n *nemesis) harmService(ctx context.Context, service string, random *rand.
 	}
 	for {
 		for _, i := range random.Perm(len(faults)) {
-			if journal.Sleep(ctx, time.Duration(random.Int64N(int64(2*calmTime)))) != nil || n.t.Failed() {
+			if backoff.Sleep(ctx, time.Duration(random.Int64N(int64(2*calmTime)))) != nil || n.t.Failed() {
 				return
 			}
 			faults[i]()
@@ -111,7 +113,7 @@ func (n *nemesis) harmServers(enough func(rounds int) bool) {
 
 func (n *nemesis) leader() (leader []*process) {
 	eventually(n.t, "the log has no leader", func() error {
-		stream, err := n.admin.JetStream().Stream(n.t.Context(), n.admin.Names().Stream())
+		stream, err := n.admin.Conn().JS.Stream(n.t.Context(), n.admin.Names().Stream())
 		if err != nil {
 			return err
 		}

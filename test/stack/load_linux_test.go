@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 const (
@@ -52,7 +52,7 @@ func (l *load) run(ctx context.Context, seed uint64, clients ...*bus.Client) {
 	for agent := range agents {
 		running.Go(func() {
 			random := rand.New(rand.NewPCG(seed, uint64(agent)))
-			for i := 0; journal.Sleep(ctx, time.Duration(random.IntN(400))*time.Millisecond) == nil; i++ {
+			for i := 0; backoff.Sleep(ctx, time.Duration(random.IntN(400))*time.Millisecond) == nil; i++ {
 				// A session moves between clients, so that each must catch up with the other's writes.
 				session := must(clients[random.IntN(len(clients))].Session(fmt.Sprintf("a%d-s%d", agent, i/callsPerSession), nil))
 				l.call(session, fmt.Sprintf("a%d-c%d", agent, i), random)
@@ -121,7 +121,7 @@ func (l *load) insist(ctx context.Context, what string, try func() error) bool {
 		if !errors.Is(err, bus.ErrNotRunning) || ctx.Err() != nil {
 			l.t.Errorf("%s %s: %v", time.Now().UTC().Format(time.TimeOnly), what, err)
 		}
-		if journal.Sleep(ctx, 500*time.Millisecond) != nil {
+		if backoff.Sleep(ctx, 500*time.Millisecond) != nil {
 			return false
 		}
 		l.mu.Lock()

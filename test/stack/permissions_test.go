@@ -15,15 +15,17 @@ import (
 
 	"github.com/llmbus/llmbus/internal/access"
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/retrier"
 )
 
-var names = journal.Names{Namespace: events.DefaultNamespace}
+var names = topology.Names{Namespace: events.DefaultNamespace}
 
 func TestTheDeployedAndDocumentedPermissionsAreTheRoles(t *testing.T) {
 	if projectFile("deploy/nats/permissions.conf") != must(access.ServerConfig(names, "all")) {
@@ -80,13 +82,13 @@ func newGuarded(t *testing.T, newAckSubjects bool) *guarded {
 	if !g.server.ReadyForConnections(time.Minute) {
 		t.Fatal("the server did not start")
 	}
-	check(t, journal.Provision(rig.Context(t), g.dial("admin"), "", journal.Storage{}))
+	check(t, topology.Provision(rig.Context(t), g.dial("admin"), "", topology.Storage{}))
 	return g
 }
 
 func (g *guarded) dial(user string) *nats.Conn {
 	account := g.users[slices.IndexFunc(g.users, func(u *server.User) bool { return u.Username == user })]
-	nc, err := journal.Dial(g.server.ClientURL(), nats.UserInfo(user, account.Password), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	nc, err := natsconn.Dial(g.server.ClientURL(), nats.UserInfo(user, account.Password), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	check(g.t, err)
 	g.t.Cleanup(nc.Close)
 	return nc
@@ -169,7 +171,7 @@ func TestAnAgentCannotEndACall(t *testing.T) {
 
 	// That refusal is still the connection's last error, and must not cut short the wait for an election.
 	electing := time.Now().Add(5 * time.Second)
-	check(t, agent.Persist(ctx, func() error {
+	check(t, agent.Conn().Retry(ctx, func() error {
 		if time.Until(electing) > 0 {
 			return nats.ErrTimeout
 		}

@@ -27,7 +27,7 @@ func TestEveryRoleCanDoItsWork(t *testing.T) {
 	for _, newAckSubjects := range []bool{false, true} {
 		t.Run(fmt.Sprint("new acknowledgement subjects ", newAckSubjects), func(t *testing.T) {
 			w := newWorkplace(newGuarded(t, newAckSubjects))
-			outcomes, err := w.observer.Journal().Stream().CreateConsumer(rig.Context(t), jetstream.ConsumerConfig{Durable: "billing", FilterSubject: "llmbus.*.outcome"})
+			outcomes, err := rig.JournalOf(w.observer).Stream().CreateConsumer(rig.Context(t), jetstream.ConsumerConfig{Durable: "billing", FilterSubject: "llmbus.*.outcome"})
 			check(t, err)
 
 			w.retryAndLargeData()
@@ -68,7 +68,7 @@ routes:
 	for _, service := range services {
 		w.stop[service] = g.run(p, service)
 	}
-	w.agent, w.observer = bus.On(g.as("agent")), bus.On(g.as("observer"))
+	w.agent, w.observer = rig.ClientOn(g.as("agent")), rig.ClientOn(g.as("observer"))
 	return w
 }
 
@@ -153,7 +153,7 @@ func (w *workplace) throughTheGateway() {
 }
 
 func (w *workplace) request(client *bus.Client, subject, body, want string) {
-	reply, err := client.Journal().Conn().RequestWithContext(rig.Context(w.t), subject, []byte(body))
+	reply, err := rig.JournalOf(client).Conn().RequestWithContext(rig.Context(w.t), subject, []byte(body))
 	check(w.t, err)
 	if !bytes.Contains(reply.Data, []byte(want)) || bytes.Contains(reply.Data, []byte(`"failure"`)) {
 		w.t.Fatalf("%s: %.500s; want %q", subject, reply.Data, want)
@@ -178,7 +178,7 @@ func (w *workplace) observeAndReplay() {
 		w.t.Errorf("export of a missing session: %v", err)
 	}
 
-	replayed := must(w.observer.Journal().Conn().SubscribeSync("llmbus-replay.large.outcome"))
+	replayed := must(rig.JournalOf(w.observer).Conn().SubscribeSync("llmbus-replay.large.outcome"))
 	w.request(w.observer, "llmbus-api.replay", `{"source":"large"}`, `"events"`)
 	w.request(w.observer, "llmbus-api.replay", `{"source":"llmbus.*.retry"}`, `"events"`)
 	e, err := w.observer.Decode(ctx, must(replayed.NextMsgWithContext(ctx)).Data)

@@ -21,6 +21,9 @@ import (
 	"github.com/compose-spec/compose-go/v2/types"
 	"github.com/nats-io/nats.go"
 
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/natsconn"
+	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/pkg/bus"
 )
 
@@ -236,13 +239,13 @@ func (s *stack) urls() string {
 
 func (s *stack) client(user string) *bus.Client {
 	s.t.Helper()
-	client, err := bus.Connect(s.t.Context(), s.urls(), bus.Options{
-		NATS:   []nats.Option{nats.UserInfo(user, password(s.project, user)), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})},
-		Logger: slog.New(slog.NewTextHandler(s.t.Output(), nil)),
-	})
+	nc, err := natsconn.Dial(s.urls(), nats.UserInfo(user, password(s.project, user)), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	check(s.t, err)
-	s.t.Cleanup(client.Close)
-	return client
+	s.t.Cleanup(nc.Close)
+	j, err := journal.Open(s.t.Context(), nc, journal.Options{Logger: slog.New(slog.NewTextHandler(s.t.Output(), nil))})
+	check(s.t, err)
+	s.t.Cleanup(j.Close)
+	return rig.ClientOn(j)
 }
 
 // llmbus runs a command as the observer, and returns its standard output.

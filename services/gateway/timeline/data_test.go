@@ -80,7 +80,7 @@ func TestSessionsComeAPageAtATime(t *testing.T) {
 	var even []string
 	for i := range 240 {
 		id := fmt.Sprintf("s%03d", i)
-		w.write(w.client.Journal(), id, header(id, events.Labels{"odd": fmt.Sprint(i%2 == 1)}))
+		w.write(rig.JournalOf(w.client), id, header(id, events.Labels{"odd": fmt.Sprint(i%2 == 1)}))
 		if i%2 == 0 {
 			even = slices.Insert(even, 0, id)
 		}

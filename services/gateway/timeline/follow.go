@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/sessionlog"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/explain"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/services/gateway"
 )
 
@@ -88,13 +88,15 @@ func (s server) follow(w *reply, r *http.Request, session *bus.Session) error {
 	defer context.AfterFunc(s.serving, stop)()
 
 	v := newView(int(page), int(opened))
-	var position uint64
-	for e, err := range session.Skim(ctx) {
+	log, err := sessionlog.Open(ctx, s.j, session.ID())
+	if err != nil {
+		return err
+	}
+	for e, err := range log.Events(ctx) {
 		if err != nil {
 			return err
 		}
 		v.analyzer.Add(e)
-		position = max(position, e.Position)
 	}
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	w.Header().Set("X-Accel-Buffering", "no")
@@ -103,10 +105,11 @@ func (s server) follow(w *reply, r *http.Request, session *bus.Session) error {
 	defer following.Wait()
 	defer stop()
 	arrived := make(chan events.Event)
-	if v.archived = position == 0; !v.archived {
+	v.archived = log.Last == 0
+	if !v.archived {
 		following.Go(func() {
 			defer close(arrived)
-			_ = s.relay(ctx, session.ID(), position, arrived) // the page asks again, and learns the cause then
+			s.relay(ctx, session.ID(), log.Last, arrived)
 		})
 	}
 	return v.stream(w, arrived)
@@ -136,30 +139,16 @@ func (v *view) stream(w *reply, arrived <-chan events.Event) error {
 	}
 }
 
-func (s server) relay(ctx context.Context, session string, after uint64, to chan<- events.Event) error {
-	j := s.client.Journal()
-	follower, err := j.Follow(session)
-	if err != nil {
-		return err
-	}
-	defer follower.Close()
-	follower.Seek(after, false)
-	for {
-		record, err := follower.Next(ctx)
-		if errors.Is(err, journal.ErrQuiet) {
-			continue
-		}
-		if err != nil || record.Previous() == 0 {
-			return err // or the session was pruned, or deleted and begun again
-		}
-		e, err := j.Decode(ctx, record)
-		if err != nil {
-			return err
+// relay ends on an error, and when the session is pruned or deleted. The page then asks again, and learns the cause.
+func (s server) relay(ctx context.Context, session string, after uint64, to chan<- events.Event) {
+	for e, err := range sessionlog.Follow(ctx, s.j, session, after) {
+		if err != nil || e.Seq == events.NoSeq {
+			return
 		}
 		select {
-		case to <- e:
+		case to <- e.Event:
 		case <-ctx.Done():
-			return nil
+			return
 		}
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 const sessionsPerPage = 50
@@ -25,7 +25,7 @@ func (s server) list(w *reply, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	found, err := journal.ListSessions.Ask(r.Context(), s.client.Journal(), journal.AnyArchive, request)
+	found, err := control.ListSessions.Ask(r.Context(), s.j, control.AnyArchive, request)
 	if err != nil {
 		return err
 	}
@@ -33,7 +33,7 @@ func (s server) list(w *reply, r *http.Request) error {
 	return w.send(sessionPage{append([]bus.Summary{}, shown...), len(shown) < len(found.Sessions) || found.Next.ID != ""})
 }
 
-func listRequest(r *http.Request) (request journal.ListRequest, err error) {
+func listRequest(r *http.Request) (request control.ListRequest, err error) {
 	query := r.URL.Query()
 	slowerMs, errSlower := number(r, "slowerMs", 0)
 	withinMs, errWithin := number(r, "withinMs", 0)
@@ -41,7 +41,7 @@ func listRequest(r *http.Request) (request journal.ListRequest, err error) {
 	if err := errors.Join(errSlower, errWithin, errAfter); err != nil {
 		return request, err
 	}
-	request.After = journal.Cursor{CreatedAt: createdAt, ID: query.Get("afterId")}
+	request.After = control.Cursor{CreatedAt: createdAt, ID: query.Get("afterId")}
 	request.Filter = bus.SessionFilter{
 		Failed: query.Has("failed"), Retried: query.Has("retried"), Route: strings.TrimSpace(query.Get("route")),
 		SlowerThan: time.UnixMilli(slowerMs).Sub(time.UnixMilli(0)), Limit: sessionsPerPage + 1,

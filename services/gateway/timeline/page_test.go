@@ -14,11 +14,11 @@ import (
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 
+	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -117,13 +117,13 @@ func pagesAndForks(t *testing.T, p *tab) {
 	w.ask(fork.ID(), bus.Prompt("the fork's own"))
 	for i := range 50 {
 		id := fmt.Sprint("z", i) // these sort as newer even within one millisecond
-		w.write(w.client.Journal(), id, header(id, nil))
+		w.write(rig.JournalOf(w.client), id, header(id, nil))
 	}
 	p.visit(w.url)
 	p.await(`$$("tbody tr").length === 50`)
 	p.press("jj")
 	p.await(`(window.chosen = document.activeElement) === $$("tbody a")[1]`)
-	w.write(w.client.Journal(), "zz", header("zz", nil))
+	w.write(rig.JournalOf(w.client), "zz", header("zz", nil))
 	p.await(`$("tbody a").text === "zz" && $$("tbody a")[2] === window.chosen && document.activeElement === window.chosen`)
 	p.activate("#older")
 	p.await(`$$("tbody tr").length === 3 && !$("#older")`)
@@ -185,7 +185,7 @@ func token(t *testing.T, p *tab) {
 	p.activate("#download")
 	var recording bytes.Buffer
 	w.Must(w.session("private", nil).Export(w.ctx, &recording))
-	for ctx := rig.Context(t); ; w.Must(journal.Sleep(ctx, 20*time.Millisecond)) {
+	for ctx := rig.Context(t); ; w.Must(backoff.Sleep(ctx, 20*time.Millisecond)) {
 		if saved, _ := os.ReadFile(filepath.Join(dir, "private.jsonl")); bytes.Equal(saved, recording.Bytes()) {
 			return
 		}

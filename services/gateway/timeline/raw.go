@@ -36,7 +36,7 @@ func lines(w *reply, r *http.Request, session *bus.Session) error {
 	withChunks := r.URL.Query().Has("chunks")
 	page := linePage{Lines: []line{}}
 	var text []byte
-	for e, err := range session.Skim(r.Context()) {
+	for e, err := range session.Events(r.Context()) {
 		if err != nil {
 			return err
 		}
@@ -75,7 +75,7 @@ func recording(w *reply, r *http.Request, session *bus.Session) error {
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	w.Header().Set("Content-Disposition", `attachment; filename="`+session.ID()+`.jsonl"`) // an id needs no escaping
 	var text []byte
-	for e, err := range session.Skim(r.Context()) {
+	for e, err := range session.Events(r.Context()) {
 		if err == nil {
 			text, err = events.AppendLines(text[:0], e)
 		}

@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/services/gateway"
 )
@@ -29,14 +30,15 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 var errBadQuery = errors.New("bad query")
 
 type server struct {
+	j      *journal.Journal
 	client *bus.Client
 	// serving ends the live streams, so that an open page does not hold up a shutdown.
 	serving context.Context
 }
 
 // Mounts returns the page, which is public, and its data, which needs the gateway's token. Live updates end with ctx.
-func Mounts(ctx context.Context, client *bus.Client) []gateway.Mount {
-	s := server{client, ctx}
+func Mounts(ctx context.Context, j *journal.Journal) []gateway.Mount {
+	s := server{j, bus.On(j), ctx}
 	mounts := []gateway.Mount{
 		{Pattern: "GET /timeline/sessions", Handler: data(s.list)},
 		{Pattern: "GET /timeline/sessions/{id}", Handler: s.ofSession(s.follow)},

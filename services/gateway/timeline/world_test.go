@@ -10,11 +10,12 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/journal"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -32,7 +33,7 @@ type world struct {
 
 func start(t *testing.T, token string, script ...mock.Step) *world {
 	t.Helper()
-	w := &world{Rig: rig.New(t, journal.Storage{InMemory: true}), t: t, ctx: t.Context(), provider: mock.Start(t, script...), token: token}
+	w := &world{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: t.Context(), provider: mock.Start(t, script...), token: token}
 	var p host.Pipeline
 	p.Caller.Routes = rig.Routes(t, fmt.Sprintf("routes:\n  main: {dialect: openai-chat, baseURL: %q, model: mock-1}", w.provider.URL+"/v1"))
 	p.Caller.Drain, p.Recorder.Dir = time.Millisecond, t.TempDir()

@@ -35,7 +35,11 @@ func inSetting(t *testing.T, example func() error) {
 		t.Fatal(err)
 	}
 	defer client.Close()
-	nc, otherConn = client.Journal().Conn(), client.Journal().Conn()
+	if nc, err = nats.Connect(serverURL); err != nil {
+		t.Fatal(err)
+	}
+	defer nc.Close()
+	otherConn = nc
 	if session, err = client.Session("s1", nil); err == nil {
 		err = example()
 	}

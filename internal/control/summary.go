@@ -1,0 +1,60 @@
+package control
+
+import (
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// SessionState says how a session's latest call stands.
+type SessionState string
+
+// The states.
+const (
+	SessionIdle      SessionState = "idle" // it has made no call
+	SessionRunning   SessionState = "running"
+	SessionWaiting   SessionState = "waiting" // for a retry
+	SessionSucceeded SessionState = "succeeded"
+	SessionFailed    SessionState = "failed"
+)
+
+// Summary is a session at a glance. A fork's counts leave out what it inherited.
+type Summary struct {
+	ID    string       `json:"id"`
+	State SessionState `json:"state"`
+	// Failure is why the latest call failed, or why it waits.
+	Failure llm.Code `json:"failure,omitempty"`
+	Pruned  bool     `json:"pruned,omitempty"`
+	Parent  string   `json:"parentSession,omitempty"`
+	// Labels are the session's own, without those of its calls.
+	Labels events.Labels `json:"labels,omitempty"`
+	Routes []string      `json:"routes,omitempty"` // in order of first use
+
+	CreatedAt int64 `json:"createdAt"` // Unix milliseconds
+	UpdatedAt int64 `json:"updatedAt"` // the time of its last event
+
+	Calls       int `json:"calls"`
+	FailedCalls int `json:"failedCalls"`
+	Retries     int `json:"retries"`
+	// DurationMs adds up the calls, each from its request to its outcome, or to now.
+	DurationMs int64 `json:"durationMs"`
+	SlowestMs  int64 `json:"slowestMs"`
+	// Usage adds up every attempt that reported any, failed ones too.
+	Usage llm.Usage `json:"usage"`
+}
+
+// SessionFilter picks sessions. One must pass every field that is set.
+type SessionFilter struct {
+	// Since and Until pick the sessions whose life, from first event to last, touches that period.
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+	// Each of Labels must be on the session or on one of its calls.
+	Labels     map[string]string `json:"labels,omitempty"`
+	Route      string            `json:"route,omitempty"`      // a call named it, or an attempt went there
+	Parent     string            `json:"parent,omitempty"`     // it is a fork of that session
+	Failed     bool              `json:"failed,omitempty"`     // a call failed
+	Retried    bool              `json:"retried,omitempty"`    // a call was retried
+	SlowerThan time.Duration     `json:"slowerThan,omitempty"` // a call took longer
+	Limit      int               `json:"limit,omitempty"`      // at most this many, the newest
+}

@@ -1,0 +1,2 @@
+// Package disk measures the file system that holds a path.
+package disk

@@ -1,0 +1,53 @@
+package journal
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/goccy/go-json"
+	"github.com/nats-io/nats.go"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// Stop is a durable request to end a call: at once, or at its deadline. It is
+// stored outside the session's conditional range, so it never waits for the writer.
+// It applies only to a call stored before it, because a deleted session's ids can come again.
+type Stop struct {
+	Session  string    `json:"-"`
+	CallID   string    `json:"callId"`
+	Deadline time.Time `json:"deadline,omitzero"`
+}
+
+// Failure returns how the call ends.
+func (s Stop) Failure() *llm.Failure {
+	if s.Deadline.IsZero() {
+		return llm.Failf(llm.CodeAborted, "the call was cancelled")
+	}
+	return llm.Failf(llm.CodeDeadline, "the call's deadline passed")
+}
+
+// ParseStop reads a message from a stop subject.
+func ParseStop(subject string, body []byte) (Stop, error) {
+	var s Stop
+	if err := json.Unmarshal(body, &s); err != nil {
+		return s, fmt.Errorf("%w: not a stop request: %w", ErrForeign, err)
+	}
+	s.Session, _ = events.SplitSubject(subject)
+	return s, nil
+}
+
+func (j *Journal) stopMessage(s Stop) *nats.Msg {
+	body, _ := json.Marshal(s) // the request that holds the same deadline has been encoded
+	return &nats.Msg{Subject: j.names.Stop(s.Session), Data: body, Header: nats.Header{}}
+}
+
+// RequestStop stores a request to end a call.
+func (j *Journal) RequestStop(ctx context.Context, s Stop) error {
+	msgs := []*nats.Msg{j.stopMessage(s)}
+	return j.withOverdraft(ctx, msgs, func() error {
+		return j.conn.Retry(ctx, func() error { return j.AppendBeside(ctx, msgs...) })
+	})
+}

@@ -1,0 +1,110 @@
+package caller
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/replay"
+	"github.com/llmbus/llmbus/internal/worker"
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// retrierGrace is how long a recorded stop waits for the retry that it interrupted.
+const retrierGrace = 2 * time.Second
+
+// planReplay plans a call whose first route has a replay source, or had one. Every
+// attempt of it goes there, whichever routes the recording names as fallbacks.
+func (rs Routes) planReplay(s *events.State, name string) Plan {
+	call, route := s.Call, rs.ByName[name]
+	p := Plan{Route: route, Request: s.ProviderRequest()}
+	if p.Request.Model == "" {
+		p.Request.Model = route.Model
+	}
+	p.Attempt = events.Attempt{
+		AttemptRef: events.AttemptRef{CallRef: call.Request.CallRef, Attempt: call.LastAttempt().Attempt + 1, Route: name, Model: p.Request.Model},
+		Replayed:   true,
+	}
+	if route.Replay == nil {
+		p.Route = Route{Unusable: llm.Failf(llm.CodeReplayMismatch, "the call began as a replay, and route %.140q no longer has a recording", name)}
+		return p
+	}
+	p.live = &replay.Call{Route: name, Session: s.Header, Position: call.Position, Request: p.Request, Failures: call.Failures}
+	return p
+}
+
+// playBack is attempt for a route with a replay source.
+func (c *caller) playBack(ctx context.Context, t worker.Trigger, request asked, plan Plan) error {
+	next, err := plan.Route.Replay.Next(ctx, c.j, *plan.live)
+	if err != nil {
+		return err
+	}
+	if recorded := next.Attempt; recorded != nil {
+		a := &plan.Attempt
+		a.Route, a.Model, a.Policy, a.Fallback, a.Changes = recorded.Route, recorded.Model, recorded.Policy, recorded.Fallback, recorded.Changes
+		plan.Route.Adapter = playback(next)
+		if err := c.attempt(ctx, t, request, plan); err != nil || next.Stop == nil {
+			return err
+		}
+		// If this is cut short, the retry falls due and the source then gives the stop.
+		if err := c.awaitRetry(ctx, t); err != nil {
+			return err
+		}
+	}
+	stop := *next.Stop
+	stop.Session, stop.CallID = t.Session(), request.CallID
+	return c.j.RequestStop(ctx, stop)
+}
+
+// awaitRetry returns once the retrier has answered the attempt that t made due.
+func (c *caller) awaitRetry(ctx context.Context, t worker.Trigger) error {
+	delays := backoff.Exponential{First: time.Millisecond, Max: retrierGrace / 4}
+	for start := time.Now(); time.Since(start) < retrierGrace; {
+		var undecided bool
+		err := c.j.View(ctx, t.Session(), func(s *events.State) {
+			undecided = isFor(s, t, events.Streaming) || isFor(s, t, events.Finished) || isFor(s, t, events.Errored)
+		})
+		if err != nil || !undecided {
+			return err
+		}
+		if err := delays.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	return worker.Later(time.Second)
+}
+
+// gateName returns the route whose limit the attempt counts against. A replayed attempt bears its recorded route's name.
+func (p Plan) gateName() string {
+	if p.live != nil {
+		return p.live.Route
+	}
+	return p.Attempt.Route
+}
+
+// playback is a recorded attempt as an adapter.
+type playback replay.Playback
+
+func (playback) Issuer() string { return "" }
+
+func (p playback) Stream(ctx context.Context, _ llm.Request) iter.Seq[llm.Chunk] {
+	return func(yield func(llm.Chunk) bool) {
+		for chunk := range p.Chunks {
+			if ctx.Err() != nil {
+				failure, ok := errors.AsType[*llm.Failure](context.Cause(ctx))
+				if !ok {
+					failure = journal.Stop{}.Failure()
+				}
+				yield(llm.FailedChunk(failure))
+				return
+			}
+			if !yield(chunk) {
+				return
+			}
+		}
+	}
+}
