@@ -57,7 +57,7 @@ type Agent struct {
 }
 
 // Run makes calls, and runs the tools that their answers ask for, until the
-// model stops. Only the winning attempt of a call can run a tool. If req has an
+// model stops. It goes on after a pause. Only the winning attempt of a call can run a tool. If req has an
 // ID, running it again after a crash repeats no step whose results were stored.
 func (a Agent) Run(ctx context.Context, s *Session, req Request) (Outcome, error) {
 	req.Tools = slices.Clone(req.Tools)
@@ -70,7 +70,7 @@ func (a Agent) Run(ctx context.Context, s *Session, req Request) (Outcome, error
 	if choice := req.Options.ToolChoice; choice != nil && choice.Mode == llm.ToolRequired {
 		req.Options.ToolChoice = nil // or the model could never stop
 	}
-	for step := 2; err == nil && len(outcome.Message.ToolCalls()) > 0; step++ {
+	for step := 2; err == nil && (len(outcome.Message.ToolCalls()) > 0 || outcome.Finish.Kind == llm.FinishPaused); step++ {
 		if step > cmp.Or(a.MaxSteps, defaultMaxSteps) {
 			return outcome, ErrTooManySteps
 		}

@@ -49,7 +49,7 @@ func schemaOf(t *testing.T, d Data) *jsonschema.Schema {
 	enumerate(options, llm.RoleUser, llm.RoleAssistant, llm.RoleSystem)
 	enumerate(options, llm.BlockText, llm.BlockReasoning, llm.BlockImage, llm.BlockToolCall, llm.BlockToolResult)
 	enumerate(options, llm.ChunkBlockStart, llm.ChunkTextDelta, llm.ChunkReasoningDelta, llm.ChunkToolCallDelta, llm.ChunkBlockEnd, llm.ChunkUsage, llm.ChunkFinish)
-	enumerate(options, llm.FinishStop, llm.FinishToolCalls, llm.FinishMaxTokens, llm.FinishError, llm.FinishAborted)
+	enumerate(options, llm.FinishStop, llm.FinishToolCalls, llm.FinishMaxTokens, llm.FinishPaused, llm.FinishError, llm.FinishAborted)
 	enumerate(options, retry.Backoff, retry.RetryAfter, retry.WithoutImages, retry.NotRetryable, retry.RetriesSpent, retry.RetryAfterTooLong, retry.Cooldown, retry.Stopped)
 	infer := func(of reflect.Type) (s *jsonschema.Schema, hasBlocks bool) {
 		s, err := jsonschema.ForType(of, options)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -37,6 +38,9 @@ func (s *State) Submit(sub Submission) ([]Data, error) {
 		return nil, fmt.Errorf("call id %s is already in use", sub.Request.CallID)
 	}
 	if err := validateMessages(sub.Messages); err != nil {
+		return nil, err
+	}
+	if err := (llm.Request{Tools: sub.Request.Tools, Options: sub.Request.Options}).CheckNesting(); err != nil {
 		return nil, err
 	}
 	draft := State{Header: &Header{}, Next: s.Next, history: s.History(), pending: slices.Clip(s.pending), inputSeqs: slices.Clip(s.inputSeqs), last: s.last}
@@ -90,6 +94,9 @@ func NewCustom(t Type, data any) (*Custom, error) {
 		return nil, fmt.Errorf("bad event type %.140q: want 1 to %d of A-Z a-z 0-9 _ - / . : and none that llmbus defines", t, MaxIDLength)
 	}
 	raw, err := json.Marshal(data)
+	if rawjson.DeeperThan(raw, llm.MaxNesting) {
+		return nil, llm.ErrTooDeep
+	}
 	return &Custom{Type: t, Data: raw}, err
 }
 

@@ -2,6 +2,7 @@ package llm
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -32,6 +33,27 @@ type Reply struct {
 	Usage       *Usage  // nil when the provider gave none
 	Finish      *Finish // nil until the finish chunk: an unfinished reply is never a stop
 	ReplayState *ReplayState
+}
+
+// Failure returns why the reply is no answer, or nil if it is one. It is the only rule of success.
+// A reply that was cut off or paused may be empty; any other needs content.
+func (r Reply) Failure() *Failure {
+	switch finish := r.Finish; {
+	case finish == nil:
+		return Failf(CodeTransport, "the reply ended before its finish")
+	case finish.Failure != nil:
+		return finish.Failure
+	case !finish.Succeeded():
+		return Failf(CodeMalformed, "the attempt finished as %.40q and gave no failure", finish.Kind)
+	case finish.Kind == FinishMaxTokens, finish.Kind == FinishPaused, slices.ContainsFunc(r.Content, Block.hasContent):
+		return nil
+	default:
+		return Failf(CodeEmptyResponse, "the model stopped without any content")
+	}
+}
+
+func (b Block) hasContent() bool {
+	return b.Text != "" || b.Type != BlockText && b.Type != BlockReasoning
 }
 
 // Push folds in the next chunks.

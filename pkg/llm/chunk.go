@@ -67,8 +67,10 @@ const (
 	FinishStop      FinishKind = "stop"
 	FinishToolCalls FinishKind = "tool-calls"
 	FinishMaxTokens FinishKind = "max-tokens"
-	FinishError     FinishKind = "error"
-	FinishAborted   FinishKind = "aborted"
+	// FinishPaused is an answer that the provider broke off. Calling again, with no new message, continues it.
+	FinishPaused  FinishKind = "paused"
+	FinishError   FinishKind = "error"
+	FinishAborted FinishKind = "aborted"
 )
 
 // Finish ends an attempt. Failure is set for FinishError and FinishAborted.
@@ -79,7 +81,7 @@ type Finish struct {
 
 // Succeeded reports whether the attempt gave an answer.
 func (f Finish) Succeeded() bool {
-	return f.Kind == FinishStop || f.Kind == FinishToolCalls || f.Kind == FinishMaxTokens
+	return f.Kind == FinishStop || f.Kind == FinishToolCalls || f.Kind == FinishMaxTokens || f.Kind == FinishPaused
 }
 
 // FailedChunk returns the finish chunk of an attempt that ended in f.

@@ -261,7 +261,7 @@ func (r result) checkSuccess(t testing.TB, open []bool, issuer string) {
 		}
 		ids[call.ID] = true
 	}
-	equal(t, "finishes with tool-calls", r.Finish.Kind == llm.FinishToolCalls, len(calls) > 0)
+	equal(t, "finishes with tool-calls", r.Finish.Kind == llm.FinishToolCalls, len(calls) > 0 && r.Finish.Kind != llm.FinishPaused)
 	if r.Finish.Kind == llm.FinishStop && r.message().Text()+r.message().Reasoning() == "" {
 		t.Error("an empty reply succeeded")
 	}

@@ -10,7 +10,8 @@ import (
 const (
 	MaxRequestBytes = 32 << 20 // one request, images included
 	MaxEventBytes   = 16 << 20 // one event from a provider
-	MaxReplyBytes   = 64 << 20 // one reply's content
+	MaxReplyBytes   = 64 << 20 // one reply's chunks, as they are stored
+	MaxNesting      = 500      // arrays and objects inside one another, in any JSON that is taken in
 )
 
 // Adapter translates between llmbus and one provider endpoint.

@@ -26,6 +26,9 @@ func (m Message) Validate() error {
 	if len(m.Content) == 0 {
 		return fmt.Errorf("a %s message has no content", m.Role)
 	}
+	if m.Source.ReplayState.tooDeep() {
+		return fmt.Errorf("replayState: %w", ErrTooDeep)
+	}
 	return validateBlocks(m.Content, allowed, "a "+string(m.Role)+" message")
 }
 
@@ -40,6 +43,8 @@ func validateBlocks(blocks []Block, allowed []BlockType, where string) error {
 			return errors.New("a tool call needs an id and a name")
 		case b.Type == BlockToolResult && b.ToolCallID == "":
 			return errors.New("a tool result needs a toolCallId")
+		case b.Type != BlockToolResult && len(b.Content) > 0:
+			return fmt.Errorf("a block of type %q cannot hold other blocks", b.Type)
 		case !b.Cache.valid():
 			return fmt.Errorf("unknown cache mark %q: want 5m or 1h", b.Cache)
 		}
@@ -54,6 +59,9 @@ func validateBlocks(blocks []Block, allowed []BlockType, where string) error {
 func (r Request) Validate() error {
 	if len(r.Messages) == 0 {
 		return errors.New("messages: there are none")
+	}
+	if err := r.CheckNesting(); err != nil {
+		return err
 	}
 	for i, m := range r.Messages {
 		// A reply that was cut off while it reasoned may be nothing but its replay state.

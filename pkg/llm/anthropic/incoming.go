@@ -6,6 +6,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
@@ -116,7 +117,7 @@ func (b *incoming) extendServerBlock(event []byte) {
 			continue
 		}
 		if b.grown[name] == nil {
-			b.grown[name] = &growing{}
+			b.grown[name] = &growing{joiner: b.reply.NewJoiner()}
 		}
 		g := b.grown[name]
 		g.text.WriteString(g.joiner.Next(wire.Read[wire.Text](value)))
@@ -146,11 +147,11 @@ func (b *incoming) stop() {
 
 func (b *incoming) hide() {
 	for name, g := range b.grown {
-		switch text := g.text.String(); {
+		switch text := g.text.String() + g.joiner.Rest(); {
 		case name != "partial_json":
 			b.fields[name] = wire.Marshal(text)
 		case text == "":
-		case json.Valid([]byte(text)):
+		case !rawjson.DeeperThan([]byte(text), llm.MaxNesting-1) && json.Valid([]byte(text)):
 			b.fields["input"] = json.RawMessage(text)
 		default:
 			return // cut off: a call that never ran would be refused if it came back

@@ -83,12 +83,8 @@ func (d *decoder) Event(data []byte) error {
 				return err
 			}
 		}
-		switch c.FinishReason {
-		case "", "FINISH_REASON_UNSPECIFIED":
-		case "STOP":
-			d.reply.Stop(c.FinishReason, "")
-		default:
-			d.reply.StopShort(c.FinishReason, c.FinishMessage)
+		if c.FinishReason != "FINISH_REASON_UNSPECIFIED" {
+			d.reply.Stop(c.FinishReason, c.FinishMessage)
 		}
 	}
 	return nil
@@ -157,7 +153,7 @@ func (d *decoder) readCall(c *callPart, signature string) error {
 	}
 	for _, arg := range c.PartialArgs {
 		d.reply.Spend(len(arg.JSONPath) + len(arg.Bool) + len(arg.Number) + len(arg.String))
-		if err := d.arguments.set(arg); err != nil {
+		if err := d.arguments.set(arg, d.reply); err != nil {
 			return err
 		}
 	}

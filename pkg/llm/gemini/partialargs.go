@@ -37,7 +37,7 @@ var pathStep = regexp.MustCompile(`^(?:\.([^.\[]+)|\[(\d+)\]|\['((?:[^'\\]|\\.)*
 
 var unescapeKey = strings.NewReplacer(`\\`, `\`, `\'`, `'`, `\"`, `"`)
 
-func (n *node) set(arg partialArg) error {
+func (n *node) set(arg partialArg, reply *wire.Reply) error {
 	rest := strings.TrimPrefix(arg.JSONPath, "$")
 	for depth := 0; rest != ""; depth++ {
 		step := pathStep.FindStringSubmatch(rest)
@@ -54,7 +54,7 @@ func (n *node) set(arg partialArg) error {
 	switch {
 	case len(arg.String) > 0 && arg.String[0] == '"':
 		if n.text == nil {
-			n.text = &strings.Builder{}
+			n.text, n.joiner = &strings.Builder{}, reply.NewJoiner()
 		}
 		n.text.WriteString(n.joiner.Next(wire.Read[wire.Text](arg.String)))
 	case wire.Present(arg.Number):

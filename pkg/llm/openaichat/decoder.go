@@ -62,7 +62,6 @@ func (c *content) UnmarshalJSON(data []byte) error {
 
 type decoder struct {
 	reply     *wire.Reply
-	parser    parser
 	calls     calls
 	reasoning reasoning
 }
@@ -72,8 +71,8 @@ func newDecoder(reply *wire.Reply) wire.Decoder {
 }
 
 func (d *decoder) Event(data []byte) error {
-	e, err := d.parser.parse(data)
-	if err != nil {
+	var e event
+	if err := wire.Decode(data, &e); err != nil {
 		return err
 	}
 	failed := wire.Present(e.Error) || e.Object == "error"
@@ -122,7 +121,7 @@ func (d *decoder) readChoice(c *choice) error {
 	if c.FinishReason != "" && c.FinishReason != "null" {
 		// OpenRouter says tool_calls of a call that its provider says was cut off.
 		d.reply.Stop(c.FinishReason, "")
-		d.reply.Stop(c.NativeReason, "")
+		d.reply.StopUpstream(c.NativeReason)
 	}
 	return nil
 }

@@ -100,7 +100,7 @@ func (r *reasoning) readDetail(raw json.RawMessage) error {
 	// A signature closes its text, and encrypted entries come whole.
 	signature := fields["signature"]
 	if d == nil || !streamed || d.detailKey != key || (d.signed && (text != "" || differs(signature, d.fields["signature"]))) {
-		d = &detail{detailKey: key, fields: wire.Object{}}
+		d = &detail{detailKey: key, fields: wire.Object{}, joiner: r.reply.NewJoiner()}
 		r.details = append(r.details, d)
 		r.reply.Spend(len(raw))
 	}

@@ -168,7 +168,7 @@ func (d *decoder) end(eventType string, r *response) error {
 		return wire.ErrReported
 	case eventType == "response.incomplete", r.Status == "incomplete":
 		// Servers that give no reason have only the one.
-		d.reply.StopShort(cmp.Or(r.Incomplete.Reason, "max_output_tokens"), "")
+		d.reply.StopShort(cmp.Or(r.Incomplete.Reason, "max_output_tokens"))
 	default:
 		d.reply.Stop(r.Status, "")
 	}

@@ -11,6 +11,8 @@ import (
 )
 
 const (
+	redacted = "[redacted]"
+
 	maxMessageBytes   = 2000
 	maxRequestIDBytes = 200
 
@@ -23,6 +25,15 @@ type Mask struct{ secrets *strings.Replacer }
 
 // NewMask returns a Mask that hides the secrets, also as a URL or JSON would spell them.
 func NewMask(secrets []string) Mask {
+	var pairs []string
+	for _, s := range spellingsOf(secrets) {
+		pairs = append(pairs, s, redacted)
+	}
+	return Mask{strings.NewReplacer(pairs...)}
+}
+
+// spellingsOf puts the longest first, or a secret that begins with another would keep its end.
+func spellingsOf(secrets []string) []string {
 	var spellings []string
 	inJSON := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 	for _, s := range secrets {
@@ -31,13 +42,8 @@ func NewMask(secrets []string) Mask {
 			spellings = append(spellings, s, url.QueryEscape(s), quoted, strings.ReplaceAll(quoted, "/", `\/`))
 		}
 	}
-	// Longest first, or a secret that begins with another would keep its end.
-	slices.SortFunc(spellings, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
-	for _, s := range spellings {
-		pairs = append(pairs, s, "[redacted]")
-	}
-	return Mask{strings.NewReplacer(pairs...)}
+	slices.SortFunc(spellings, func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) })
+	return slices.Compact(spellings)
 }
 
 // Apply returns the failure with no secret in it, and with its text as one short, printable line.

@@ -114,7 +114,7 @@ func (a *Adapter) CloseIdleConnections() {
 // Stream implements llm.Adapter.
 func (a *Adapter) Stream(ctx context.Context, req llm.Request) iter.Seq[llm.Chunk] {
 	return func(yield func(llm.Chunk) bool) {
-		reply := &Reply{yield: yield, issuer: a.issuer}
+		reply := &Reply{yield: yield, issuer: a.issuer, echo: a.echo}
 		if failure := a.attempt(ctx, req, reply); failure != nil {
 			reply.finishWith(llm.FailedChunk(failure))
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/fault"
 )
@@ -99,7 +100,6 @@ func (x *exchange) run(address *url.URL, payload []byte, reply *Reply) *llm.Fail
 	}
 	decoder := x.dialect.NewDecoder(reply)
 	events := &eventReader{body: x.body}
-	defer events.release()
 	failure := x.readEvents(events, decoder, reply)
 	if report, ok := events.stray.report(); ok {
 		return fault.FromResponse(0, x.header, report, time.Now())
@@ -130,17 +130,17 @@ func (x *exchange) readEvents(events *eventReader, decoder Decoder, reply *Reply
 		if err != nil {
 			return llm.Failf(llm.CodeMalformed, "an event from the provider is over the limit of %d MiB", llm.MaxEventBytes>>20)
 		}
-		switch err := dispatch(decoder, reply, event.Type, event.Data); {
+		switch err := dispatch(decoder, reply, event); {
 		case errors.Is(err, ErrReported):
 			x.reusable = true
-			return fault.FromResponse(0, x.header, event.Data, time.Now())
+			return fault.FromResponse(0, x.header, event.data, time.Now())
 		case errors.Is(err, ErrRestarted):
 			return llm.Failf(llm.CodeTransport, "%v", err)
-		case err != nil && events.exhausted:
+		case err != nil && event.unterminated:
 			// The body ended in the middle of this event.
 			reply.stopped = reply.stopped && !x.dialect.EndsAtEOF
 		case err != nil:
-			return llm.Failf(llm.CodeMalformed, "cannot read an event from the provider (%v): %s", err, event.Data)
+			return llm.Failf(llm.CodeMalformed, "cannot read an event from the provider (%v): %s", err, event.data)
 		case reply.checkSize() != nil:
 			return reply.checkSize()
 		case reply.abandoned, x.caller.Err() != nil:
@@ -153,24 +153,26 @@ func (x *exchange) readEvents(events *eventReader, decoder Decoder, reply *Reply
 	return x.bodyEnded(reply, events)
 }
 
-func dispatch(decoder Decoder, reply *Reply, name string, data []byte) error {
-	switch data = bytes.TrimSpace(data); {
-	case name == "error":
+func dispatch(decoder Decoder, reply *Reply, e event) error {
+	switch data := bytes.TrimSpace(e.data); {
+	case rawjson.DeeperThan(data, llm.MaxNesting):
+		return llm.ErrTooDeep
+	case e.name == "error":
 		return ErrReported
-	case len(data) == 0, name == "ping", name == "keepalive", name == "heartbeat":
+	case len(data) == 0, e.name == "ping", e.name == "keepalive", e.name == "heartbeat":
 		return nil
 	case string(data) == "[DONE]":
 		reply.End()
 		return nil
 	default:
-		return decoder.Event(data)
+		return decoder.Event(reply.echo.Whole(data))
 	}
 }
 
 // bodyEnded judges a body that stopped short of its dialect's last event.
 func (x *exchange) bodyEnded(reply *Reply, events *eventReader) *llm.Failure {
 	clean := errors.Is(x.body.err, io.EOF)
-	text := bytes.TrimSpace(events.stray.text)
+	text := bytes.TrimSpace(events.stray)
 	contentType := x.header.Get("Content-Type")
 	switch {
 	case reply.stopped && x.caller.Err() == nil && (clean || !x.dialect.EndsAtEOF):

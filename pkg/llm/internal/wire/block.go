@@ -40,7 +40,27 @@ func (b *Block) Append(piece Text) {
 	if !b.closed && piece != "" {
 		b.reply.Resume()
 		b.write(b.joiner.Next(piece))
+		if b.kind != llm.BlockToolCall && b.joiner.holding() {
+			b.Start()
+		}
 	}
+}
+
+// flush writes what the joiner has held back.
+func (b *Block) flush() { b.write(b.joiner.Rest()) }
+
+// storedSize is about the length of a text in JSON, where a control character takes up to six bytes.
+func storedSize(text string) int {
+	size := len(text)
+	for i := range len(text) {
+		switch c := text[i]; {
+		case c == '"', c == '\\', c == '\n', c == '\t', c == '\r':
+			size++
+		case c < ' ':
+			size += escapeBytes - 1
+		}
+	}
+	return size
 }
 
 func (b *Block) write(text string) {
@@ -48,7 +68,8 @@ func (b *Block) write(text string) {
 		return
 	}
 	r := b.reply
-	if r.size += len(text); r.size > llm.MaxReplyBytes {
+	r.size += storedSize(text)
+	if r.size > llm.MaxReplyBytes {
 		return
 	}
 	b.body.Grow(len(text)) // doubles, where a write alone would add a quarter
@@ -115,7 +136,7 @@ func (b *Block) Close() {
 	if b.closed {
 		return
 	}
-	b.write(b.joiner.Rest())
+	b.flush()
 	if b.kind == llm.BlockToolCall && b.started && !b.reply.cutOff && strings.TrimSpace(b.Text()) == "" {
 		b.write("{}")
 	}
@@ -123,9 +144,12 @@ func (b *Block) Close() {
 	if !b.started {
 		return
 	}
-	whole := llm.Block{Type: b.kind, Text: b.Text()}
+	b.reply.emit(llm.Chunk{Type: llm.ChunkBlockEnd, Index: b.index, Block: new(b.whole())})
+}
+
+func (b *Block) whole() llm.Block {
 	if b.kind == llm.BlockToolCall {
-		whole = llm.Block{Type: b.kind, ID: b.id, Name: b.name, Arguments: b.Text()}
+		return llm.Block{Type: b.kind, ID: b.id, Name: b.name, Arguments: b.Text()}
 	}
-	b.reply.emit(llm.Chunk{Type: llm.ChunkBlockEnd, Index: b.index, Block: &whole})
+	return llm.Block{Type: b.kind, Text: b.Text()}
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -62,7 +63,7 @@ func Inline(image llm.Block) llm.Block {
 // object. Anything else is wrapped, so that the model still sees what it wrote.
 func ArgumentsObject(arguments string) json.RawMessage {
 	raw := []byte(cmp.Or(strings.TrimSpace(arguments), "{}"))
-	if raw[0] == '{' && json.Valid(raw) {
+	if raw[0] == '{' && !rawjson.DeeperThan(raw, llm.MaxNesting) && json.Valid(raw) {
 		return raw
 	}
 	return Marshal(map[string]string{"INVALID_JSON": arguments})

@@ -3,135 +3,125 @@ package wire
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
-	"net/http"
-	"slices"
-	"sync"
-
-	"github.com/anthropics/anthropic-sdk-go/v2/packages/ssestream"
 
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 const (
-	burstBytes = 64 << 10
-	// framingBytes allows for the field names and line ends around an event's data.
+	// readBytes is the buffer that a stream starts with. It grows only for a longer line.
+	readBytes = 8 << 10
+	// framingBytes allows for the field name and line end around an event's data.
 	framingBytes = 1 << 10
 )
 
-var burstBuffers = sync.Pool{New: func() any { return new([burstBytes]byte) }}
+// event is one server-sent event.
+type event struct {
+	name string
+	data []byte // in memory of its own, which a Decoder may keep
+	// unterminated says that the body ended before the event's blank line, so the data may be cut short.
+	unterminated bool
+}
 
-// eventReader feeds the SSE parser. It ends every body cleanly, with a blank
-// line, so that a last event without one still counts; body.err has the truth.
+// eventReader reads server-sent events. It stands in for a library because
+// those skip the lines that belong to no event, where some providers report errors.
 type eventReader struct {
-	body *body
+	body    io.Reader
+	stray   stray
+	started bool // an event has come
 
-	// A stream that is ahead of us borrows a large buffer. One that waits for its provider holds none.
-	behind bool
-	burst  *[burstBytes]byte
-	unread []byte
-
-	lineEnds  lineEnds
-	stray     stray
-	begun     bool // some of the body has been read
-	unended   int  // bytes of an event that has yet to end
-	started   bool // an event has come
-	exhausted bool // the closing blank line has been supplied
+	searched int  // how much of an unfinished line holds no line end
+	afterCR  bool // the last line ended in CR, so an LF that follows is part of that line end
 }
 
-// all yields the body's events, each in memory of its own, which a Decoder may keep. Its only error is bufio.ErrTooLong.
-func (r *eventReader) all(yield func(ssestream.Event, error) bool) {
-	parser := ssestream.NewDecoder(&http.Response{Body: io.NopCloser(r)})
-	for parser.Next() {
-		r.started, r.unended = true, 0
-		event := parser.Event()
-		if event.Data = bytes.TrimSuffix(event.Data, []byte("\n")); len(event.Data) > llm.MaxEventBytes {
-			yield(event, bufio.ErrTooLong)
+// all yields the body's events. Its only error is bufio.ErrTooLong; the body keeps any error of its own.
+func (r *eventReader) all(yield func(event, error) bool) {
+	lines := bufio.NewScanner(r.body)
+	lines.Buffer(make([]byte, readBytes), llm.MaxEventBytes+framingBytes)
+	lines.Split(r.splitLine)
+	var next event
+	var lastName string
+	for first := true; lines.Scan(); first = false {
+		line := lines.Bytes()
+		if first {
+			line = bytes.TrimPrefix(line, []byte("\ufeff"))
+		}
+		field, value, _ := bytes.Cut(line, []byte(":"))
+		value = bytes.TrimPrefix(value, []byte(" "))
+		switch string(field) {
+		case "data":
+			if next.data == nil {
+				next.data = make([]byte, 0, len(value))
+			} else {
+				next.data = append(next.data, '\n')
+			}
+			next.data = append(next.data, value...)
+		case "event":
+			if string(value) != lastName { // most events repeat the name, which then costs no allocation
+				lastName = string(value)
+			}
+			next.name = lastName
+		case "", "id", "retry":
+		default:
+			r.stray.add(line)
+		}
+		if len(next.data) > llm.MaxEventBytes {
+			yield(event{}, bufio.ErrTooLong)
 			return
 		}
-		if !yield(event, nil) {
-			return
+		if len(line) == 0 {
+			if !r.dispatch(next, yield) {
+				return
+			}
+			next = event{}
 		}
 	}
-	if err := parser.Err(); err != nil {
-		yield(ssestream.Event{}, err)
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		yield(event{}, bufio.ErrTooLong)
+		return
 	}
+	next.unterminated = true
+	r.dispatch(next, yield)
 }
 
-// Read returns no sooner than a line is complete. The parser scans an
-// unfinished line again after each read, which would take quadratic time.
-func (r *eventReader) Read(p []byte) (int, error) {
-	if r.unended > llm.MaxEventBytes+framingBytes {
-		return 0, bufio.ErrTooLong
+func (r *eventReader) dispatch(e event, yield func(event, error) bool) (more bool) {
+	if e.data == nil && e.name == "" {
+		return true
 	}
-	if len(r.unread) == 0 && r.body.err != nil {
-		if r.exhausted {
-			return 0, io.EOF
-		}
-		r.exhausted, r.unread = true, []byte("\n\n")
-	}
-	filled := 0
-	for filled < len(p) && (len(r.unread) > 0 || r.body.err == nil) {
-		piece := p[filled:][:r.next(p[filled:])]
-		filled += len(piece)
-		if bytes.IndexByte(piece, '\n') >= 0 {
-			break
-		}
-	}
-	if !r.begun {
-		r.begun, filled = true, copy(p, bytes.TrimPrefix(p[:filled], []byte("\ufeff")))
-	}
-	taken := r.stray.watch(p[:filled])
-	if taken < filled {
-		r.unread = slices.Concat(p[taken:filled], r.unread)
-	}
-	if r.unended += taken; bytes.Contains(p[:taken], []byte("\n\n")) {
-		r.unended = 0
-	}
-	return taken, nil
+	r.started = true
+	return yield(e, nil)
 }
 
-func (r *eventReader) next(p []byte) int {
-	if len(r.unread) == 0 {
-		if !r.behind {
-			r.release()
-			n, _ := r.body.Read(p)
-			r.behind = n == len(p)
-			return len(r.lineEnds.unify(p[:n]))
-		}
-		if r.burst == nil {
-			r.burst = burstBuffers.Get().(*[burstBytes]byte)
-		}
-		n, _ := r.body.Read(r.burst[:])
-		r.unread, r.behind = r.lineEnds.unify(r.burst[:n]), n >= len(p)
+// splitLine is a bufio.SplitFunc for lines that end in LF, CRLF or CR. It searches each byte once.
+func (r *eventReader) splitLine(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	start := 0
+	if r.afterCR && len(data) > 0 && data[0] == '\n' {
+		start = 1
 	}
-	n := copy(p, r.unread)
-	r.unread = r.unread[n:]
-	return n
+	for at := max(start, r.searched); at < len(data); at += readBytes {
+		if n := indexLineEnd(data[at:min(at+readBytes, len(data))]); n >= 0 {
+			end := at + n
+			r.searched, r.afterCR = 0, data[end] == '\r'
+			return end + 1, data[start:end], nil
+		}
+	}
+	if atEOF && len(data) > start {
+		r.searched = 0
+		return len(data), data[start:], nil
+	}
+	r.searched = len(data)
+	return 0, nil, nil
 }
 
-func (r *eventReader) release() {
-	if r.burst != nil {
-		burstBuffers.Put(r.burst)
-		r.burst, r.unread = nil, nil
+// indexLineEnd is bytes.IndexAny for CR and LF, at several times its speed.
+func indexLineEnd(text []byte) int {
+	lf := bytes.IndexByte(text, '\n')
+	if lf >= 0 {
+		text = text[:lf]
 	}
-}
-
-// lineEnds turns CRLF and CR into LF: a stream may use any of them, and the parser knows no lone CR.
-type lineEnds struct{ afterCR bool }
-
-func (l *lineEnds) unify(p []byte) []byte {
-	if !l.afterCR && bytes.IndexByte(p, '\r') < 0 {
-		return p
+	if cr := bytes.IndexByte(text, '\r'); cr >= 0 {
+		return cr
 	}
-	out := p[:0]
-	for _, b := range p {
-		if b == '\r' {
-			out = append(out, '\n')
-		} else if b != '\n' || !l.afterCR {
-			out = append(out, b)
-		}
-		l.afterCR = b == '\r'
-	}
-	return out
+	return lf
 }

@@ -2,17 +2,20 @@ package wire
 
 import (
 	"cmp"
-	"slices"
-	"strings"
 
 	"github.com/goccy/go-json"
 
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/internal/fault"
 )
 
-// itemCost is what a block or a hidden item counts for against the reply's
-// limit, so that an endless run of empty ones also reaches it.
-const itemCost = 256
+const (
+	// chunkCost is the JSON that a session file has around each chunk's content.
+	chunkCost = 160
+	// itemCost is what a block or a hidden item counts for against the reply's
+	// limit, so that an endless run of empty ones also reaches it.
+	itemCost = 256
+)
 
 // Reply turns what a Decoder finds into chunks that keep the adapter's contract.
 type Reply struct {
@@ -21,6 +24,7 @@ type Reply struct {
 
 	yield  func(llm.Chunk) bool
 	issuer string
+	echo   *fault.Echo
 
 	blocks  []*Block // those that have started, by chunk index
 	calls   []*Block
@@ -28,12 +32,13 @@ type Reply struct {
 	flowing *Block
 	hidden  []json.RawMessage // items that no block has followed yet
 	usage   *llm.Usage
-	size    int // of the content
+	size    int // of the deltas, as they are stored
 	held    int // all else that is kept, which has a limit of the same size
 
 	stopped   bool // the provider has given a finish reason
 	ended     bool // the provider has sent its last event
 	cutOff    bool
+	paused    bool
 	failure   *llm.Failure
 	abandoned bool // the consumer has left its loop
 }
@@ -62,7 +67,7 @@ func (r *Reply) Break() {
 // Open returns a new block. It starts with its first text, or a call with its name.
 func (r *Reply) Open(kind llm.BlockType) *Block {
 	r.Spend(itemCost)
-	b := &Block{reply: r, kind: kind}
+	b := &Block{reply: r, kind: kind, joiner: r.NewJoiner()}
 	if kind == llm.BlockToolCall {
 		r.Break()
 		r.calls = append(r.calls, b)
@@ -87,47 +92,8 @@ func (r *Reply) SetUsage(u llm.Usage) {
 	}
 }
 
-// Stop records a finish reason in any provider's words, since proxies pass on
-// each other's. One that it does not know is a normal stop. Reading goes on, as usage may follow.
-func (r *Reply) Stop(reason, detail string) {
-	if reason != "" {
-		r.stop(reason, detail, "")
-	}
-}
-
-// StopShort is Stop for a reason that is known not to be a normal stop.
-func (r *Reply) StopShort(reason, detail string) { r.stop(reason, detail, llm.CodeServer) }
-
-// Refuse is Stop for a reason that is known to be a filter's.
-func (r *Reply) Refuse(reason, detail string) { r.stop(reason, detail, llm.CodeContentFilter) }
-
-func (r *Reply) stop(reason, detail string, code llm.Code) {
-	r.stopped = true
-	switch strings.ToLower(reason) {
-	case "length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded":
-		r.cutOff, code = true, ""
-	case "content_filter", "content_filtered", "refusal", "sensitive", "guardrail_intervened", "safety", "recitation", "language",
-		"blocklist", "prohibited_content", "spii", "model_armor", "image_safety", "image_prohibited_content", "image_recitation":
-		code = llm.CodeContentFilter
-	case "malformed_function_call", "malformed_response", "unexpected_tool_call", "too_many_tool_calls":
-		code = llm.CodeMalformed
-	case "missing_thought_signature":
-		code = llm.CodeInvalidRequest
-	case "error", "network_error", "insufficient_system_resource", "abort", "cancelled":
-		code = llm.CodeServer
-	}
-	if code != "" {
-		r.failure = llm.Failf(code, "the provider ended the reply with %q. %s", reason, detail)
-	}
-}
-
-// Resume takes back a normal stop, because more content has followed it.
-func (r *Reply) Resume() { r.stopped = r.failure != nil }
-
-// End records the stream's last event.
-func (r *Reply) End() { r.ended = true }
-
 func (r *Reply) emit(c llm.Chunk) {
+	r.size += chunkCost + len(c.ID)
 	r.abandoned = r.abandoned || !r.yield(c)
 }
 
@@ -135,7 +101,7 @@ func (r *Reply) checkSize() *llm.Failure {
 	if max(r.size, r.held) <= llm.MaxReplyBytes {
 		return nil
 	}
-	return llm.Failf(llm.CodeMalformed, "the reply is over the limit of %d MiB", llm.MaxReplyBytes>>20)
+	return llm.Failf(llm.CodeMalformed, "the reply is over the limit of %d MiB, as it is stored", llm.MaxReplyBytes>>20)
 }
 
 // conclude finishes a reply that the provider has ended, or returns why it is no answer.
@@ -154,13 +120,21 @@ func (r *Reply) conclude() *llm.Failure {
 	switch {
 	case r.cutOff:
 		kind = llm.FinishMaxTokens
-	case kind == llm.FinishStop && !slices.ContainsFunc(r.blocks, func(b *Block) bool { return b.body.Len() > 0 }):
-		return llm.Failf(llm.CodeEmptyResponse, "the provider finished with no content")
+	case r.paused:
+		kind = llm.FinishPaused
+	}
+	answer := llm.Reply{Finish: &llm.Finish{Kind: kind}}
+	for _, b := range r.blocks {
+		b.flush()
+		answer.Content = append(answer.Content, b.whole())
+	}
+	if failure := answer.Failure(); failure != nil {
+		return failure
 	}
 	for _, b := range r.blocks {
 		b.Close()
 	}
-	r.finishWith(llm.Chunk{Type: llm.ChunkFinish, Reason: &llm.Finish{Kind: kind}, ReplayState: r.replayState()})
+	r.finishWith(llm.Chunk{Type: llm.ChunkFinish, Reason: answer.Finish, ReplayState: r.replayState()})
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -25,6 +26,7 @@ type target struct {
 	header     http.Header
 	issuer     string
 	mask       fault.Mask
+	echo       *fault.Echo
 	missingKey string // the variable that should have held a key
 }
 
@@ -69,7 +71,9 @@ func newTarget(d Dialect, e llm.Endpoint) (target, error) {
 		}
 		given.Add(name, value)
 	}
-	t.mask = fault.NewMask(append(secrets, secretValues(given)...))
+	private, credentials := secretValues(given)
+	t.mask = fault.NewMask(slices.Concat(secrets, private))
+	t.echo = fault.NewEcho(slices.Concat(secrets, credentials))
 
 	// The query is left out: it may hold a key, and a new api-version is still the same provider.
 	sum := sha256.Sum256([]byte(base.Scheme + "://" + base.Host + base.Path + "\n" + e.APIKeyEnv))
@@ -114,18 +118,30 @@ func setHeader(h http.Header, name, value string) error {
 	return nil
 }
 
-func secretValues(given url.Values) []string {
-	var secrets []string
+var credentialName = regexp.MustCompile(`(?i)key|token|secret|auth|pass|cookie|credential|sig`)
+
+// shortestToken is the length from which a value is taken for a credential, whatever its name.
+const shortestToken = 24
+
+// secretValues returns the values to mask in a failure, and those of them to mask in a reply too.
+// A reply keeps the others, since a value such as "customer-support" may be the model's own words.
+func secretValues(given url.Values) (private, credentials []string) {
 	for name, values := range given {
 		if slices.Contains(publicNames, strings.ToLower(name)) {
 			continue
 		}
 		for _, value := range values {
-			_, credential, _ := strings.Cut(value, " ") // as in "Bearer abc"
-			secrets = append(secrets, value, credential)
+			scheme, token, spaced := strings.Cut(value, " ") // as in "Bearer abc"
+			private = append(private, value, token)
+			switch {
+			case strings.EqualFold(scheme, "Bearer"), strings.EqualFold(scheme, "Basic"):
+				credentials = append(credentials, token)
+			case credentialName.MatchString(name), !spaced && len(value) >= shortestToken:
+				credentials = append(credentials, value, token)
+			}
 		}
 	}
-	return secrets
+	return private, credentials
 }
 
 func (t *target) url(call Call) *url.URL {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/goccy/go-json"
 	"github.com/goccy/go-json/jsontext"
+
+	"github.com/llmbus/llmbus/pkg/llm/internal/fault"
 )
 
 // Decode reads one event. The strings in v refer to data.
@@ -83,11 +85,21 @@ func surrogateAt(s string) rune {
 	return 0xd000 | rune(s[1]&0x3f)<<6 | rune(s[2]&0x3f)
 }
 
-// Joiner turns the pieces of one string into whole characters.
-type Joiner struct{ held string }
+// Joiner turns the pieces of one string into whole characters, and masks a secret that spans them.
+type Joiner struct {
+	held string // an unfinished character
+	echo fault.EchoStream
+}
 
-// Next returns the valid UTF-8 that the piece completes, and holds back an unfinished character.
-func (j *Joiner) Next(piece Text) string {
+// NewJoiner returns the joiner of one string of the reply.
+func (r *Reply) NewJoiner() Joiner { return Joiner{echo: fault.EchoStream{Echo: r.echo}} }
+
+// Next returns the valid UTF-8 that the piece completes. It holds back an unfinished character, or the start of a secret.
+func (j *Joiner) Next(piece Text) string { return j.echo.Next(j.characters(piece)) }
+
+func (j *Joiner) holding() bool { return j.held != "" || j.echo.Holding() }
+
+func (j *Joiner) characters(piece Text) string {
 	s := string(piece)
 	if j.held == "" && utf8.ValidString(s) {
 		return s
@@ -108,9 +120,9 @@ func (j *Joiner) Next(piece Text) string {
 	return strings.ToValidUTF8(s[:whole], "\uFFFD")
 }
 
-// Rest returns what stands for a character that was never finished.
+// Rest returns what was held back. A character that was never finished is U+FFFD.
 func (j *Joiner) Rest() string {
-	rest := strings.ToValidUTF8(j.held, "\uFFFD")
+	rest := j.echo.Rest() + strings.ToValidUTF8(j.held, "\uFFFD")
 	j.held = ""
 	return rest
 }

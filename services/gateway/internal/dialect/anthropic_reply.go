@@ -12,7 +12,9 @@ import (
 // signature stands in for a provider's, which stays in the log. Clients drop thinking that has none.
 const signature = "llmbus"
 
-var claudeStops = map[llm.FinishKind]string{llm.FinishStop: "end_turn", llm.FinishToolCalls: "tool_use", llm.FinishMaxTokens: "max_tokens"}
+var claudeStops = map[llm.FinishKind]string{
+	llm.FinishStop: "end_turn", llm.FinishToolCalls: "tool_use", llm.FinishMaxTokens: "max_tokens", llm.FinishPaused: "pause_turn",
+}
 
 type claudeReply struct {
 	ID           string          `json:"id"`

@@ -5,14 +5,20 @@ import (
 	"net/http"
 
 	"github.com/goccy/go-json/jsontext"
+
+	"github.com/llmbus/llmbus/internal/rawjson"
+	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 // maxItems bounds a request's array items and outermost fields. Three bytes
 // of JSON can stand for a message or a block, which takes hundreds once decoded.
 const maxItems = 250_000
 
-// CheckItems refuses a body with more than maxItems. It leaves bad JSON for the decoder to report.
+// CheckItems refuses a body with more than maxItems, or one that is nested too deep. It leaves bad JSON for the decoder to report.
 func CheckItems(body []byte) error {
+	if rawjson.DeeperThan(body, llm.MaxNesting) {
+		return Refusal(http.StatusBadRequest, "%v", llm.ErrTooDeep)
+	}
 	if bytes.Count(body, []byte(","))+bytes.Count(body, []byte("[")) < maxItems {
 		return nil
 	}

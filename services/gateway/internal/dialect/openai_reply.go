@@ -11,7 +11,10 @@ import (
 
 const chatIDPrefix = "chatcmpl-"
 
-var chatFinishes = map[llm.FinishKind]string{llm.FinishStop: "stop", llm.FinishToolCalls: "tool_calls", llm.FinishMaxTokens: "length"}
+// chatFinishes calls a pause a stop, since this dialect has no word for one.
+var chatFinishes = map[llm.FinishKind]string{
+	llm.FinishStop: "stop", llm.FinishToolCalls: "tool_calls", llm.FinishMaxTokens: "length", llm.FinishPaused: "stop",
+}
 
 type chatCompletion struct {
 	ID      string        `json:"id"`

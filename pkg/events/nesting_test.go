@@ -1,0 +1,24 @@
+package events_test
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+func nested(depth int) json.RawMessage {
+	return json.RawMessage(strings.Repeat(`{"a":`, depth) + "1" + strings.Repeat("}", depth))
+}
+
+func TestInputNestedTooDeepIsRefused(t *testing.T) {
+	s := newSession(t)
+	sub := s.submission(user("hi"))
+	sub.Request.Tools = []llm.Tool{{Name: "f", Parameters: nested(llm.MaxNesting + 1)}}
+	_, err := s.Submit(sub)
+	wantError(t, err, "tools[0]: the JSON is nested deeper than the limit of 500")
+	_, err = events.NewCustom("app/note", nested(llm.MaxNesting+1))
+	wantError(t, err, "limit of 500")
+}
