@@ -60,6 +60,9 @@ func (v *CallView) conclude(o bus.Outcome) {
 	if o.Finish.Kind == llm.FinishMaxTokens {
 		fmt.Fprintln(v.Progress, "the reply was cut off at the token limit")
 	}
+	if o.Finish.Kind == llm.FinishPaused {
+		fmt.Fprintln(v.Progress, "the provider paused the reply before it was done")
+	}
 }
 
 func (v *CallView) stream(text string) {

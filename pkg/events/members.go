@@ -19,8 +19,9 @@ import (
 type members map[string][]byte
 
 // newDecoder reads raw without copying it. JavaScript may write half of a surrogate pair, which is read as U+FFFD.
+// A user's schema or a provider's block may repeat a name, and is stored as it came.
 func newDecoder(raw []byte) *jsontext.Decoder {
-	return jsontext.NewDecoder(bytes.NewBuffer(raw), jsontext.AllowInvalidUTF8(true))
+	return jsontext.NewDecoder(bytes.NewBuffer(raw), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
 }
 
 func splitObject(raw []byte) (members, error) {
@@ -37,6 +38,9 @@ func splitObject(raw []byte) (members, error) {
 			break
 		}
 		name := token.String()
+		if _, repeated := m[name]; repeated {
+			return members{}, fmt.Errorf("duplicate field %.40q", name)
+		}
 		value, err := decoder.ReadValue()
 		if err != nil {
 			return members{}, err

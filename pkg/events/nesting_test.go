@@ -22,3 +22,15 @@ func TestInputNestedTooDeepIsRefused(t *testing.T) {
 	_, err = events.NewCustom("app/note", nested(llm.MaxNesting+1))
 	wantError(t, err, "limit of 500")
 }
+
+func TestWhateverIsAcceptedPassesVerify(t *testing.T) {
+	s := newSession(t)
+	for _, schema := range []json.RawMessage{nested(llm.MaxNesting), json.RawMessage(`{"a":1,"a":2}`)} {
+		s.add(must(events.NewCustom("app/note", schema)))
+		sub := s.submission(user("hi"))
+		sub.Request.Tools = []llm.Tool{{Name: "f", Parameters: schema}}
+		s.submit(sub)
+		s.attempt(finish(llm.FinishPaused))
+	}
+	checkBreaches(t, "the file", events.Verify(read(fileOf(s.log))), "")
+}

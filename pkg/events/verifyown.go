@@ -129,7 +129,7 @@ func (r *ownRules) checkEnd(call *Call, end AttemptEnd) {
 func (r *ownRules) checkMessage(call *Call, m *Message) {
 	r.Messages++
 	reply := call.Reply()
-	if !isAnswer(reply) {
+	if reply.Failure() != nil {
 		r.require(false, "a message follows an attempt that gave no answer: it finished as %.40s with %d blocks", reply.Finish.Kind, len(reply.Content))
 		return
 	}
@@ -140,16 +140,11 @@ func (r *ownRules) checkMessage(call *Call, m *Message) {
 	r.require(!m.Interrupted, "the message is marked as interrupted: a reply cut short is never a message")
 }
 
-func isAnswer(reply llm.Reply) bool {
-	finish := reply.Finish
-	return finish.Succeeded() && finish.Failure == nil && (len(reply.Content) > 0 || finish.Kind == llm.FinishMaxTokens)
-}
-
 func (r *ownRules) checkRequestError(call *Call, d *RequestError) {
 	reply := call.Reply()
 	r.checkEnd(call, d.AttemptEnd)
 	r.require(same(d.Usage, reply.Usage), "the request error does not match its chunks: %s", usageDifference(d.Usage, reply.Usage))
-	r.require(!isAnswer(reply), "a request error follows an attempt that succeeded")
+	r.require(reply.Failure() != nil, "a request error follows an attempt that succeeded")
 	if want := reply.Finish.Failure; want != nil {
 		r.checkFailure(d.Failure, *want)
 	}
