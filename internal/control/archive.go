@@ -100,11 +100,15 @@ type Holding struct {
 	Whole bool `json:"whole,omitempty"`
 }
 
-// ArchiveUsage is in bytes. Disk is 0 if it is unknown.
+// ArchiveUsage is the size of an archive's files and of the disk that holds them.
 type ArchiveUsage struct {
+	// In bytes. Disk is 0 if it is unknown.
 	Files int64 `json:"files"`
 	Disk  int64 `json:"disk"`
 	Free  int64 `json:"free"`
+	// Inodes is 0 if the file system has no limit on them. A session takes two.
+	Inodes     int64 `json:"inodes,omitempty"`
+	FreeInodes int64 `json:"freeInodes,omitempty"`
 }
 
 const headerError = "Llmbus-Error"

@@ -2,5 +2,5 @@
 
 package disk
 
-// Space is unknown on this system.
-func Space(string) (size, free int64) { return 0, 0 }
+// Measure knows nothing on this system.
+func Measure(string) Usage { return Usage{} }

@@ -4,12 +4,17 @@ package disk
 
 import "golang.org/x/sys/unix"
 
-// Space returns the size of the disk that holds path and what is free on it, or zeros.
-func Space(path string) (size, free int64) {
+// Measure returns the usage of the file system that holds path, or zeros.
+//
+//nolint:unconvert // the fields' types differ between systems
+func Measure(path string) Usage {
 	var stat unix.Statfs_t
 	if unix.Statfs(path, &stat) != nil {
-		return 0, 0
+		return Usage{}
 	}
-	block := int64(stat.Bsize) //nolint:unconvert // its type differs between systems
-	return int64(stat.Blocks) * block, int64(stat.Bavail) * block
+	block := int64(stat.Bsize)
+	return Usage{
+		Bytes: int64(stat.Blocks) * block, FreeBytes: int64(stat.Bavail) * block,
+		Inodes: int64(stat.Files), FreeInodes: int64(stat.Ffree),
+	}
 }

@@ -2,12 +2,12 @@ package disk
 
 import "golang.org/x/sys/windows"
 
-// Space returns the size of the disk that holds path and what is free on it, or zeros.
-func Space(path string) (size, free int64) {
+// Measure returns the usage of the disk that holds path, or zeros.
+func Measure(path string) Usage {
 	var available, total uint64
 	name, err := windows.UTF16PtrFromString(path)
 	if err != nil || windows.GetDiskFreeSpaceEx(name, &available, &total, nil) != nil {
-		return 0, 0
+		return Usage{}
 	}
-	return int64(total), int64(available)
+	return Usage{Bytes: int64(total), FreeBytes: int64(available)}
 }

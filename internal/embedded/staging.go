@@ -71,8 +71,7 @@ func (s *Server) StageInMemory(stream string) bool {
 }
 
 func hasStagingRoom(dir string) bool {
-	_, free := disk.Space(dir)
-	return free >= stagingRoom
+	return disk.Measure(dir).FreeBytes >= stagingRoom
 }
 
 func stagingLock(dir string) *flock.Flock { return flock.New(filepath.Join(dir, "lock")) }

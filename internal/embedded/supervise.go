@@ -35,7 +35,7 @@ func (s *Server) Supervise() {
 			if ns := s.nats.Load(); ns.Running() && !refusesWrites(ns) {
 				continue
 			}
-			if size, free := disk.Space(s.options.StoreDir); size > 0 && free < restartRoom {
+			if d := disk.Measure(s.options.StoreDir); d.Bytes > 0 && d.FreeBytes < restartRoom {
 				continue
 			}
 			s.options.Logger.Warn("restarting the embedded NATS server, which stores nothing more after a failed write")

@@ -185,7 +185,8 @@ func (r *recorder) erase(ctx context.Context, id string) (had bool, err error) {
 }
 
 func (r *recorder) measure(context.Context, struct{}) (usage control.ArchiveUsage, err error) {
-	usage.Disk, usage.Free = disk.Space(r.state)
+	d := disk.Measure(r.state)
+	usage.Disk, usage.Free, usage.Inodes, usage.FreeInodes = d.Bytes, d.FreeBytes, d.Inodes, d.FreeInodes
 	usage.Files = r.index.bytes.Load()
 	return usage, nil
 }

@@ -1,2 +1,0 @@
-// Package disk measures the file system that holds a path.
-package disk
