@@ -15,17 +15,18 @@ import (
 // Every text that comes from outside tries to clear the screen.
 const explainedLog = `{"type":"session","version":1,"id":"s","createdAt":1000}
 {"type":"llm/request","seq":0,"time":1000,"data":{"turn":1,"step":1}}
-{"type":"llm/attempt","seq":1,"time":1010,"data":{"route":"main","model":"m"}}
-{"type":"assistant/chunk","seq":2,"time":1200,"data":{"chunk":{"type":"finish","reason":{"kind":"error","failure":{"code":"RATE_LIMIT","status":429,"requestId":"r\u001b[2J"}}}}}
-{"type":"llm/retry","seq":3,"time":1200,"data":{"delayMs":1000,"reason":"retry-after"}}
-{"type":"llm/retry-started","seq":4,"time":2200,"data":{}}
-{"type":"llm/attempt","seq":5,"time":2200,"data":{"route":"main","model":"m\u001b[2J"}}
-{"type":"assistant/chunk","seq":6,"time":2800,"data":{"chunk":{"type":"text-delta","text":"hi"}}}
-{"type":"assistant/chunk","seq":7,"time":3400,"data":{"chunk":{"type":"finish","reason":{"kind":"tool-calls"}}}}
-{"type":"assistant/message","seq":8,"time":3400,"data":{"usage":{"inputTokens":1200,"outputTokens":30},"message":{"content":[{"type":"tool-call","name":"ls\u001b[2J"}]}}}
-{"type":"tool/result","seq":9,"time":3900,"data":{"message":{}}}
-{"type":"llm/request","seq":10,"time":3900,"data":{"turn":1,"step":2}}
-{"type":"llm/failed","seq":11,"time":4000,"data":{"failure":{"code":"X\u001b[2J","message":"no\n\u001b[2J"},"reason":"not-retryable"}}
+{"type":"llm/attempt","seq":1,"time":1010,"data":{"turn":1,"step":1,"attempt":1,"route":"main","model":"m"}}
+{"type":"assistant/chunk","seq":2,"time":1200,"data":{"turn":1,"step":1,"attempt":1,"chunk":{"type":"finish","reason":{"kind":"error","failure":{"code":"RATE_LIMIT","status":429,"requestId":"r\u001b[2J"}}}}}
+{"type":"agent/request-error","seq":3,"time":1200,"data":{"turn":1,"step":1,"attempt":1,"route":"main","model":"m","failure":{"code":"RATE_LIMIT","status":429,"requestId":"r\u001b[2J"}}}
+{"type":"llm/retry","seq":4,"time":1200,"data":{"turn":1,"step":1,"retry":1,"delayMs":1000,"reason":"retry-after"}}
+{"type":"llm/retry-started","seq":5,"time":2200,"data":{"turn":1,"step":1,"retry":1}}
+{"type":"llm/attempt","seq":6,"time":2200,"data":{"turn":1,"step":1,"attempt":2,"route":"main","model":"m\u001b[2J"}}
+{"type":"assistant/chunk","seq":7,"time":2800,"data":{"turn":1,"step":1,"attempt":2,"chunk":{"type":"text-delta","text":"hi"}}}
+{"type":"assistant/chunk","seq":8,"time":3400,"data":{"turn":1,"step":1,"attempt":2,"chunk":{"type":"finish","reason":{"kind":"tool-calls"}}}}
+{"type":"assistant/message","seq":9,"time":3400,"data":{"turn":1,"step":1,"attempt":2,"route":"main","model":"m\u001b[2J","usage":{"inputTokens":1200,"outputTokens":30},"message":{"content":[{"type":"tool-call","name":"ls\u001b[2J"}]}}}
+{"type":"tool/result","seq":10,"time":3900,"data":{"message":{}}}
+{"type":"llm/request","seq":11,"time":3900,"data":{"turn":1,"step":2}}
+{"type":"llm/failed","seq":12,"time":4000,"data":{"turn":1,"step":2,"failure":{"code":"X\u001b[2J","message":"no\n\u001b[2J"},"reason":"not-retryable"}}
 `
 
 func explained(t *testing.T, log string, colour bool) string {

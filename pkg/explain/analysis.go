@@ -1,5 +1,5 @@
 // Package explain says where a session's time and tokens went, from its log
-// alone. It reads the events once, in order, and keeps no chunk.
+// alone. It reads the events once, in order, and holds at most one reply at a time.
 //
 // Time is cut into segments that follow one another with no gap and no overlap,
 // so the parts always add up to the whole. Text in an analysis comes from users,
@@ -39,7 +39,7 @@ type Cost struct {
 	FailedUsage llm.Usage `json:"failedUsage"`
 	// Unmetered counts the attempts that ended with no report of their usage.
 	Unmetered int `json:"unmeteredAttempts"`
-	// Tokens words the three.
+	// Tokens gives Usage, FailedUsage and Unmetered as a sentence.
 	Tokens string `json:"tokens,omitempty"`
 }
 

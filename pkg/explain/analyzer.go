@@ -5,14 +5,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/harness"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// Log explains a whole log. A call under way counts until now() or, if now is nil, until its last event.
+// Log explains a whole log, llmbus's or DeepSeek Harness's.
+// A call under way counts until now() or, if now is nil, until its last event.
 func Log(log iter.Seq2[events.Event, error], now func() time.Time) (Analysis, error) {
 	var a Analyzer
-	for e, err := range log {
+	for e, err := range harness.Convert(log) {
 		if err != nil {
 			return Analysis{}, err
 		}
@@ -24,15 +26,14 @@ func Log(log iter.Seq2[events.Event, error], now func() time.Time) (Analysis, er
 	return a.Analysis(now()), nil
 }
 
-// Analyzer folds a log into an analysis. It judges nothing: an event that is
-// out of place is passed over. The zero value is ready to use.
+// Analyzer explains a log of llmbus as it grows. It skips an event that does not
+// fit the phase of its call, as events.State does. The zero value is ready to use.
 type Analyzer struct {
 	// Quote, if set, says how many bytes of each block of text to keep for the
 	// call at an index. Without it, or for 0, an analysis holds no message content.
 	Quote func(call int) (bytes int)
 
 	header    events.Header
-	harness   harness
 	clock     clock
 	inherited int
 	done      []Call
@@ -42,9 +43,9 @@ type Analyzer struct {
 
 // between is what has happened since the last outcome.
 type between struct {
-	since int64
-	asked []string // the tools that the last reply called
-	// A result that is an error may only be the note with which new input closes a tool call.
+	since     int64
+	toolCalls []string // the names of the tools that the last reply called
+	// Errors are kept apart: one may be only the note that llmbus adds for a tool call that never ran.
 	results, errors bool
 	input           []Excerpt
 }
@@ -52,16 +53,15 @@ type between struct {
 // Add takes the log's next event: the header, what a fork inherited, then the session's own.
 func (a *Analyzer) Add(e events.Event) {
 	if h, ok := e.Data.(*events.Header); ok {
-		a.header, a.harness.writer = *h, h.IsHarness()
+		a.header = *h
 		a.header.Seed = nil
 		return
 	}
 	if e.Seq < a.header.SeedLength {
-		a.inherit(e)
+		if e.Type().Kind() == events.KindOutcome {
+			a.inherited++
+		}
 		return
-	}
-	if a.harness.writer {
-		a.supply(e)
 	}
 	switch d := e.Data.(type) {
 	case *events.UserMessage:
@@ -78,46 +78,41 @@ func (a *Analyzer) Add(e events.Event) {
 		if d.System != "" {
 			a.quote(llm.Message{Role: llm.RoleSystem, Content: []llm.Block{llm.Text(d.System)}}, "")
 		}
-		a.begin(e, d.CallRef)
+		a.begin(e, d)
 	default:
-		if a.open != nil && a.open.take(e) {
+		if a.open == nil {
+			return
+		}
+		a.open.take(e)
+		if a.open.State != Running {
 			a.end()
 		}
 	}
 }
 
-func (a *Analyzer) inherit(e events.Event) {
-	if a.harness.writer {
-		a.harness.noteRoute(e)
-	}
-	if e.Type().Kind() == events.KindOutcome {
-		a.inherited++
-	}
-}
-
-func (a *Analyzer) begin(e events.Event, ref events.CallRef) {
+func (a *Analyzer) begin(e events.Event, request *events.Request) {
 	if a.open != nil {
-		a.open.abandon(nil)
+		a.open.fail(llm.Failf(llm.CodeAborted, "the log gives the call no outcome"), "")
 		a.end()
 	}
 	a.clock.tick(e.Time)
 	call := Call{
-		Turn: ref.Turn, Step: ref.Step, CallID: ref.CallID, Seq: e.Seq, State: Running,
+		Turn: request.Turn, Step: request.Step, CallID: request.CallID, Seq: e.Seq, State: Running,
 		StartedAt: a.clock.now, Traceparent: e.Trace, Input: a.between.input,
 	}
 	if len(a.done) > 0 {
 		call.Before = &Gap{Kind: Idle, DurationMs: a.clock.since(a.between.since)}
-		if sameTurn := a.done[len(a.done)-1].Turn == ref.Turn; a.between.results || sameTurn && a.between.errors {
-			call.Before.Kind, call.Before.Tools = Tools, a.between.asked
+		if sameTurn := a.done[len(a.done)-1].Turn == request.Turn; a.between.results || sameTurn && a.between.errors {
+			call.Before.Kind, call.Before.Tools = Tools, a.between.toolCalls
 		}
 	}
-	a.open = newOpenCall(call, &a.clock, a.limit())
+	a.open = newOpenCall(call, request, &a.clock, a.limit())
 }
 
 func (a *Analyzer) end() {
-	a.between = between{since: a.clock.now, asked: a.open.asked}
+	a.between = between{since: a.clock.now, toolCalls: a.open.toolCalls}
 	a.done, a.open = append(a.done, a.open.report(a.clock)), nil
-	a.clock.release()
+	a.clock.unpin()
 }
 
 // limit is how much to quote of the call under way or, between calls, of the next.
@@ -129,11 +124,7 @@ func (a *Analyzer) limit() int {
 }
 
 func (a *Analyzer) quote(m llm.Message, as string) {
-	input := &a.between.input
-	if a.open != nil {
-		input = &a.open.Input // the Harness logs a step's input after its start
-	}
-	*input = appendExcerpts(*input, m, as, a.limit())
+	a.between.input = appendExcerpts(a.between.input, m, as, a.limit())
 }
 
 // Analysis returns what the events so far amount to, and may be called between
@@ -175,5 +166,5 @@ func (a *Analysis) total() {
 	if !a.Timed {
 		a.TotalMs, a.IdleMs = Unknown, Unknown
 	}
-	a.word(a.Calls)
+	a.summarize(a.Calls)
 }

@@ -6,88 +6,102 @@ import (
 
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/retry"
 )
 
-// handOver is how soon after a wait a caller takes a retry up if nothing holds it back. That counts as part of the wait.
-const handOver Ms = 25
+// pickupTime is how soon after a wait an idle caller begins the retry. Up to this much counts as part of the wait.
+const pickupTime Ms = 25
 
-// openCall is the call under way. Its last segment is the one that time now goes to.
+// openCall times the call under way. Its state decides which events count, and
+// each of those extends the last segment or begins a new one.
 type openCall struct {
 	Call
-	clock *clock
-	reply replyQuoter
-	asked []string
+	state      events.Call
+	clock      *clock
+	quoteBytes int
+	toolCalls  []string // the names of the tools that the reply called
 
-	attemptAt, lastChunkAt int64
-	retryDue               int64 // Unix milliseconds
+	attemptAt, lastChunkAt, retryDue int64 // Unix milliseconds
 }
 
-func newOpenCall(call Call, clock *clock, quoteBytes int) *openCall {
-	c := &openCall{Call: call, clock: clock, reply: replyQuoter{limit: quoteBytes}}
+func newOpenCall(call Call, request *events.Request, clock *clock, quoteBytes int) *openCall {
+	c := &openCall{Call: call, state: events.Call{Request: request, Phase: events.Queued}, clock: clock, quoteBytes: quoteBytes}
 	c.enter(Queued, 0)
 	return c
 }
 
 func (c *openCall) current() *Segment { return &c.Segments[len(c.Segments)-1] }
 
-// latest returns the latest attempt, or nil before the first.
-func (c *openCall) latest() *Attempt {
-	if len(c.Attempts) == 0 {
-		return nil
-	}
-	return &c.Attempts[len(c.Attempts)-1]
-}
-
-func (c *openCall) attempting() bool { return c.latest() != nil && c.latest().Finish == "" }
+func (c *openCall) latest() *Attempt { return &c.Attempts[len(c.Attempts)-1] }
 
 func (c *openCall) enter(kind Kind, attempt int) {
 	c.Segments = append(c.Segments, Segment{Kind: kind, StartMs: c.clock.since(c.StartedAt), Attempt: attempt})
 }
 
-// take folds in one of the call's own events, and reports whether it ends the call.
-func (c *openCall) take(e events.Event) (ended bool) {
+// take times the next event, unless it breaks a rule of the log.
+func (c *openCall) take(e events.Event) {
+	before := c.state.Phase
+	// A run with chunks after its finish is a breach, but still finishes the attempt.
+	if err := c.state.Apply(e); err != nil && c.state.Phase == before {
+		return
+	}
 	switch d := e.Data.(type) {
 	case *events.Attempt:
-		if c.current().Kind == Queued {
-			c.clock.hold(e.Time)
-			c.beginAttempt(d.Route, d.Model, d.Replayed)
-		}
+		c.clock.pin(e.Time)
+		c.beginAttempt(d)
 	case *events.Run:
-		for i := 0; i < len(d.Chunks) && c.attempting(); i++ {
+		for i := 0; i < len(d.Chunks) && c.latest().Finish == ""; i++ {
 			c.clock.tick(d.ChunkTime(e.Time, i))
 			c.chunk(&d.Chunks[i])
 		}
 	case *events.RequestError:
 		c.clock.tick(e.Time)
-		c.settle(d.AttemptEnd, llm.FailedChunk(&d.Failure).Reason)
+		c.meterAttempt(d.AttemptEnd)
+		if c.latest().Failure == nil { // it finished normally, and the assembler found no answer in it
+			c.markFailed(llm.FailedChunk(&d.Failure).Reason)
+		}
+		c.latest().Failure = &d.Failure
 	case *events.Retry:
-		c.schedule(e, d)
+		if before == events.Queued {
+			c.current().Note = "passed over " + d.Provider + ", which was cooling down, for " + d.Fallback
+			return
+		}
+		c.clock.pin(e.Time)
+		c.current().Kind, c.retryDue = Wait, d.Due(e.Time).UnixMilli()+c.clock.skew
+		c.latest().Retry = &Retry{DelayMs: d.DelayMs, Reason: d.Reason, Fallback: d.Fallback}
 	case *events.RetryStarted:
-		if c.clock.tick(e.Time); c.current().Kind == Wait {
-			c.clock.release()
+		c.clock.tick(e.Time)
+		if c.current().Kind == Wait {
+			c.clock.unpin()
 			c.enter(Queued, 0)
 		}
 	case *events.Message:
 		c.clock.tick(e.Time)
-		c.succeed(d)
-		return true
+		c.meterAttempt(d.AttemptEnd)
+		attempt, source := c.latest(), d.Message.Source
+		attempt.Route, attempt.Model = cmp.Or(attempt.Route, source.Provider), cmp.Or(attempt.Model, source.Model)
+		c.State, attempt.Output = Succeeded, appendExcerpts(nil, d.Message, "", c.quoteBytes)
+		for _, call := range d.Message.ToolCalls() {
+			c.toolCalls = append(c.toolCalls, call.Name)
+		}
 	case *events.Failed:
 		c.clock.tick(e.Time)
-		c.abandon(&d.Failure)
-		c.Reason = d.Reason
-		return true
+		c.fail(&d.Failure, d.Reason)
 	}
-	return false
 }
 
-func (c *openCall) beginAttempt(route, model string, replayed bool) {
-	if n := len(c.Segments); n > 1 && c.Segments[n-2].Kind == Wait && c.current().Kind == Queued && c.clock.since(c.StartedAt)-c.current().StartMs < handOver {
-		c.Segments = c.Segments[:n-1]
+func (c *openCall) beginAttempt(a *events.Attempt) {
+	queued := c.clock.since(c.StartedAt) - c.current().StartMs
+	if a.Attempt > 1 && queued < pickupTime {
+		c.Segments = c.Segments[:len(c.Segments)-1]
 	}
-	number := len(c.Attempts) + 1
-	c.Attempts = append(c.Attempts, Attempt{Attempt: number, Route: route, Model: model, Replayed: replayed, FirstChunkMs: Unknown, LongestGapMs: Unknown})
-	c.attemptAt, c.reply = c.clock.now, replyQuoter{limit: c.reply.limit}
-	c.enter(FirstChunk, number)
+	request := c.state.Request // which names the route if the attempt does not
+	c.Attempts = append(c.Attempts, Attempt{
+		Attempt: a.Attempt, Route: cmp.Or(a.Route, request.Route), Model: cmp.Or(a.Model, request.Model),
+		Replayed: a.Replayed, FirstChunkMs: Unknown, LongestGapMs: Unknown,
+	})
+	c.attemptAt = c.clock.now
+	c.enter(FirstChunk, a.Attempt)
 }
 
 func (c *openCall) chunk(chunk *llm.Chunk) {
@@ -102,7 +116,6 @@ func (c *openCall) chunk(chunk *llm.Chunk) {
 			attempt.FirstChunkMs, c.lastChunkAt = c.clock.since(c.attemptAt), c.clock.now
 			c.enter(Streaming, attempt.Attempt)
 		}
-		c.reply.push(chunk)
 		content := 1
 		if chunk.Type == llm.ChunkBlockStart || chunk.Type == llm.ChunkBlockEnd {
 			content = 0
@@ -113,7 +126,7 @@ func (c *openCall) chunk(chunk *llm.Chunk) {
 	}
 }
 
-// pace counts chunks, or with none the silence, up to the given time.
+// pace extends the attempt's pace and longest gap to the given time, at which that many chunks came.
 func (c *openCall) pace(attempt *Attempt, at clock, chunks int) {
 	if at.timed && attempt.FirstChunkMs != Unknown {
 		attempt.LongestGapMs = max(attempt.LongestGapMs, at.since(c.lastChunkAt))
@@ -121,20 +134,27 @@ func (c *openCall) pace(attempt *Attempt, at clock, chunks int) {
 	}
 }
 
+// measureAttempt fills in what the latest attempt has taken and streamed by the given time.
+func (c *openCall) measureAttempt(attempt *Attempt, at clock) {
+	c.pace(attempt, at, 0)
+	attempt.DurationMs = at.since(c.attemptAt)
+	attempt.Output = appendExcerpts(nil, llm.Message{Role: llm.RoleAssistant, Content: c.state.Reply().Content}, "", c.quoteBytes)
+}
+
 func (c *openCall) finish(finish *llm.Finish) {
 	attempt := c.latest()
-	c.pace(attempt, *c.clock, 0)
-	attempt.Finish, attempt.DurationMs, attempt.Output = cmp.Or(finish.Kind, llm.FinishError), c.clock.since(c.attemptAt), c.reply.excerpts()
-	c.clock.release()
+	c.measureAttempt(attempt, *c.clock)
+	attempt.Finish = cmp.Or(finish.Kind, llm.FinishError)
+	c.clock.unpin()
 	c.enter(Closing, attempt.Attempt)
 	if finish.Failure != nil {
-		c.blame(finish)
+		c.markFailed(finish)
 	}
 }
 
-// blame marks the latest attempt, which has just finished, as a failure. One
-// that was cut off keeps its segments, which show what it was cut off in.
-func (c *openCall) blame(finish *llm.Finish) {
+// markFailed turns the attempt that has just finished into one Failed segment.
+// A cancelled attempt keeps its segments, which show what was cut off.
+func (c *openCall) markFailed(finish *llm.Finish) {
 	attempt := c.latest()
 	attempt.Finish, attempt.Failure = cmp.Or(finish.Kind, llm.FinishError), finish.Failure
 	if finish.Kind == llm.FinishAborted {
@@ -146,63 +166,14 @@ func (c *openCall) blame(finish *llm.Finish) {
 	c.Segments[len(c.Segments)-2].Kind = Failed
 }
 
-// settle takes the assembler's word on an attempt: it may find fault with one that finished normally.
-func (c *openCall) settle(end events.AttemptEnd, finish *llm.Finish) {
-	if c.attempting() {
-		c.finish(finish)
-	}
-	if c.current().Kind != Closing {
-		return
-	}
+func (c *openCall) meterAttempt(end events.AttemptEnd) {
 	attempt := c.latest()
-	if attempt.Failure == nil && finish.Failure != nil {
-		c.blame(finish)
-	}
 	attempt.Usage, attempt.Replayed = cmp.Or(end.Usage, attempt.Usage), attempt.Replayed || end.Replayed
 }
 
-func (c *openCall) schedule(e events.Event, r *events.Retry) {
-	if c.current().Kind == Queued {
-		if r.Fallback != "" {
-			c.current().Note = "passed over " + r.Provider + ", which was cooling down, for " + r.Fallback
-		}
-		return
-	}
-	c.clock.tick(e.Time)
-	c.settle(events.AttemptEnd{}, &llm.Finish{Kind: llm.FinishError, Failure: &r.Failure})
-	if c.current().Kind == Closing {
-		c.clock.hold(e.Time)
-		c.current().Kind, c.retryDue = Wait, r.Due(e.Time).UnixMilli()+c.clock.lag
-		c.latest().Retry = &Retry{DelayMs: r.DelayMs, Reason: r.Reason, Fallback: r.Fallback}
-	}
-}
-
-func (c *openCall) succeed(m *events.Message) {
-	c.settle(m.AttemptEnd, &llm.Finish{Kind: cmp.Or(m.Finish.Kind, llm.FinishStop)})
-	c.State = Succeeded
-	if attempt := c.latest(); attempt != nil {
-		attempt.Route, attempt.Model = cmp.Or(attempt.Route, m.Message.Source.Provider), cmp.Or(attempt.Model, m.Message.Source.Model)
-		attempt.Output = appendExcerpts(nil, m.Message, "", c.reply.limit)
-	}
-	for _, call := range m.Message.ToolCalls() {
-		c.asked = append(c.asked, call.Name)
-	}
-}
-
-// abandon ends the call without a message. With no failure given, the end of its last attempt stands.
-func (c *openCall) abandon(why *llm.Failure) {
-	if last := c.latest(); last != nil {
-		if why = cmp.Or(why, last.Failure); why == nil && (llm.Finish{Kind: last.Finish}).Succeeded() {
-			c.State = Succeeded
-			return
-		}
-	}
-	c.Failure = cmp.Or(why, llm.Failf(llm.CodeAborted, "the log gives the call no outcome"))
-	finish := llm.FailedChunk(c.Failure).Reason
-	if c.attempting() {
-		c.finish(finish)
-	}
-	if c.State = GaveUp; finish.Kind == llm.FinishAborted {
+func (c *openCall) fail(failure *llm.Failure, reason retry.Reason) {
+	c.State, c.Failure, c.Reason = GaveUp, failure, reason
+	if llm.FailedChunk(failure).Reason.Kind == llm.FinishAborted {
 		c.State = Cancelled
 	}
 }
@@ -212,11 +183,10 @@ func (c *openCall) report(at clock) Call {
 	call := c.Call
 	call.Attempts, call.Segments, call.Input = append([]Attempt{}, c.Attempts...), slices.Clone(c.Segments), slices.Clone(c.Input)
 	call.TotalMs, call.Parts = at.since(c.StartedAt), map[Kind]Ms{}
-	if c.attempting() {
+	if c.state.Phase == events.Streaming {
 		running := &call.Attempts[len(call.Attempts)-1]
-		running.DurationMs, running.Output = at.since(c.attemptAt), c.reply.excerpts()
 		running.Pace.Chunks = slices.Clone(running.Pace.Chunks)
-		c.pace(running, at, 0)
+		c.measureAttempt(running, at)
 	}
 	if c.State == Running && c.current().Kind == Wait && at.timed {
 		call.RetryInMs = new(Ms(max(c.retryDue-at.now, 0)))
@@ -224,15 +194,17 @@ func (c *openCall) report(at clock) Call {
 	call.measure(at.timed)
 	call.meter()
 	call.label()
-	call.word([]Call{call})
+	call.summarize([]Call{call})
 	return call
 }
 
+// measure gives each segment its duration, and sums them by kind.
 func (c *Call) measure(timed bool) {
 	end := c.TotalMs
 	for i := range slices.Backward(c.Segments) {
 		s := &c.Segments[i]
-		if s.DurationMs, end = end-s.StartMs, s.StartMs; timed {
+		s.DurationMs, end = end-s.StartMs, s.StartMs
+		if timed {
 			c.Parts[s.Kind] += s.DurationMs
 		} else {
 			s.DurationMs = Unknown
@@ -241,12 +213,13 @@ func (c *Call) measure(timed bool) {
 			c.Attempts[s.Attempt-1].WaitMs = s.DurationMs
 		}
 	}
-	// Bookkeeping that took no time is not worth a row.
+	// A queued or closing segment that took no time gets no row.
 	c.Segments = slices.DeleteFunc(c.Segments, func(s Segment) bool {
 		return s.DurationMs <= 0 && s.Note == "" && len(c.Attempts) > 0 && (s.Kind == Queued || s.Kind == Closing)
 	})
 }
 
+// meter sums the attempts' usage.
 func (c *Call) meter() {
 	for _, a := range c.Attempts {
 		if a.Usage == nil {
@@ -255,7 +228,8 @@ func (c *Call) meter() {
 			}
 			continue
 		}
-		if c.Usage = c.Usage.Add(*a.Usage); a.Failure != nil {
+		c.Usage = c.Usage.Add(*a.Usage)
+		if a.Failure != nil {
 			c.FailedUsage = c.FailedUsage.Add(*a.Usage)
 		}
 	}

@@ -6,8 +6,8 @@ import "time"
 type clock struct {
 	started, timed bool
 	now            int64 // Unix milliseconds
-	// lag is how far behind the timeline the process is that is timing the current stretch.
-	lag int64
+	// skew is added to each event's time while the clock is pinned to a process that is behind.
+	skew int64
 }
 
 // tick moves on to an event's time. The first event decides whether the log has times.
@@ -16,20 +16,21 @@ func (c *clock) tick(t time.Time) {
 		c.started, c.timed = true, t.UnixMilli() > 0
 	}
 	if at := t.UnixMilli(); c.timed && at > 0 {
-		c.now = max(c.now, at+c.lag)
+		c.now = max(c.now, at+c.skew)
 	}
 }
 
-// hold begins a stretch that one process times, such as an attempt. Its length
-// is then exact, even if that process's clock is behind the others.
-func (c *clock) hold(t time.Time) {
-	c.release()
-	if c.tick(t); c.timed && t.UnixMilli() > 0 {
-		c.lag = c.now - t.UnixMilli()
+// pin begins an interval whose events all come from one process, such as an
+// attempt. Its length is then exact, even if that process's clock is behind.
+func (c *clock) pin(t time.Time) {
+	c.unpin()
+	c.tick(t)
+	if c.timed && t.UnixMilli() > 0 {
+		c.skew = c.now - t.UnixMilli()
 	}
 }
 
-func (c *clock) release() { c.lag = 0 }
+func (c *clock) unpin() { c.skew = 0 }
 
 func (c *clock) since(start int64) Ms {
 	if !c.timed {

@@ -73,7 +73,8 @@ func round(shares []Ms, unit Ms) (total Ms) {
 	}
 	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(shares[j]%unit, shares[i]%unit) })
 	for rank, i := range order {
-		if shares[i] -= shares[i] % unit; Ms(rank) < (remainders+unit/2)/unit {
+		shares[i] -= shares[i] % unit
+		if Ms(rank) < (remainders+unit/2)/unit {
 			shares[i] += unit
 		}
 		total += shares[i]

@@ -182,7 +182,7 @@ func TestHarnessCorpus(t *testing.T) {
 }
 
 func BenchmarkMillionChunks(b *testing.B) {
-	run := &events.Run{Chunks: make([]llm.Chunk, 500)}
+	run := &events.Run{Turn: 1, Step: 1, Attempt: 1, Chunks: make([]llm.Chunk, 500)}
 	for i := range run.Chunks {
 		run.Chunks[i] = llm.Chunk{Type: llm.ChunkTextDelta, Text: "word "}
 	}

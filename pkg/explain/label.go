@@ -11,36 +11,38 @@ import (
 	"github.com/llmbus/llmbus/pkg/retry"
 )
 
-// stall is the silence in a stream that is worth a mention.
+// stall is the shortest silence or lateness that a note mentions.
 const stall = second
 
-// label words the call's segments, so that every view says the same.
+// label writes each segment's label and note, so that the CLI and the page agree.
 func (c *Call) label() {
 	for i := range c.Segments {
 		s := &c.Segments[i]
-		if s.Label = string(s.Kind); s.Attempt == 0 {
+		s.Label = string(s.Kind)
+		if s.Attempt == 0 {
 			continue
 		}
 		switch a := &c.Attempts[s.Attempt-1]; s.Kind {
 		case Failed:
 			s.Label, s.Note = fmt.Sprintf("attempt %d failed", a.Attempt), a.failureNote()
 		case FirstChunk:
-			s.Label, s.Note = "to first chunk", fmt.Sprintf("attempt %d on %s", a.Attempt, a.Target())
+			s.Label, s.Note = "to first chunk", fmt.Sprintf("attempt %d on %s", a.Attempt, a.target())
 			if a.Replayed {
 				s.Note += ", replayed"
 			}
 		case Streaming:
 			s.Note = a.streamNote()
 		case Wait:
-			if s.Note = a.Retry.note(s.DurationMs); a.Retry.Fallback != "" {
+			s.Note = a.Retry.note(s.DurationMs)
+			if a.Retry.Fallback != "" {
 				s.Label = "fallback"
 			}
 		}
 	}
 }
 
-// Target names where the attempt went, as route/model.
-func (a *Attempt) Target() string {
+// target names where the attempt went, as route/model.
+func (a *Attempt) target() string {
 	if a.Route == "" && a.Model == "" {
 		return "no route"
 	}
@@ -53,7 +55,8 @@ func (a *Attempt) failureNote() string {
 	if f.Status != 0 {
 		note += fmt.Sprintf(" %d", f.Status)
 	}
-	if note += " on " + a.Target(); a.Chunks > 0 {
+	note += " on " + a.target()
+	if a.Chunks > 0 {
 		note += " after " + a.chunks()
 	}
 	if f.RequestID != "" {

@@ -184,6 +184,7 @@ func TestThePartsAddUpInALogThatBreaksTheRules(t *testing.T) {
 			own[r.IntN(len(own))] = own[r.IntN(len(own))]
 		}
 		_, err := checkAsItGrows(r, s.log, time.UnixMilli(s.now))
+		err = errors.Join(err, checkAddsUp(s.explain()))
 		return err == nil, err
 	}, gen.UInt64()))
 }

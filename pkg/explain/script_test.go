@@ -23,11 +23,12 @@ const epoch = 1_800_000_000_000
 
 // script writes a log. Each method first lets the given milliseconds pass.
 type script struct {
-	log  []events.Event
-	now  int64
-	next int64
-	skew [processes]int64
-	ref  events.AttemptRef
+	log     []events.Event
+	now     int64
+	next    int64
+	skew    [processes]int64
+	ref     events.AttemptRef
+	retries int
 }
 
 func newScript() *script {
@@ -42,11 +43,13 @@ func (s *script) add(ms int64, by int, d events.Data) *script {
 }
 
 func (s *script) prompt(ms int64, text string) *script {
+	s.retries = 0
 	s.ref = events.AttemptRef{CallRef: events.CallRef{Turn: s.ref.Turn + 1, Step: 1}}
 	return s.add(ms, client, new(events.UserMessage(llm.User(llm.Text(text))))).add(0, client, &events.Request{CallRef: s.ref.CallRef})
 }
 
 func (s *script) result(ms int64) *script {
+	s.retries = 0
 	s.ref = events.AttemptRef{CallRef: events.CallRef{Turn: s.ref.Turn, Step: s.ref.Step + 1}}
 	return s.add(ms, client, &events.ToolResult{Message: llm.ToolResult("c", llm.Text("21"))}).add(0, client, &events.Request{CallRef: s.ref.CallRef})
 }
@@ -57,7 +60,7 @@ func (s *script) attempt(ms int64, route string) *script {
 }
 
 func (s *script) chunk(ms int64, c llm.Chunk) *script {
-	return s.add(ms, caller, &events.Run{Turn: s.ref.Turn, Step: s.ref.Step, Chunks: []llm.Chunk{c}})
+	return s.add(ms, caller, &events.Run{Turn: s.ref.Turn, Step: s.ref.Step, Attempt: s.ref.Attempt, Chunks: []llm.Chunk{c}})
 }
 
 func (s *script) text(ms int64, text string) *script {
@@ -74,11 +77,12 @@ func (s *script) fail(ms int64, code llm.Code) *script {
 }
 
 func (s *script) schedule(delay int64, reason retry.Reason, fallback string) *script {
-	return s.add(0, retrier, &events.Retry{Provider: "main", DelayMs: delay, Reason: reason, Fallback: fallback})
+	s.retries++
+	return s.add(0, retrier, &events.Retry{CallRef: s.ref.CallRef, Retry: s.retries, Provider: "main", DelayMs: delay, Reason: reason, Fallback: fallback})
 }
 
 func (s *script) wait(ms int64, reason retry.Reason, fallback string) *script {
-	return s.schedule(ms, reason, fallback).add(ms, retrier, &events.RetryStarted{})
+	return s.schedule(ms, reason, fallback).add(ms, retrier, &events.RetryStarted{CallRef: s.ref.CallRef})
 }
 
 func (s *script) answer(ms, closing int64, content ...llm.Block) *script {
@@ -104,7 +108,17 @@ func (s *script) analyzer(quote int) *explain.Analyzer {
 	return a
 }
 
-func (s *script) explain() explain.Analysis { return s.analyzer(0).Analysis(time.UnixMilli(s.now)) }
+func (s *script) explain() explain.Analysis {
+	log := func(yield func(events.Event, error) bool) {
+		for _, e := range s.log {
+			if !yield(e, nil) {
+				return
+			}
+		}
+	}
+	a, _ := explain.Log(log, func() time.Time { return time.UnixMilli(s.now) }) // this log has no errors
+	return a
+}
 
 func (s *script) pass(ms int64) *script {
 	s.now += ms

@@ -11,13 +11,13 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// spoken lists the kinds in the order that a summary names them.
-var spoken = []Kind{Wait, Failed, Queued, FirstChunk, Streaming, Tools, Closing}
+// summaryOrder lists the kinds in the order that a summary names them.
+var summaryOrder = []Kind{Wait, Failed, Queued, FirstChunk, Streaming, Tools, Closing}
 
 // maxCodes bounds the failure codes that a summary names.
 const maxCodes = 6
 
-// tally counts what a summary speaks of, other than time.
+// tally holds the counts that a summary gives.
 type tally struct {
 	attempts, failed, retries, replayed int
 	codes                               []string
@@ -46,15 +46,16 @@ func (t *tally) add(a *Attempt) {
 	if a.Failure == nil || a.Finish == llm.FinishAborted {
 		return
 	}
-	if t.failed++; len(t.codes) < maxCodes && !slices.Contains(t.codes, string(a.Failure.Code)) {
+	t.failed++
+	if len(t.codes) < maxCodes && !slices.Contains(t.codes, string(a.Failure.Code)) {
 		t.codes = append(t.codes, string(a.Failure.Code))
 	}
 }
 
-// word fills in the sentences of the cost of these calls.
-func (c *Cost) word(calls []Call) {
+// summarize writes Summary and Tokens for these calls.
+func (c *Cost) summarize(calls []Call) {
 	t := count(calls)
-	c.Tokens = c.wordTokens(t)
+	c.Tokens = c.tokensText(t)
 	switch {
 	case len(calls) == 0:
 		c.Summary = "No calls"
@@ -64,15 +65,15 @@ func (c *Cost) word(calls []Call) {
 			c.Summary += fmt.Sprintf(", %d of them failed (%s)", t.failed, strings.Join(t.codes, ", "))
 		}
 	default:
-		c.Summary = c.wordTime(len(calls), t)
+		c.Summary = c.timeText(len(calls), t)
 	}
 	c.Summary += t.ending(calls)
 }
 
-func (c *Cost) wordTime(calls int, t tally) string {
+func (c *Cost) timeText(calls int, t tally) string {
 	unit := unitFor(c.TotalMs)
-	shares := make([]Ms, len(spoken))
-	for i, kind := range spoken {
+	shares := make([]Ms, len(summaryOrder))
+	for i, kind := range summaryOrder {
 		shares[i] = c.Parts[kind]
 	}
 	sentence := inUnit(round(shares, unit), unit)
@@ -80,10 +81,10 @@ func (c *Cost) wordTime(calls int, t tally) string {
 		sentence += " over " + english.Plural(calls, "call", "")
 	}
 	var parts []string
-	for i, kind := range spoken {
-		// The part that names the codes is there however little time it took.
-		names := kind == Wait && t.retries > 0 || kind == Failed && t.retries == 0 && t.failed > 0
-		if names {
+	for i, kind := range summaryOrder {
+		// The part that lists the failure codes is shown even if it rounds to zero.
+		listsCodes := kind == Wait && t.retries > 0 || kind == Failed && t.retries == 0 && t.failed > 0
+		if listsCodes {
 			parts = append(parts, inUnit(shares[i], unit)+" "+t.phrase(kind)+" ("+strings.Join(t.codes, ", ")+")")
 		} else if shares[i] > 0 {
 			parts = append(parts, inUnit(shares[i], unit)+" "+t.phrase(kind))
@@ -129,13 +130,13 @@ func (t tally) ending(calls []Call) string {
 	return "; " + strings.Join(said, ", ")
 }
 
-func (c *Cost) wordTokens(t tally) string {
+func (c *Cost) tokensText(t tally) string {
 	var said []string
 	if c.Usage != (llm.Usage{}) {
-		said = append(said, wordUsage(c.Usage))
+		said = append(said, usageText(c.Usage))
 	}
 	if c.FailedUsage != (llm.Usage{}) {
-		said = append(said, "failed attempts spent "+wordUsage(c.FailedUsage)+" of that")
+		said = append(said, "failed attempts spent "+usageText(c.FailedUsage)+" of that")
 	}
 	if c.Unmetered > 0 {
 		said = append(said, english.Plural(c.Unmetered, "attempt", "")+" reported no usage")
@@ -146,7 +147,7 @@ func (c *Cost) wordTokens(t tally) string {
 	return strings.Join(said, "; ")
 }
 
-func wordUsage(u llm.Usage) string {
+func usageText(u llm.Usage) string {
 	number := func(n int) string { return humanize.Comma(int64(n)) }
 	text := number(u.InputTokens) + " in, "
 	if u.CacheReadTokens > 0 {
@@ -155,7 +156,8 @@ func wordUsage(u llm.Usage) string {
 	if u.CacheWriteTokens > 0 {
 		text += number(u.CacheWriteTokens) + " written to cache, "
 	}
-	if text += number(u.OutputTokens) + " out"; u.ReasoningTokens > 0 {
+	text += number(u.OutputTokens) + " out"
+	if u.ReasoningTokens > 0 {
 		text += " (" + number(u.ReasoningTokens) + " reasoning)"
 	}
 	return text
