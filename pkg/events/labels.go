@@ -9,8 +9,8 @@ import (
 
 // Limits on the labels of one session or call.
 const (
-	MaxLabels      = 32
-	MaxLabelLength = 256 // bytes of key and value together
+	maxLabels      = 32
+	maxLabelLength = 256 // bytes of key and value together
 )
 
 // Labels tag a session or a call, for filtering and billing.
@@ -18,15 +18,15 @@ type Labels map[string]string
 
 // Validate checks the limits on labels.
 func (l Labels) Validate() error {
-	if len(l) > MaxLabels {
-		return fmt.Errorf("%d labels: the limit is %d", len(l), MaxLabels)
+	if len(l) > maxLabels {
+		return fmt.Errorf("%d labels: the limit is %d", len(l), maxLabels)
 	}
 	for key, value := range l {
 		switch {
 		case key == "" || !utf8.ValidString(key) || !utf8.ValidString(value):
 			return fmt.Errorf("label %.40q: want a key, and UTF-8 text", key)
-		case len(key)+len(value) > MaxLabelLength:
-			return fmt.Errorf("label %.40q has %d bytes: the limit is %d", key, len(key)+len(value), MaxLabelLength)
+		case len(key)+len(value) > maxLabelLength:
+			return fmt.Errorf("label %.40q has %d bytes: the limit is %d", key, len(key)+len(value), maxLabelLength)
 		}
 	}
 	return nil

@@ -68,7 +68,7 @@ func TestLabels(t *testing.T) {
 	equal(t, "laid over nothing", events.Labels(nil).With(labels), labels)
 
 	var many []string
-	for i := range events.MaxLabels + 1 {
+	for i := range 33 {
 		many = append(many, fmt.Sprint(i, "=v"))
 	}
 	checkValid(t, func(pairs string) error { _, err := events.ParseLabels(strings.Split(pairs, ",")); return err },
