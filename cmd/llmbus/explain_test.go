@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,6 +14,7 @@ import (
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -24,33 +24,25 @@ func runExplain(t *testing.T, args ...string) (stdout, stderr string, code int) 
 	return out.String(), errs.String(), code
 }
 
-// A busy machine can hold either side up for longer than the tolerance, so one
-// run in several has to agree throughout. A wrong analysis agrees in none.
-func TestExplainAgreesWithWhatTheMockMeasured(t *testing.T) {
+// A busy machine changes the times that the log records, but not how explain must follow from them.
+func TestExplainAgreesWithTheLogAndTheMock(t *testing.T) {
 	r, provider := rig.New(t, topology.Storage{InMemory: true}), mock.Start(t)
 	var pipeline host.Pipeline
 	pipeline.Caller.Routes = rig.Routes(t, fmt.Sprintf("routes:\n  main: {dialect: openai-chat, baseURL: %q, model: m, retry: {initialDelay: 100ms}}", provider.URL+"/v1"))
 	r.Run(pipeline, "retrier", "assembler", "caller")
-	var err error
-	for try := range 15 {
-		provider.Script("m",
-			mock.RateLimit.WithRetryAfter(350*time.Millisecond).WithDelay(60*time.Millisecond),
-			mock.PartialDisconnect.WithDelay(130*time.Millisecond),
-			mock.SlowSuccess.WithDelay(200*time.Millisecond).WithText("one two three four five six"))
-		session := r.Client().NewSession(nil)
-		_, failure := session.Ask(rig.Context(t), bus.Prompt("hi"))
-		r.Must(failure)
-		_, failure = provider.WaitEnded(rig.Context(t), 3*try+3)
-		r.Must(failure)
-		if err = explainedAsMeasured(t, r.Server.URL(), session.ID(), provider.Requests()[3*try:]); err == nil {
-			return
-		}
-		t.Log(err)
-	}
-	t.Fatal(err)
-}
+	const retryAfter = 350 * time.Millisecond
+	delays := []time.Duration{60 * time.Millisecond, 130 * time.Millisecond, 200 * time.Millisecond}
+	provider.Script("m",
+		mock.RateLimit.WithRetryAfter(retryAfter).WithDelay(delays[0]),
+		mock.PartialDisconnect.WithDelay(delays[1]),
+		mock.SlowSuccess.WithDelay(delays[2]).WithText("one two three four five six"))
+	asked := r.Client().NewSession(nil)
+	_, err := asked.Ask(rig.Context(t), bus.Prompt("hi"))
+	r.Must(err)
+	_, err = provider.WaitEnded(rig.Context(t), 3)
+	r.Must(err)
+	url, session, measured := r.Server.URL(), asked.ID(), provider.Requests()
 
-func explainedAsMeasured(t *testing.T, url, session string, measured []mock.Request) error {
 	var got struct {
 		Calls []struct {
 			Turn, Step int
@@ -82,21 +74,47 @@ func explainedAsMeasured(t *testing.T, url, session string, measured []mock.Requ
 		}
 	}
 
-	var errs []error
-	near := func(what string, ms int64, from, to time.Time) {
-		if off := time.Duration(ms)*time.Millisecond - to.Sub(from); off.Abs() > 50*time.Millisecond {
-			errs = append(errs, fmt.Errorf("%s: explain says %d ms, and the mock measured %s", what, ms, to.Sub(from)))
+	var timings []events.Timing
+	var waitEnds []int64
+	var outcomeAt int64
+	for e, err := range asked.Events(rig.Context(t)) {
+		r.Must(err)
+		switch d := e.Data.(type) {
+		case *events.RequestError:
+			timings = append(timings, d.Timing)
+		case *events.RetryStarted:
+			waitEnds = append(waitEnds, e.Time.UnixMilli())
+		case *events.Message:
+			timings, outcomeAt = append(timings, d.Timing), e.Time.UnixMilli()
 		}
 	}
+	exactly := func(what string, got, want int64) {
+		t.Helper()
+		if got != want {
+			t.Errorf("%s: explain says %d ms, and the log %d ms", what, got, want)
+		}
+	}
+	exactly("the call", call.TotalMs, outcomeAt-timings[0].RequestedAt)
 	for i, a := range call.Attempts {
-		near(fmt.Sprint("attempt ", a.Attempt), a.DurationMs, measured[i].Received, measured[i].Ended)
-		if i > 0 {
-			near(fmt.Sprint("first chunk of ", a.Attempt), *a.FirstChunkMs, measured[i].Received, measured[i].FirstChunk)
-			near(fmt.Sprint("wait before ", a.Attempt), call.Attempts[i-1].WaitMs, measured[i-1].Ended, measured[i].Received)
+		logged := timings[i]
+		exactly(fmt.Sprint("attempt ", a.Attempt), a.DurationMs, logged.FinishedAt-logged.StartedAt)
+		received := measured[i].Received.UnixMilli()
+		if received < logged.StartedAt || received+delays[i].Milliseconds() > logged.FinishedAt {
+			t.Errorf("attempt %d ran from %d to %d, but the mock got it at %d and held it for %s", a.Attempt, logged.StartedAt, logged.FinishedAt, received, delays[i])
 		}
+		if i == 0 {
+			continue
+		}
+		exactly(fmt.Sprint("first chunk of ", a.Attempt), *a.FirstChunkMs, logged.FirstChunkAt-logged.StartedAt)
+		waitEnd := waitEnds[i-1]
+		if logged.StartedAt-waitEnd < 25 { // the manual counts a prompt pickup as part of the wait
+			waitEnd = logged.StartedAt
+		}
+		exactly(fmt.Sprint("wait before ", a.Attempt), call.Attempts[i-1].WaitMs, waitEnd-timings[i-1].FinishedAt)
 	}
-	near("the call", call.TotalMs, measured[0].Received, measured[2].Ended)
-	return errors.Join(errs...)
+	if first.WaitMs < retryAfter.Milliseconds() {
+		t.Errorf("the first wait took %d ms, less than the mock's Retry-After of %s", first.WaitMs, retryAfter)
+	}
 }
 
 func TestExplainOfAFile(t *testing.T) {
@@ -106,7 +124,7 @@ func TestExplainOfAFile(t *testing.T) {
 		code          int
 	}{
 		"a call under way ends at the last event": {
-			header + `{"type":"llm/request","seq":0,"time":1000,"data":{}}` + "\n" + `{"type":"llm/attempt","seq":1,"time":1007,"data":{}}`, "7 ms: 7 ms queued; still under way", 0,
+			header + `{"type":"llm/request","seq":0,"time":1000,"data":{}}` + "\n" + `{"type":"llm/attempt","seq":1,"time":1007,"data":{"attempt":1}}`, "7 ms: 7 ms queued; still under way", 0,
 		},
 		"no calls": {header, "No calls", 0},
 		"damaged":  {header + "{oops\n", "line 2", 2},
