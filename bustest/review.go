@@ -75,8 +75,8 @@ func panicking() bool {
 }
 
 func (k *Kit) unspent(ctx context.Context, s settings, src source) ([]string, error) {
-	if src.tape != nil {
-		return src.tape.Unspent(ctx, k.j, defaultRoute)
+	if src.recorded != nil {
+		return src.recorded.Unspent(ctx, k.j, defaultRoute)
 	}
 	if s.mock == nil {
 		return nil, nil

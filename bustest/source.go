@@ -33,7 +33,7 @@ const (
 type source struct {
 	routes    caller.Routes
 	mock      *mock.Server
-	tape      *replayer.Tape
+	recorded  *replayer.Recording
 	rerecords bool
 	live      bool // a real provider, whose waits have to be kept
 }
@@ -52,8 +52,8 @@ func (s settings) source(t testing.TB) (src source, err error) {
 	}
 	switch {
 	case s.recording != "" && !src.rerecords:
-		if src.tape, err = s.loadTape(); err == nil {
-			src.routes = s.table(caller.Route{Dialect: replayer.Dialect, Replay: oneRoute{src.tape}}, src.tape.Routes()...)
+		if src.recorded, err = s.loadRecording(); err == nil {
+			src.routes = s.table(caller.Route{Dialect: replayer.Dialect, Replay: oneRoute{src.recorded}}, src.recorded.Routes()...)
 		}
 	case src.rerecords && s.mock == nil:
 		src.live = true
@@ -78,7 +78,7 @@ func (s settings) table(route caller.Route, more ...string) caller.Routes {
 	return routes
 }
 
-func (s settings) loadTape() (*replayer.Tape, error) {
+func (s settings) loadRecording() (*replayer.Recording, error) {
 	matching := replayer.Matching{ByOrder: s.byOrder}
 	for _, pattern := range s.ignore {
 		compiled, err := regexp.Compile(pattern)
@@ -96,12 +96,12 @@ func (s settings) loadTape() (*replayer.Tape, error) {
 	return replayer.LoadFiles(s.recording, paths, matching)
 }
 
-// oneRoute plays a tape once over, whichever of its route's names a call uses.
-type oneRoute struct{ *replayer.Tape }
+// oneRoute plays each recorded call once, whichever of its route's names a call uses.
+type oneRoute struct{ *replayer.Recording }
 
 func (r oneRoute) Next(ctx context.Context, j *journal.Journal, call replay.Call) (replay.Playback, error) {
 	call.Route = defaultRoute
-	return r.Tape.Next(ctx, j, call)
+	return r.Recording.Next(ctx, j, call)
 }
 
 func (s settings) realRoutes() (caller.Routes, error) {

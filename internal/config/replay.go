@@ -55,15 +55,15 @@ func (r Route) matching() (m replayer.Matching, key string, err error) {
 	return m, "", nil
 }
 
-func (c Config) loadRecording(name string) (*replayer.Tape, error) {
+func (c Config) loadRecording(name string) (*replayer.Recording, error) {
 	r := c.Routes[name]
 	matching, key, err := r.matching()
 	if err != nil {
 		return nil, c.errorAt(err, "routes", name, key)
 	}
-	tape, err := replayer.Load(c.resolve(r.Recording), matching)
+	recording, err := replayer.Load(c.resolve(r.Recording), matching)
 	if err != nil {
 		return nil, c.errorAt(err, "routes", name, "recording")
 	}
-	return tape, nil
+	return recording, nil
 }

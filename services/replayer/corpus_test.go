@@ -52,9 +52,9 @@ func TestHarnessLogsReplayToTheOutcomesTheyRecorded(t *testing.T) {
 				s.wantMismatch(session, bus.Prompt("one more"), "spent")
 			}
 			s.wantMismatch(s.client.NewSession(nil), bus.Prompt("one more"), "spent")
-			tape, err := replayer.Load(dir, replayer.Matching{})
+			recording, err := replayer.Load(dir, replayer.Matching{})
 			s.Must(err)
-			if unspent, err := tape.Unspent(s.ctx, rig.JournalOf(s.client), "tape"); err != nil || len(unspent) > 0 {
+			if unspent, err := recording.Unspent(s.ctx, rig.JournalOf(s.client), "recorded"); err != nil || len(unspent) > 0 {
 				t.Errorf("unspent = %v, %v", unspent, err)
 			}
 		})

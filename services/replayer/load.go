@@ -13,8 +13,8 @@ import (
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
-// Load derives a tape from a session file, or from every one in and below a folder.
-func Load(path string, matching Matching) (*Tape, error) {
+// Load reads a recording from a session file, or from every one in and below a folder.
+func Load(path string, matching Matching) (*Recording, error) {
 	paths, err := Files(path)
 	if err != nil {
 		return nil, err
@@ -22,8 +22,8 @@ func Load(path string, matching Matching) (*Tape, error) {
 	return LoadFiles(path, paths, matching)
 }
 
-// LoadFiles derives a tape from just these session files. name stands for them in messages.
-func LoadFiles(name string, paths []string, matching Matching) (*Tape, error) {
+// LoadFiles reads a recording from just these session files. Messages call it name.
+func LoadFiles(name string, paths []string, matching Matching) (*Recording, error) {
 	var scripts []*script
 	for _, path := range paths {
 		s, err := derive(events.ReadPath(path), matching)
@@ -35,7 +35,7 @@ func LoadFiles(name string, paths []string, matching Matching) (*Tape, error) {
 		}
 		s.path, scripts = path, append(scripts, s)
 	}
-	return newTape(name, scripts, matching), nil
+	return newRecording(name, scripts, matching), nil
 }
 
 // Files returns the session files of a recording: path itself, or those in and below that folder.
@@ -49,7 +49,7 @@ func Files(path string) ([]string, error) {
 		switch {
 		case err != nil:
 			return fmt.Errorf("%s: %w", path, err)
-		case name != "." && strings.HasPrefix(entry.Name(), "."): // what editors and file managers leave about
+		case name != "." && strings.HasPrefix(entry.Name(), "."): // hidden files, such as those of editors
 			if entry.IsDir() {
 				return fs.SkipDir
 			}
@@ -94,7 +94,7 @@ func inOrder(scripts []*script) []*script {
 	return ordered
 }
 
-// identify names what the scripts play. It is the same for any copy of their files, and changes with their content.
+// identify returns a digest of the scripts' content, which is the same for any copy of their files.
 func identify(scripts []*script) string {
 	sum := sha256.New()
 	for _, s := range scripts {
@@ -102,7 +102,7 @@ func identify(scripts []*script) string {
 		for _, c := range s.calls {
 			fmt.Fprintf(sum, " %x %q %d", c.key, c.model, len(c.attempts))
 			for _, a := range c.attempts {
-				sum.Write(a.reel.sum[:])
+				sum.Write(a.chunks.sum[:])
 			}
 		}
 	}

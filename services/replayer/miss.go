@@ -14,7 +14,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// A diff is for reading, and it is stored in three events.
+// A diff is kept short: people read it, and three events store it.
 const (
 	maxDiffLines = 60
 	maxLineBytes = 200
@@ -30,15 +30,15 @@ type nearest struct {
 	shared   int           // how many messages both begin with
 }
 
-// explainMiss words a miss, with a diff against the nearest recorded request.
-// A tape holds only the digests of its requests, so this reads the files again.
-func (t *Tape) explainMiss(live llm.Request, wanted fingerprint) string {
-	t.rereading.Lock()
-	defer t.rereading.Unlock()
-	miss := fmt.Sprintf("no request in %s matches this one", t.path)
+// explainMiss describes a miss, with a diff against the nearest recorded request.
+// A Recording holds only the digests of its requests, so this reads the files again.
+func (rec *Recording) explainMiss(live llm.Request, wanted fingerprint) string {
+	rec.rereading.Lock()
+	defer rec.rereading.Unlock()
+	miss := fmt.Sprintf("no request in %s matches this one", rec.path)
 	var best nearest
-	for _, s := range t.scripts {
-		if err := t.search(s, live, wanted, &best); err != nil {
+	for _, s := range rec.scripts {
+		if err := rec.search(s, live, wanted, &best); err != nil {
 			return fmt.Sprintf("%s, and it cannot be read again for a diff: %v", miss, err)
 		}
 	}
@@ -47,16 +47,16 @@ func (t *Tape) explainMiss(live llm.Request, wanted fingerprint) string {
 	}
 	recorded := best.head
 	recorded.Model, recorded.Messages = best.call.model, slices.Concat(best.history, best.head.Messages)
-	if t.sameModel(t.matching.strip(recorded.Model), live.Model) {
+	if rec.sameModel(rec.matching.strip(recorded.Model), live.Model) {
 		live.Model = recorded.Model
 	}
 	from := max(best.shared-1, 0)
-	return fmt.Sprintf("%s. The nearest is %s:\n%s", miss, best.call, diff(t.matching.render(recorded, from), t.matching.render(live, from)))
+	return fmt.Sprintf("%s. The nearest is %s:\n%s", miss, best.call, diff(rec.matching.render(recorded, from), rec.matching.render(live, from)))
 }
 
-func (t *Tape) search(s *script, live llm.Request, wanted fingerprint, best *nearest) error {
-	log, calls := follower{Matching: t.matching}, s.calls
-	liveEnd := text(t.matching.message(last(live.Messages)))
+func (rec *Recording) search(s *script, live llm.Request, wanted fingerprint, best *nearest) error {
+	log, calls := follower{Matching: rec.matching}, s.calls
+	liveEnd := text(rec.matching.message(last(live.Messages)))
 	for e, err := range events.ReadPath(s.path) {
 		if err != nil || len(calls) == 0 {
 			return err
@@ -67,11 +67,11 @@ func (t *Tape) search(s *script, live llm.Request, wanted fingerprint, best *nea
 		got := log.current()
 		n := nearest{call: calls[0], head: log.state.RequestParts(), history: log.state.History()}
 		n.shared = sort.Search(min(len(got.messages), len(wanted.messages)), func(i int) bool { return got.messages[i] != wanted.messages[i] })
-		end := text(t.matching.message(last(append([]llm.Message{last(n.history)}, n.head.Messages...))))
+		end := text(rec.matching.message(last(append([]llm.Message{last(n.history)}, n.head.Messages...))))
 		n.distance = [3]int{
 			max(len(got.messages), len(wanted.messages)) - n.shared + 2*abs(len(got.messages)-len(wanted.messages)),
-			count(got.setup != wanted.setup, got.options != wanted.options, !t.sameModel(t.matching.strip(n.call.model), live.Model)),
-			unlikeness(end, liveEnd),
+			count(got.setup != wanted.setup, got.options != wanted.options, !rec.sameModel(rec.matching.strip(n.call.model), live.Model)),
+			wordDistance(end, liveEnd),
 		}
 		if best.call == nil || slices.Compare(n.distance[:], best.distance[:]) < 0 {
 			*best = n
@@ -83,8 +83,8 @@ func (t *Tape) search(s *script, live llm.Request, wanted fingerprint, best *nea
 
 func abs(n int) int { return max(n, -n) }
 
-// unlikeness counts the words that only one of two texts has.
-func unlikeness(a, b string) (n int) {
+// wordDistance counts the words that only one of two texts has.
+func wordDistance(a, b string) (n int) {
 	balance := map[string]int{}
 	for word := range strings.FieldsSeq(a) {
 		balance[word]++
@@ -98,7 +98,7 @@ func unlikeness(a, b string) (n int) {
 	return n
 }
 
-// render spells out what matching compares, leaving out the messages before from.
+// render prints what matching compares, leaving out the messages before from.
 func (m Matching) render(r llm.Request, from int) string {
 	fields := slices.Concat([]field{m.field("model", cmp.Or(r.Model, "(any)"))}, m.setup(r), m.options(r.Options))
 	for i := from; i < len(r.Messages); i++ {

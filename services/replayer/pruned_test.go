@@ -15,7 +15,7 @@ import (
 )
 
 // prune returns once that many sessions have left the stream.
-func (s stage) prune(sessions int) {
+func (s testBus) prune(sessions int) {
 	s.t.Helper()
 	for {
 		_, err := s.client.Prune(s.ctx, 0)

@@ -29,7 +29,7 @@ import (
 )
 
 // elsewhere returns a connection to a server that has no llmbus.
-func (s stage) elsewhere() *nats.Conn {
+func (s testBus) elsewhere() *nats.Conn {
 	server, err := embedded.Start(embedded.Options{StoreDir: s.t.TempDir(), Logger: s.Logger})
 	s.Must(err)
 	s.t.Cleanup(server.Close)
@@ -45,7 +45,7 @@ type published struct {
 	events   []events.Event
 }
 
-func (s stage) published(nc *nats.Conn) func(bus.Replayed, error) published {
+func (s testBus) published(nc *nats.Conn) func(bus.Replayed, error) published {
 	return func(r bus.Replayed, err error) (p published) {
 		s.t.Helper()
 		s.Must(err)
@@ -71,7 +71,7 @@ func (s stage) published(nc *nats.Conn) func(bus.Replayed, error) published {
 	}
 }
 
-func (s stage) replay(source string, opts bus.ReplayOptions) published {
+func (s testBus) replay(source string, opts bus.ReplayOptions) published {
 	s.t.Helper()
 	nc := opts.Target
 	if nc == nil {
@@ -102,13 +102,13 @@ func (p published) outline() (names []string) {
 	return names
 }
 
-func (s stage) named(id string, labels map[string]string) *bus.Session {
+func (s testBus) named(id string, labels map[string]string) *bus.Session {
 	session, err := s.client.Session(id, labels)
 	s.Must(err)
 	return session
 }
 
-func (s stage) exported(session *bus.Session) (path, text string) {
+func (s testBus) exported(session *bus.Session) (path, text string) {
 	path = filepath.Join(s.save(session), session.ID()+".jsonl")
 	file, err := os.ReadFile(path)
 	s.Must(err)

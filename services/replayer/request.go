@@ -17,7 +17,7 @@ import (
 // Matching says how live calls find their recorded ones.
 type Matching struct {
 	// ByOrder disregards requests: each live session takes the next recorded
-	// session, and its calls in turn. A recording without requests always plays so.
+	// session, and its calls in turn. A recording with a DeepSeek Harness log always plays so.
 	ByOrder bool
 	// Ignore is the text that matching skips, on both sides.
 	Ignore []*regexp.Regexp
@@ -60,7 +60,7 @@ func (m Matching) options(o llm.Options) []field {
 	return nil
 }
 
-// indented spells a value out with sorted keys, so that only what its JSON means is compared.
+// indented formats a value as JSON with sorted keys, so that key order and white space are not compared.
 func indented(value any) string {
 	raw, _ := json.Marshal(value) // it has been stored as JSON
 	var plain any
@@ -135,7 +135,7 @@ func last[T any](all []T) (value T) {
 	return value
 }
 
-// fingerprint is a request, less its model, as matching sees it.
+// fingerprint is the digests of what matching compares in a request, apart from its model.
 type fingerprint struct {
 	setup, options digest
 	messages       []digest // a chain

@@ -7,18 +7,20 @@ import (
 	"iter"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/harness"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/retry"
 )
 
-// script is what one recorded session has to play: its own calls, and none that it inherited.
+// script lists the calls of one recorded session, without those that a fork inherited.
 type script struct {
-	path        string
-	header      events.Header
-	calls       []*call
-	hasRequests bool
+	path   string
+	header events.Header
+	calls  []*call
+	// converted marks a log whose calls were derived while it was read. It has no requests to match, and no policies.
+	converted bool
 }
 
 // call is a recorded call.
@@ -29,32 +31,30 @@ type call struct {
 	turn, step int
 	at         time.Time
 	route      string // that the request named, if any
-	key        digest // of its request, less the model
+	key        digest // of its request, without the model
 	model      string // that the request went to; empty if the log does not say
-	namesModel bool   // rather than leaving it to the route
+	namesModel bool   // the request gave the model, and did not leave it to the route
 	attempts   []*attempt
 	stop       *journal.Stop // the cancel or deadline that ended it outside an attempt
 }
 
-// compareStarts orders calls of different sessions. Within a millisecond, only an id that llmbus made up can tell.
+// compareStarts orders calls of different sessions. Within a millisecond it goes by their ids, which sort by time if llmbus made them.
 func compareStarts(a, b *call) int { return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.id, b.id)) }
 
 func (c *call) String() string {
 	return fmt.Sprintf("turn %d, step %d of %s", c.turn, c.step, c.script.path)
 }
 
-// attempt is one entry of a script.
+// attempt is a recorded attempt.
 type attempt struct {
 	events.Attempt
-	reel   reel
+	chunks chunkBuffer
 	finish *llm.Finish // nil while it is being read
-	// retried says, in a log without requests, that an llm/retry followed.
-	retried bool
 }
 
 func (a *attempt) add(chunks ...llm.Chunk) error {
 	for i := range chunks {
-		if err := a.reel.add(&chunks[i]); err != nil {
+		if err := a.chunks.add(&chunks[i]); err != nil {
 			return err
 		}
 		a.finish = chunks[i].Reason
@@ -62,18 +62,10 @@ func (a *attempt) add(chunks ...llm.Chunk) error {
 	return nil
 }
 
-// fail gives an attempt that has no finish that failure.
-func (a *attempt) fail(f *llm.Failure) error {
-	if a == nil || a.finish != nil {
-		return nil
-	}
-	return a.add(llm.FailedChunk(f))
-}
-
-// derive makes a script from a log alone.
+// derive reads a log into a script.
 func derive(log iter.Seq2[events.Event, error], matching Matching) (*script, error) {
 	d := deriver{script: &script{}, follower: follower{Matching: matching}}
-	for e, err := range log {
+	for e, err := range harness.Convert(log) {
 		if err == nil {
 			err = d.take(e)
 		}
@@ -84,14 +76,9 @@ func derive(log iter.Seq2[events.Event, error], matching Matching) (*script, err
 	if d.state.Header == nil {
 		return nil, errors.New("the log is empty")
 	}
-	for _, c := range d.calls {
-		err := last(c.attempts).fail(llm.Failf(llm.CodeReplayMismatch, "the recording ends before this attempt's finish"))
-		if err != nil {
-			return nil, err
-		}
-		if !d.hasRequests {
-			inferPolicy(c)
-		}
+	if c := last(d.calls); c != nil && len(c.attempts) > 0 && last(c.attempts).finish == nil {
+		cutShort := llm.Failf(llm.CodeReplayMismatch, "the recording ends before this attempt's finish")
+		return d.script, last(c.attempts).add(llm.FailedChunk(cutShort))
 	}
 	return d.script, nil
 }
@@ -103,38 +90,22 @@ type deriver struct {
 
 func (d *deriver) take(e events.Event) error {
 	if header, ok := e.Data.(*events.Header); ok {
-		d.header = *header
+		d.header, d.converted = *header, header.IsHarness()
 		return d.apply(e)
 	}
-	if _, ok := e.Data.(*events.Request); ok {
-		d.hasRequests = true
-	}
-	var err error
-	if d.hasRequests || d.state.Header == nil || d.header.Version > 0 {
-		if err = d.apply(e); err != nil && !errors.Is(err, events.ErrBreach) {
+	if !d.converted {
+		err := d.apply(e)
+		if errors.Is(err, events.ErrBreach) {
+			return nil // an event that breaks a rule has no effect, for any reader
+		} else if err != nil {
 			return err
 		}
 	}
-	switch {
-	case e.Seq < d.header.SeedLength:
+	if e.Seq < d.header.SeedLength {
 		return nil // the parent made that call, not this session
-	case !d.hasRequests:
-		return d.takeBare(e)
-	case err != nil:
-		return nil // an event that breaks a rule has no effect, for any reader
-	default:
-		return d.takeOwn(e)
 	}
-}
-
-// takeOwn takes an event that the log's rules have accepted.
-func (d *deriver) takeOwn(e events.Event) error {
 	if r, ok := e.Data.(*events.Request); ok {
-		c := &call{script: d.script, id: r.CallID, seq: e.Seq, turn: r.Turn, step: r.Step, at: e.Time, route: r.Route, model: r.Model, namesModel: r.Model != ""}
-		if !d.ByOrder {
-			c.key = d.current().key()
-		}
-		d.calls = append(d.calls, c)
+		d.begin(e, r)
 		return nil
 	}
 	c := last(d.calls)
@@ -143,7 +114,7 @@ func (d *deriver) takeOwn(e events.Event) error {
 	}
 	switch data := e.Data.(type) {
 	case *events.Attempt:
-		if c.model == "" && d.state.Call.Retry == nil {
+		if !d.converted && c.model == "" && d.state.Call.Retry == nil {
 			c.model = data.Model
 		}
 		c.attempts = append(c.attempts, &attempt{Attempt: *data})
@@ -157,5 +128,53 @@ func (d *deriver) takeOwn(e events.Event) error {
 			}
 		}
 	}
+	if d.converted {
+		c.infer(e)
+	}
 	return nil
+}
+
+func (d *deriver) begin(e events.Event, r *events.Request) {
+	c := &call{script: d.script, id: r.CallID, seq: e.Seq, turn: r.Turn, step: r.Step, at: e.Time}
+	if !d.converted {
+		c.route, c.model, c.namesModel = r.Route, r.Model, r.Model != ""
+		if !d.ByOrder {
+			c.key = d.current().key()
+		}
+	}
+	d.calls = append(d.calls, c)
+}
+
+// infer fills in the routes and policies that a converted log's attempts lack,
+// from the events after them. Under those policies the retrier repeats what the log shows.
+func (c *call) infer(e events.Event) {
+	a, retries := last(c.attempts), len(c.attempts)-1
+	switch data := e.Data.(type) {
+	case *events.Attempt:
+		a.Policy = retry.Normal()
+		a.Policy.MaxRetries = retries // none more, unless a retry follows
+	case *events.Retry:
+		code := llm.CodeEmptyResponse
+		if a.finish.Failure != nil {
+			code = a.finish.Failure.Code
+		}
+		a.Route = data.Provider
+		a.Policy = retry.Policy{
+			Mode: data.Mode, MaxRetries: retry.Unlimited, RetryOn: []llm.Code{code},
+			InitialDelayMs: data.DelayMs, MaxDelayMs: data.DelayMs, MaxRetryAfterMs: retry.Unlimited,
+		}
+		if data.MaxRetries != nil && *data.MaxRetries > retries {
+			a.Policy.MaxRetries = *data.MaxRetries
+		}
+	case *events.Message:
+		c.setRoute(data.Message.Source.Provider, data.Message.Source.Model)
+	case *events.Failed:
+		c.setRoute(data.Route, data.Model)
+	}
+}
+
+func (c *call) setRoute(route, model string) {
+	for _, a := range c.attempts {
+		a.Route, a.Model = cmp.Or(route, a.Route), model
+	}
 }

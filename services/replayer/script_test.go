@@ -137,7 +137,7 @@ func TestAScriptIsExactlyTheAttemptsAfterTheSeed(t *testing.T) {
 		for i, c := range s.calls {
 			var got [][]llm.Chunk
 			for _, attempt := range c.attempts {
-				got = append(got, slices.Collect(attempt.reel.chunks()))
+				got = append(got, slices.Collect(attempt.chunks.all()))
 			}
 			if !reflect.DeepEqual(got, own[i].attempts) {
 				return fmt.Sprintf("call %d has other attempts than were written", i)
@@ -161,8 +161,8 @@ func TestAnAttemptWhoseLiveCallerWasLostIsPlayedAgain(t *testing.T) {
 	var live replay.Call
 	for i, failure := range []*llm.Failure{lost, cut, lost} {
 		live.Failures = append(live.Failures, events.AttemptFailure{Failure: *failure})
-		if got, want := s.calls[0].cue(live).Attempt.Attempt, []int{1, 2, 2}[i]; got != want {
-			t.Errorf("after %d failures, recorded attempt %d is cued, want %d", i+1, got, want)
+		if got, want := s.calls[0].playback(live).Attempt.Attempt, []int{1, 2, 2}[i]; got != want {
+			t.Errorf("after %d failures, recorded attempt %d is played, want %d", i+1, got, want)
 		}
 	}
 }

@@ -24,45 +24,45 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// stage is a bus of its own with an assembler and a retrier.
-type stage struct {
+// testBus is a bus of its own with an assembler and a retrier.
+type testBus struct {
 	*rig.Rig
 	t      *testing.T
 	ctx    context.Context
 	client *bus.Client
 }
 
-func newStage(t *testing.T, waits retrier.Config) stage {
-	s := stage{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: rig.Context(t)}
+func newTestBus(t *testing.T, waits retrier.Config) testBus {
+	s := testBus{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: rig.Context(t)}
 	s.Run(host.Pipeline{Retrier: waits}, "retrier", "assembler")
 	s.client = s.Client()
 	return s
 }
 
-func (s stage) caller(yaml string) (stop func()) {
+func (s testBus) caller(yaml string) (stop func()) {
 	return s.Run(host.Pipeline{Caller: caller.Config{Routes: rig.Routes(s.t, yaml)}}, "caller")
 }
 
-// live returns a stage whose one route is a mock.
-func live(t *testing.T, dialect llm.Dialect, steps ...mock.Step) stage {
-	s := newStage(t, retrier.Config{SkipWaits: true})
+// live returns a testBus whose one route is a mock.
+func live(t *testing.T, dialect llm.Dialect, steps ...mock.Step) testBus {
+	s := newTestBus(t, retrier.Config{SkipWaits: true})
 	s.caller(fmt.Sprintf("routes: {main: {dialect: %s, model: m, baseURL: %q}}", dialect, mock.Start(t, steps...).URL))
 	return s
 }
 
-func tapeRoute(path, more string) string {
-	return fmt.Sprintf("routes: {tape: {dialect: replay, recording: %q, %s}}", path, more)
+func replayRoute(path, more string) string {
+	return fmt.Sprintf("routes: {recorded: {dialect: replay, recording: %q, %s}}", path, more)
 }
 
-// playing returns a stage whose one route is a recording.
-func playing(t *testing.T, path, more string) stage {
-	s := newStage(t, retrier.Config{SkipWaits: true})
-	s.caller(tapeRoute(path, more))
+// playing returns a testBus whose one route is a recording.
+func playing(t *testing.T, path, more string) testBus {
+	s := newTestBus(t, retrier.Config{SkipWaits: true})
+	s.caller(replayRoute(path, more))
 	return s
 }
 
 // save writes sessions to a new folder.
-func (s stage) save(sessions ...*bus.Session) (dir string) {
+func (s testBus) save(sessions ...*bus.Session) (dir string) {
 	s.t.Helper()
 	dir = s.t.TempDir()
 	for _, session := range sessions {
@@ -78,7 +78,7 @@ func (s stage) save(sessions ...*bus.Session) (dir string) {
 }
 
 // ask makes a call that may fail, but not for trouble with the bus.
-func (s stage) ask(session *bus.Session, req bus.Request) bus.Outcome {
+func (s testBus) ask(session *bus.Session, req bus.Request) bus.Outcome {
 	s.t.Helper()
 	outcome, err := session.Ask(s.ctx, req)
 	if outcome.Failure == nil {
@@ -88,7 +88,7 @@ func (s stage) ask(session *bus.Session, req bus.Request) bus.Outcome {
 }
 
 // await follows a call up to its first update of that kind.
-func (s stage) await(call *bus.Call, kind bus.UpdateKind) {
+func (s testBus) await(call *bus.Call, kind bus.UpdateKind) {
 	s.t.Helper()
 	for u, err := range call.Updates(s.ctx) {
 		if u.Kind == kind {
@@ -99,21 +99,21 @@ func (s stage) await(call *bus.Call, kind bus.UpdateKind) {
 }
 
 // once asks in a new session.
-func (s stage) once(prompt string) *bus.Session {
+func (s testBus) once(prompt string) *bus.Session {
 	s.t.Helper()
 	session := s.client.NewSession(nil)
 	s.ask(session, bus.Prompt(prompt))
 	return session
 }
 
-func (s stage) wantText(session *bus.Session, prompt, want string) {
+func (s testBus) wantText(session *bus.Session, prompt, want string) {
 	s.t.Helper()
 	if got := s.ask(session, bus.Prompt(prompt)); got.Text() != want {
 		s.t.Errorf("%q got %q (failure: %v), want %q", prompt, got.Text(), got.Failure, want)
 	}
 }
 
-func (s stage) wantMismatch(session *bus.Session, req bus.Request, parts ...string) {
+func (s testBus) wantMismatch(session *bus.Session, req bus.Request, parts ...string) {
 	s.t.Helper()
 	got := s.ask(session, req)
 	if got.Failure == nil || got.Failure.Code != llm.CodeReplayMismatch || got.Attempts != 1 || len(got.Failure.Message) > 16<<10 {

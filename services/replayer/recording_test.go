@@ -25,7 +25,7 @@ import (
 	"github.com/llmbus/llmbus/services/retrier"
 )
 
-func wantSameStory(t *testing.T, from stage, recorded *bus.Session, on stage, replayed *bus.Session) {
+func wantSameStory(t *testing.T, from testBus, recorded *bus.Session, on testBus, replayed *bus.Session) {
 	t.Helper()
 	if diff := cmp.Diff(storyOf(t, recorded.Events(from.ctx)), storyOf(t, replayed.Events(on.ctx))); diff != "" {
 		t.Errorf("(-recorded +replayed):\n%s", diff)
@@ -33,7 +33,7 @@ func wantSameStory(t *testing.T, from stage, recorded *bus.Session, on stage, re
 }
 
 func TestRecordReplayAndRecordAgain(t *testing.T) {
-	converse := func(s stage) *bus.Session {
+	converse := func(s testBus) *bus.Session {
 		session := s.client.NewSession(nil)
 		req := bus.Prompt("weather?")
 		req.System, req.Tools = "be brief", []llm.Tool{{Name: "get_weather", Parameters: []byte(`{"type":"object"}`)}}
@@ -67,18 +67,18 @@ func TestRecordReplayAndRecordAgain(t *testing.T) {
 	}
 }
 
-func TestRecordedFallbackStaysOnTheTape(t *testing.T) {
+func TestRecordedFallbackStaysInTheRecording(t *testing.T) {
 	routes := `
 routes:
   main: {dialect: openai-chat, model: m, baseURL: %[1]q, retry: {maxRetries: 4}, fallback: [backup]}
   backup: {dialect: anthropic, model: b, baseURL: %[1]q}
 `
-	from := newStage(t, retrier.Config{SkipWaits: true})
+	from := newTestBus(t, retrier.Config{SkipWaits: true})
 	from.caller("defaultRoute: main" + fmt.Sprintf(routes, mock.Start(t, append(slices.Repeat([]mock.Step{mock.ServerError}, 6), mock.Success)...).URL))
 	recorded := from.once("hi")
 
-	on, provider := newStage(t, retrier.Config{SkipWaits: true}), mock.Start(t)
-	on.caller("defaultRoute: tape" + fmt.Sprintf(routes, provider.URL) + fmt.Sprintf("  tape: {dialect: replay, recording: %q, retry: {maxRetries: 0}}", from.save(recorded)))
+	on, provider := newTestBus(t, retrier.Config{SkipWaits: true}), mock.Start(t)
+	on.caller("defaultRoute: recorded" + fmt.Sprintf(routes, provider.URL) + fmt.Sprintf("  recorded: {dialect: replay, recording: %q, retry: {maxRetries: 0}}", from.save(recorded)))
 	replayed := on.client.NewSession(nil)
 	if got := on.ask(replayed, bus.Prompt("hi")); got.Attempts != 7 || got.Route != "backup" || got.Text() != mock.DefaultText {
 		t.Errorf("outcome = %+v, want the backup's answer on attempt 7", got)
@@ -101,7 +101,7 @@ func TestRecordedStopsEndTheReplayByThemselves(t *testing.T) {
 		"overdue while waiting":   {anHour, bus.Retrying, llm.CodeDeadline},
 	} {
 		t.Run(name, func(t *testing.T) {
-			from := newStage(t, retrier.Config{})
+			from := newTestBus(t, retrier.Config{})
 			from.caller(fmt.Sprintf("routes: {main: {dialect: openai-chat, model: m, baseURL: %q, retry: {preset: always}}}", mock.Start(t, c.step).URL))
 			recorded := from.client.NewSession(nil)
 			call, err := recorded.Send(from.ctx, bus.Prompt("hi"))
@@ -114,8 +114,8 @@ func TestRecordedStopsEndTheReplayByThemselves(t *testing.T) {
 			from.Must(rig.JournalOf(from.client).RequestStop(from.ctx, stop))
 			from.await(call, bus.Done)
 			for _, waits := range []retrier.Config{{}, {SkipWaits: true}} {
-				on := newStage(t, waits)
-				on.caller(tapeRoute(from.save(recorded), ""))
+				on := newTestBus(t, waits)
+				on.caller(replayRoute(from.save(recorded), ""))
 				replayed := on.client.NewSession(nil)
 				if got := on.ask(replayed, bus.Prompt("hi")); got.Failure == nil || got.Failure.Code != c.code {
 					t.Errorf("outcome = %+v, want %s", got, c.code)
@@ -127,7 +127,7 @@ func TestRecordedStopsEndTheReplayByThemselves(t *testing.T) {
 }
 
 func TestCallCancelledBeforeAnyAttempt(t *testing.T) {
-	from := newStage(t, retrier.Config{})
+	from := newTestBus(t, retrier.Config{})
 	recorded, req := from.client.NewSession(nil), bus.Prompt("hi")
 	req.Queue = true
 	call, err := recorded.Send(from.ctx, req)
@@ -142,8 +142,8 @@ func TestCallCancelledBeforeAnyAttempt(t *testing.T) {
 
 func TestDifferentRequestsInAnyOrderAndEqualOnesInTurnAcrossCallers(t *testing.T) {
 	from := live(t, llm.OpenAIChat, mock.Say("a1"), mock.Say("b"), mock.Say("a2"), mock.Say("a3"))
-	route := tapeRoute(from.save(from.once("A"), from.once("B"), from.once("A"), from.once("A")), "match: request")
-	on := newStage(t, retrier.Config{})
+	route := replayRoute(from.save(from.once("A"), from.once("B"), from.once("A"), from.once("A")), "match: request")
+	on := newTestBus(t, retrier.Config{})
 	for range 2 {
 		for _, call := range [][2]string{{"B", "b"}, {"A", "a1"}, {"A", "a2"}, {"A", "a3"}} {
 			stop := on.caller(route)
@@ -151,9 +151,9 @@ func TestDifferentRequestsInAnyOrderAndEqualOnesInTurnAcrossCallers(t *testing.T
 			stop()
 		}
 		stop := on.caller(route)
-		on.wantMismatch(on.client.NewSession(nil), bus.Prompt("A"), "spent", "3 times", "llmbus rewind tape")
+		on.wantMismatch(on.client.NewSession(nil), bus.Prompt("A"), "spent", "3 times", "llmbus rewind recorded")
 		stop()
-		on.Must(replayer.Rewind(on.ctx, rig.JournalOf(on.client), "tape"))
+		on.Must(replayer.Rewind(on.ctx, rig.JournalOf(on.client), "recorded"))
 	}
 }
 
@@ -173,7 +173,7 @@ func TestTwoCallersGiveEachRecordedCallOutOnce(t *testing.T) {
 	for _, match := range []string{"match: request", "match: order"} {
 		dir := from.save(recorded...)
 		on := playing(t, dir, match)
-		on.caller(tapeRoute(dir, match))
+		on.caller(replayRoute(dir, match))
 		got := make([]string, calls)
 		var asking sync.WaitGroup
 		for i := range got {
@@ -277,11 +277,11 @@ func TestLineEndsChangeNeitherTheRepliesNorTheClaims(t *testing.T) {
 	windows := filepath.Join(t.TempDir(), "session.jsonl")
 	from.Must(os.WriteFile(windows, append([]byte("\ufeff"), bytes.ReplaceAll(bytes.TrimSpace(file), []byte("\n"), []byte("\r\n\r\n"))...), 0o600))
 
-	on := newStage(t, retrier.Config{})
-	stop, session := on.caller(tapeRoute(windows, "")), on.client.NewSession(nil)
+	on := newTestBus(t, retrier.Config{})
+	stop, session := on.caller(replayRoute(windows, "")), on.client.NewSession(nil)
 	on.wantText(session, "x\r\ny", "a\r\nb\n")
 	stop()
-	on.caller(tapeRoute(clean, ""))
+	on.caller(replayRoute(clean, ""))
 	on.wantMismatch(on.client.NewSession(nil), bus.Prompt("x\r\ny"), "spent")
 	on.wantText(session, "z", "second")
 }
@@ -301,9 +301,9 @@ func TestAReplayedCallNeverTurnsLive(t *testing.T) {
 	from := live(t, llm.OpenAIChat, mock.ServerError, mock.Success)
 	dir := from.save(from.once("hi"))
 
-	on := stage{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: from.ctx}
+	on := testBus{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: from.ctx}
 	on.Run(host.Pipeline{}, "assembler") // with no retrier, the call rests after its first attempt
-	stop := on.caller(strings.Replace(tapeRoute(dir, ""), "tape:", "main:", 1))
+	stop := on.caller(strings.Replace(replayRoute(dir, ""), "recorded:", "main:", 1))
 	call, err := on.Client().NewSession(nil).Send(on.ctx, bus.Prompt("hi"))
 	on.Must(err)
 	on.await(call, bus.Abandoned)
