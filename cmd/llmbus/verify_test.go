@@ -43,7 +43,7 @@ func TestVerify(t *testing.T) {
 		{[]string{save("empty", "")}, 1, `line 1: the file is empty`, `^$`},
 		{[]string{save("junk", lines[0]+strings.Repeat("junk\n", 1200))}, 1, `1200 breaches, of which the first 1000`, `^$`},
 		{[]string{edited, filepath.Join(dir, "missing.jsonl"), whole}, 2, `(?s)FAILED.*whole: ok`, `missing.jsonl`},
-		{[]string{save("newer", `{"type":"session","version":2}`)}, 2, `^$`, `newer: line 1: .*upgrade`},
+		{[]string{save("newer", `{"type":"session","version":1000}`)}, 2, `^$`, `newer: line 1: .*upgrade`},
 		{[]string{dir}, 2, `^$`, regexp.QuoteMeta(dir)},
 		{[]string{"nobody"}, 2, `^$`, `nobody.*no such session`},
 		{nil, 2, `^$`, `one or more sessions or files`},

@@ -53,7 +53,10 @@ func (j *Journal) refresh(ctx context.Context, s *session) error {
 	if last < s.position || last == 0 {
 		s.reset() // it was deleted
 	}
-	if err := j.foldUpTo(ctx, s, tip); err != nil {
+	err = j.foldUpTo(ctx, s, tip)
+	if errors.Is(err, events.ErrOutOfOrder) && s.position == tip.Previous() {
+		j.SetAside(tip, err) // no writer of llmbus's numbered it, and the next one links past it
+	} else if err != nil {
 		return err
 	}
 	s.last, s.loaded = last, true

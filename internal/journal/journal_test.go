@@ -9,6 +9,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/cloudevents/sdk-go/v2/event"
 	"github.com/leanovate/gopter/gen"
 	"github.com/leanovate/gopter/prop"
 	"github.com/nats-io/nats.go/jetstream"
@@ -168,7 +169,7 @@ func TestOpenNamesWhatIsMissing(t *testing.T) {
 	}
 	j := r.Journal()
 	config := j.Stream().CachedInfo().Config
-	config.Metadata["llmbus.format"] = "2"
+	config.Metadata["llmbus.format"] = strconv.Itoa(events.FormatVersion + 1)
 	_, err := j.Conn().JS.UpdateStream(rig.Context(t), config)
 	r.Must(err)
 	_, opened := journal.Open(rig.Context(t), r.Conn(), journal.Options{})
@@ -207,4 +208,25 @@ func TestPeekAgreesWithDecode(t *testing.T) {
 		}
 		return len(decoded) > 0 && string(peeked) == string(decoded), err
 	}, text, text, text))
+}
+
+func TestASessionMadeAgainUsesNoCloudEventIDTwice(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, topology.Storage{})
+	client, seen := r.Client(), map[string]bool{}
+	session, err := client.Session("s1", nil)
+	r.Must(err)
+	for range 3 {
+		r.Must(session.Record(rig.Context(t), "note", "the same"))
+		for record, err := range rig.JournalOf(client).Records(rig.Context(t), "s1", 0) {
+			var ce event.Event
+			r.Must(errors.Join(err, ce.UnmarshalJSON(record.Body)))
+			if seen[ce.Source()+ce.ID()] {
+				t.Errorf("%s is used twice", ce.ID())
+			}
+			seen[ce.Source()+ce.ID()] = true
+		}
+		_, err := session.Delete(rig.Context(t))
+		r.Must(err)
+	}
 }

@@ -223,3 +223,34 @@ func TestAnotherWritersEqualEventIsNotTakenForOnesOwn(t *testing.T) {
 		}
 	}))
 }
+
+func TestOneLostAcknowledgementHoldsUpNoOtherSession(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, topology.Storage{InMemory: true})
+	j, m := meddledJournal(t, r)
+	r.Must(note(t, j, "other"))
+	r.Must(note(t, j, "s"))
+	live, err := r.Journal().Follow("s")
+	r.Must(err)
+	defer live.Close()
+	m.next(t, meddling{text: "llmbus.s.input _INBOX", with: "llmbus.s.input _INBOZ"}) // the answer goes astray
+	unanswered := make(chan error, 1)
+	go func() { unanswered <- note(t, j, "s", "once") }()
+	for stored := false; !stored; {
+		record, err := live.Next(rig.Context(t))
+		if !errors.Is(err, journal.ErrQuiet) {
+			r.Must(err)
+		}
+		stored = record.Type() == "note"
+	}
+	sent := j.Conn().Stats().OutMsgs
+	r.Must(note(t, j, "other", "goes on"))
+	// Had it waited for the lost answer's timeout, the first writer would have sent again by now.
+	if more := j.Conn().Stats().OutMsgs - sent; more != 1 || len(unanswered) > 0 {
+		t.Errorf("%d messages were sent before the other session's write returned", more)
+	}
+	r.Must(<-unanswered)
+	if got, err := notes(t, r.Journal(), "s"); err != nil || !slices.Equal(got, []string{"once"}) {
+		t.Errorf("log = %v, %v", got, err)
+	}
+}

@@ -63,7 +63,7 @@ func (v Envelope) Open() (Event, error) {
 	return v.Event, err
 }
 
-// Marshal returns the CloudEvent. Its id is stable, since it follows from the session and the seq.
+// Marshal returns the CloudEvent. Its id follows from the event, so it is the same in every replay.
 func (v Envelope) Marshal(namespace Namespace) ([]byte, error) {
 	if v.Seq > math.MaxInt32 {
 		return nil, fmt.Errorf("seq %d is more than a CloudEvents integer holds", v.Seq)
@@ -116,6 +116,9 @@ func (w *envelopeWriter) describe(v *Envelope, namespace Namespace) event.Event 
 		a.ID = v.Session + ":" + string(v.Type)
 	} else {
 		a.ID, a.Extensions[extSeq] = v.Session+":"+strconv.FormatInt(v.Seq, 10), int32(v.Seq)
+	}
+	if !v.Time.IsZero() {
+		a.ID += ":" + strconv.FormatInt(v.Time.UnixMilli(), 10) // a deleted session's id and seqs can come again
 	}
 	if v.Trace != "" {
 		a.Extensions[extTrace] = v.Trace

@@ -14,7 +14,7 @@ func TestACloudEventsAttributes(t *testing.T) {
 	s.add(must(events.NewCustom("app/note", []int{1})))
 	note := must(events.Seal(s.log[1]))
 	want := map[string]any{
-		"specversion": "1.0", "id": "s1:0", "source": "/prod", "subject": "s1", "type": "app/note", "time": "2027-01-15T08:00:00Z",
+		"specversion": "1.0", "id": "s1:0:1800000000000", "source": "/prod", "subject": "s1", "type": "app/note", "time": "2027-01-15T08:00:00Z",
 		"datacontenttype": "application/json", "data": []any{1.0},
 	}
 	equal(t, "inline", valuesOf(t, string(must(note.Marshal("prod"))))[0], want)
@@ -24,7 +24,7 @@ func TestACloudEventsAttributes(t *testing.T) {
 	body := must(note.Marshal("prod"))
 	equal(t, "by reference", valuesOf(t, string(body))[0], want)
 	equal(t, "the reference", must(events.ParseEnvelope(body)).DataRef, note.DataRef)
-	equal(t, "a header's id", valuesOf(t, string(must(must(events.Seal(s.log[0])).Marshal("prod"))))[0]["id"], any("s1:session"))
+	equal(t, "a header's id", valuesOf(t, string(must(must(events.Seal(s.log[0])).Marshal("prod"))))[0]["id"], any("s1:session:1800000000000"))
 }
 
 func TestAHarnessAttributeThatIsNoObjectAddsNothingToALine(t *testing.T) {
@@ -64,7 +64,7 @@ func TestWhatIsNoEventOfALogIsRefused(t *testing.T) {
 	} {
 		wantError(t, open(strings.Replace(good, c[0], c[1], 1)), c[2])
 	}
-	if _, err := events.DecodeData(events.TypeHeader, []byte(`{"version":2}`)); !errors.Is(err, events.ErrNewerFormat) {
+	if _, err := events.DecodeData(events.TypeHeader, []byte(`{"version":1000}`)); !errors.Is(err, events.ErrNewerFormat) {
 		t.Errorf("a newer header gives %v", err)
 	}
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // FormatVersion is the version of everything that llmbus stores.
-const FormatVersion = 1
+const FormatVersion = 2
 
 // NoSeq is the Seq of a session's header and of its tombstone.
 const NoSeq = -1

@@ -133,7 +133,7 @@ func TestADamagedFileIsRefusedWithItsLine(t *testing.T) {
 }
 
 func TestANewerFormatIsRefusedWhateverItsHeaderHolds(t *testing.T) {
-	for _, header := range []string{`"version":2,"id":"s1"`, `"id":{},"createdAt":"today","seq":"x","version":2`} {
+	for _, header := range []string{`"version":3,"id":"s1"`, `"id":{},"createdAt":"today","seq":"x","version":3`} {
 		var errs []error
 		for _, err := range read(`{"type":"session",` + header + "}\n" + chunkLine(0, textDelta)) {
 			errs = append(errs, err)

@@ -176,7 +176,7 @@ func TestAForksBreachHasItsLineInTheExport(t *testing.T) {
 
 func TestVerifyTellsALogThatCannotBeReadFromABrokenOne(t *testing.T) {
 	for want, report := range map[string]events.Report{
-		"newer llmbus": events.Verify(read(`{"type":"session","version":2}`)),
+		"newer llmbus": events.Verify(read(`{"type":"session","version":1000}`)),
 		"pruned":       events.Verify(logOf(events.Event{Data: &events.Pruned{Length: 4}})),
 		"closed pipe":  events.Verify(func(yield func(events.Event, error) bool) { yield(events.Event{}, io.ErrClosedPipe) }),
 	} {

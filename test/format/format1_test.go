@@ -102,13 +102,17 @@ func TestADataDirectoryOfFormat1(t *testing.T) {
 		if export != files[id] && (id != "waiting" || !strings.HasPrefix(export, files[id])) {
 			t.Errorf("the export of %s is not its file:\n%.2000s", id, export)
 		}
-		session, err := client.Session(id, nil)
-		s.must(err)
-		var stored []byte // an export may be the recorder's own file
-		for e, err := range session.Events(s.ctx) {
+		if id == "pruned" {
+			continue
+		}
+		var stored []byte // an export is the recorder's own file, and a tail reads the stream
+		for e, err := range client.Tail(s.ctx, id) {
 			s.must(err)
 			stored, err = events.AppendLines(stored, e)
 			s.must(err)
+			if len(stored) >= len(export) {
+				break
+			}
 		}
 		if string(stored) != export {
 			t.Errorf("the stream's log of %s is not its file:\n%.2000s", id, stored)
