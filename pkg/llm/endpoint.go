@@ -19,6 +19,8 @@ type Endpoint struct {
 	APIKeyEnv string
 	// Headers go with every request, over the dialect's own. An empty value removes one.
 	Headers map[string]string
+	// Secrets are masked in failures as the key is: a token inside a longer header value, say.
+	Secrets []string
 	// IdleTimeout is the longest the provider may send nothing, headers included.
 	IdleTimeout time.Duration
 	// AttemptTimeout is the longest that one attempt may take.

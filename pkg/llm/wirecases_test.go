@@ -270,11 +270,12 @@ func TestSignatureNeverGoesToAnotherInstance(t *testing.T) {
 }
 
 func TestSecretsAreMaskedInFailures(t *testing.T) {
-	secrets := []string{testKey, "header-secret", "query/secret", "query%2Fsecret", "url-password"}
+	secrets := []string{testKey, "header-secret", "query/secret", "query%2Fsecret", "url-password", "named-secret"}
 	leak := strings.Join(secrets, " ")
 	withSecrets := func(e *llm.Endpoint) {
 		e.BaseURL = strings.Replace(e.BaseURL, "//", "//user:url-password@", 1) + "?token=query%2Fsecret&api-version=2024"
 		e.Headers = map[string]string{"X-Gateway": "Bearer header-secret"}
+		e.Secrets = []string{"named-secret"}
 	}
 	eachDialect(t, func(t *testing.T, d dialect) {
 		for name, handler := range map[string]http.HandlerFunc{

@@ -72,7 +72,7 @@ func newTarget(d Dialect, e llm.Endpoint) (target, error) {
 		given.Add(name, value)
 	}
 	private, credentials := secretValues(given)
-	t.mask = fault.NewMask(slices.Concat(secrets, private))
+	t.mask = fault.NewMask(slices.Concat(secrets, private, e.Secrets))
 	t.echo = fault.NewEcho(slices.Concat(secrets, credentials))
 
 	// The query is left out: it may hold a key, and a new api-version is still the same provider.
