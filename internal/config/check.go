@@ -25,6 +25,9 @@ func (c Config) check() error {
 	if c.Storage.Replicas > 5 {
 		return c.errorAt(errors.New("JetStream keeps at most 5 replicas"), "storage", "replicas")
 	}
+	if keys, err := c.Models.Check(); err != nil {
+		return c.errorAt(err, append([]string{"models"}, keys...)...)
+	}
 	for _, name := range slices.Sorted(maps.Keys(c.Routes)) {
 		if key, err := c.checkRoute(name); err != nil {
 			return c.errorAt(err, slices.DeleteFunc([]string{"routes", name, key}, func(key string) bool { return key == "" })...)
@@ -72,9 +75,11 @@ func (c Config) checkRoute(name string) (string, error) {
 	if _, err := adapters[r.dialect()](llm.Endpoint{BaseURL: r.BaseURL}); err != nil {
 		return "baseURL", err
 	}
-	endpoint := r.endpoint("")
-	endpoint.APIKeyEnv = "" // or the adapter would look the key up
-	_, err = adapters[r.dialect()](endpoint)
+	headers, _, err := r.expandHeaders(func(string) string { return "any value" })
+	if err != nil {
+		return "headers", err
+	}
+	_, err = adapters[r.dialect()](llm.Endpoint{BaseURL: r.BaseURL, Headers: headers})
 	return "headers", err
 }
 

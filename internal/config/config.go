@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/models"
 )
 
 const maxFileBytes = 1 << 20
@@ -23,6 +24,7 @@ const maxFileBytes = 1 << 20
 type Config struct {
 	DefaultRoute string           `yaml:"defaultRoute"`
 	Routes       map[string]Route `yaml:"routes"`
+	Models       models.Table     `yaml:"models"`
 	Storage      Storage          `yaml:"storage"`
 
 	path   string // empty if there is no file
@@ -95,6 +97,9 @@ func Parse(path string, source []byte) (Config, error) {
 	err = documents.Decode(&c)
 	c.path, c.source = path, source
 	if err != nil && !errors.Is(err, io.EOF) {
+		return Config{}, c.explain(err)
+	}
+	if err := checkKeys(source); err != nil {
 		return Config{}, c.explain(err)
 	}
 	if !errors.Is(documents.Decode(&second), io.EOF) {

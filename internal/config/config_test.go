@@ -92,6 +92,13 @@ func TestTextThatLooksLikeANumberKeepsItsDigits(t *testing.T) {
 	}
 }
 
+func TestANameMayBeANumber(t *testing.T) {
+	c, _ := build(t, "routes: {1: {dialect: gemini, headers: {2: x}}}\nmodels: {3: {context: 4}}")
+	if c.Routes["1"].Headers["2"] != "x" || c.Models["3"].Context != 4 {
+		t.Errorf("config = %+v", c)
+	}
+}
+
 func TestJSONWorksToo(t *testing.T) {
 	_, routes := build(t, "{\n\t\"routes\": {\n\t\t\"only\": {\"dialect\": \"gemini\", \"idleTimeout\": \"1s\", \"retry\": {\"maxRetries\": 0}}\n\t}\n}")
 	if routes.Default != "only" || routes.ByName["only"].Policy.MaxRetries != 0 {
@@ -108,6 +115,7 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		{"    model: m", "    model: m\n    model: n", "line 8: mapping key \"model\" already defined"},
 		{"5m", "300", `line 8: "300" is not a duration`},
 		{"5m", "-5m", `line 8: "-5m" is not a duration`},
+		{"maxRetries: 3", "maxRetries: 1,000", `line 10: unknown key "000": if it is part of a number`},
 		{"100", "-1", `line 9: "-1" is not a whole number`},
 		{"100", "1.5", `line 9: "1.5" is not a whole number`},
 		{"20GiB", "lots", `line 14: "lots" is not a size`},
@@ -127,6 +135,7 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 		{"20GiB", "20", `line 14: "20" is 20 bytes`},
 		{"defaultRoute: main", "defaultRoute:\u00a0main", "no-break space"},
 		{"    model: m", "    headers: {\"a b\": c}", "line 7: routes.main.headers"},
+		{"    model: m", "    headers: {a: ${B}}", "put a value with ${NAME} in quotes"},
 		{"defaultRoute: main", "defaultRoute: mian", `line 1: defaultRoute: there is no route "mian"`},
 		{"  backup:", "  back/up: {}\n  backup:", "line 13: routes.back/up: bad route id"},
 		{"    model: m", "\tmodel: m", "line 7: YAML is indented with spaces"},
@@ -160,6 +169,7 @@ func TestLoad(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(clean))
+	f.Add([]byte(withModels))
 	f.Add([]byte(`{"routes":{"a":{"dialect":"gemini","retry":{"retryOn":["AUTH"],"maxAttemptsOn":{"AUTH":1}}}}}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		c, err := config.Parse("f.yaml", text)

@@ -9,6 +9,8 @@ import (
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/parser"
+
+	"github.com/llmbus/llmbus/pkg/llm/models"
 )
 
 type valueError struct {
@@ -38,6 +40,8 @@ func (c Config) explain(err error) error {
 	switch line := c.line(token.Position.Line); {
 	case strings.Contains(message, "escape"):
 		message += ": put a pattern or a path with backslashes in single quotes"
+	case strings.Contains(line, " ${") && strings.Contains(message, "must be specified"):
+		message += ": put a value with ${NAME} in quotes"
 	case strings.ContainsRune(line, '\u00a0'):
 		message += " (the line has a no-break space: type a plain one)"
 	case strings.HasPrefix(strings.TrimLeft(line, " "), "\t") && strings.Contains(message, "\t"):
@@ -54,12 +58,18 @@ func (c Config) line(number int) string {
 	return ""
 }
 
+// sections are the types whose keys a hint may suggest.
+var sections = []reflect.Type{
+	reflect.TypeFor[Config](), reflect.TypeFor[Route](), reflect.TypeFor[Retry](), reflect.TypeFor[Storage](),
+	reflect.TypeFor[models.Model](), reflect.TypeFor[models.Price](), reflect.TypeFor[models.Rates](),
+}
+
 func hint(unknown string) string {
 	loose := strings.NewReplacer("_", "", "-", "", " ", "").Replace(unknown)
 	if strings.EqualFold(loose, "apiKey") {
 		return ": keys stay out of this file; put the key in a variable and name that in apiKeyEnv"
 	}
-	for _, section := range []reflect.Type{reflect.TypeFor[Config](), reflect.TypeFor[Route](), reflect.TypeFor[Retry](), reflect.TypeFor[Storage]()} {
+	for _, section := range sections {
 		for field := range section.Fields() {
 			if known := field.Tag.Get("yaml"); known == unknown {
 				return ": it belongs in another section; check its indentation"

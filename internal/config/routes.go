@@ -11,6 +11,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/anthropic"
 	"github.com/llmbus/llmbus/pkg/llm/gemini"
+	"github.com/llmbus/llmbus/pkg/llm/models"
 	"github.com/llmbus/llmbus/pkg/llm/openaichat"
 	"github.com/llmbus/llmbus/pkg/llm/openairesponses"
 	"github.com/llmbus/llmbus/services/caller"
@@ -24,19 +25,20 @@ var adapters = map[llm.Dialect]func(llm.Endpoint) (llm.Adapter, error){
 	llm.Gemini:          gemini.New,
 }
 
-// usualRoutes exist, with no configuration file, for whichever key variables are set.
+// usualRoutes exist, with no configuration file, for whichever key variables are set. The table of models has their defaults.
 var usualRoutes = map[string]Route{
-	"openai":     {Dialect: string(llm.OpenAIResponses), APIKeyEnv: "OPENAI_API_KEY", Model: "gpt-5-mini"},
-	"anthropic":  {Dialect: string(llm.Anthropic), APIKeyEnv: "ANTHROPIC_API_KEY", Model: "claude-sonnet-4-5"},
-	"gemini":     {Dialect: string(llm.Gemini), APIKeyEnv: "GEMINI_API_KEY", Model: "gemini-2.5-flash"},
-	"deepseek":   {Dialect: string(llm.OpenAIChat), APIKeyEnv: "DEEPSEEK_API_KEY", Model: "deepseek-chat", BaseURL: "https://api.deepseek.com/v1"},
-	"openrouter": {Dialect: string(llm.OpenAIChat), APIKeyEnv: "OPENROUTER_API_KEY", Model: "openrouter/auto", BaseURL: "https://openrouter.ai/api/v1"},
+	"openai":     {Dialect: string(llm.OpenAIResponses), APIKeyEnv: "OPENAI_API_KEY"},
+	"anthropic":  {Dialect: string(llm.Anthropic), APIKeyEnv: "ANTHROPIC_API_KEY"},
+	"gemini":     {Dialect: string(llm.Gemini), APIKeyEnv: "GEMINI_API_KEY"},
+	"deepseek":   {Dialect: string(llm.OpenAIChat), APIKeyEnv: "DEEPSEEK_API_KEY", BaseURL: "https://api.deepseek.com/v1"},
+	"openrouter": {Dialect: string(llm.OpenAIChat), APIKeyEnv: "OPENROUTER_API_KEY", BaseURL: "https://openrouter.ai/api/v1"},
 }
 
 func fromEnvironment(getenv func(string) string) Config {
 	c := Config{Routes: map[string]Route{}}
 	for name, route := range usualRoutes {
 		if strings.TrimSpace(getenv(route.APIKeyEnv)) != "" {
+			route.Model = Text(models.Default(name))
 			c.Routes[name] = route
 		}
 	}
@@ -53,7 +55,7 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 			return routes, c.errorAt(err, "routes", name, "retry")
 		}
 		route := caller.Route{
-			Dialect: r.dialect(), Model: string(r.Model), Policy: policy, Fallback: r.Fallback,
+			Dialect: r.dialect(), Model: string(r.Model), Models: c.Models, Policy: policy, Fallback: r.Fallback,
 			Cooldown: time.Duration(r.Cooldown), MaxConcurrent: int(r.MaxConcurrent),
 		}
 		if route.Dialect == replayer.Dialect {
@@ -69,7 +71,11 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 				route.Unusable = llm.Failf(llm.CodeMissingCredential, "route %s needs a key in the variable %s, which is not set where the caller runs", name, shown(r.APIKeyEnv))
 			}
 		}
-		if route.Adapter, err = adapters[route.Dialect](r.endpoint(key)); err != nil {
+		endpoint := r.endpoint(key)
+		if endpoint.Headers, endpoint.Secrets, err = r.expandHeaders(getenv); err != nil {
+			return routes, c.errorAt(err, "routes", name, "headers")
+		}
+		if route.Adapter, err = adapters[route.Dialect](endpoint); err != nil {
 			return routes, c.errorAt(err, "routes", name, "apiKeyEnv") // all else has been checked
 		}
 		routes.ByName[name] = route
@@ -93,10 +99,14 @@ func (c Config) Describe(name string) (control.RouteInfo, bool) {
 
 // shown hides a variable's name that looks like the key itself, pasted in the wrong place.
 func shown(variable string) string {
-	if len(variable) >= 24 && strings.ContainsAny(variable, "0123456789") && strings.ToUpper(variable) != variable {
+	if looksLikeKey(variable) {
 		return "named by apiKeyEnv"
 	}
 	return variable
+}
+
+func looksLikeKey(variable string) bool {
+	return len(variable) >= 24 && strings.ContainsAny(variable, "0123456789") && strings.ToUpper(variable) != variable
 }
 
 func (r Route) dialect() llm.Dialect {
@@ -104,12 +114,8 @@ func (r Route) dialect() llm.Dialect {
 }
 
 func (r Route) endpoint(key string) llm.Endpoint {
-	headers := map[string]string{}
-	for name, value := range r.Headers {
-		headers[name] = string(value)
-	}
 	return llm.Endpoint{
-		BaseURL: r.BaseURL, APIKey: key, APIKeyEnv: r.APIKeyEnv, Headers: headers,
+		BaseURL: r.BaseURL, APIKey: key, APIKeyEnv: r.APIKeyEnv,
 		IdleTimeout: time.Duration(r.IdleTimeout), AttemptTimeout: time.Duration(r.AttemptTimeout),
 	}
 }

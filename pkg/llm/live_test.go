@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/models"
 )
 
 // TestLive calls each vendor whose key variable is set, and so costs a little money.
@@ -20,11 +21,12 @@ func TestLive(t *testing.T) {
 		baseURL, keyVariable, model string
 		keepsState                  bool // the model always returns private state with a tool call
 	}{
-		{"openai_chat", chat, "", "OPENAI_API_KEY", "gpt-5-mini", false},
-		{"openai", responses, "", "OPENAI_API_KEY", "gpt-5-mini", true},
-		{"anthropic", claude, "", "ANTHROPIC_API_KEY", "claude-haiku-4-5", true},
-		{"gemini", google, "", "GEMINI_API_KEY", "gemini-2.5-flash", true},
-		{"deepseek", chat, "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", "deepseek-v4-flash", true},
+		// In this dialect, later models refuse tools while they think.
+		{"openai_chat", chat, "", "OPENAI_API_KEY", "gpt-5.2", false},
+		{"openai", responses, "", "OPENAI_API_KEY", models.Default("openai"), true},
+		{"anthropic", claude, "", "ANTHROPIC_API_KEY", models.Default("anthropic"), true},
+		{"gemini", google, "", "GEMINI_API_KEY", models.Default("gemini"), true},
+		{"deepseek", chat, "https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", models.Default("deepseek"), true},
 		{"openrouter", chat, "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", "anthropic/claude-haiku-4.5", true},
 		{"groq", chat, "https://api.groq.com/openai/v1", "GROQ_API_KEY", "openai/gpt-oss-120b", true},
 		{"mistral", chat, "https://api.mistral.ai/v1", "MISTRAL_API_KEY", "mistral-small-latest", false},

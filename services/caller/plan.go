@@ -10,13 +10,15 @@ import (
 	"github.com/llmbus/llmbus/internal/replay"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/models"
 	"github.com/llmbus/llmbus/pkg/retry"
 )
 
 // Route is a place that calls can be sent to.
 type Route struct {
 	Dialect llm.Dialect
-	Model   string // used when a request names none, and always as a fallback
+	Model   string       // used when a request names none, and always as a fallback
+	Models  models.Table // what each model accepts and costs; nil is the built-in table
 	Adapter llm.Adapter
 	Replay  replay.Source // in the place of an Adapter, on a replay route
 	// Unusable, if set, is how every attempt fails, with no provider request: a key is missing, say.

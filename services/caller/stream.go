@@ -67,6 +67,7 @@ func (c *caller) stream(ctx context.Context, hangUp func(), session string, plan
 			r := buffer.take()
 			finish := r.chunks[len(r.chunks)-1].Reason
 			if finish != nil {
+				finish.Failure = plan.withRetirementHint(finish.Failure, time.Now())
 				c.cooldowns.note(c.storing, plan, finish.Failure)
 			}
 			err := store(r)
