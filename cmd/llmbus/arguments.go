@@ -6,6 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/llmbus/llmbus/internal/keyvalue"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
@@ -72,6 +73,6 @@ func labelFlag(what string) cli.Flag {
 }
 
 func labels(c *cli.Context) (events.Labels, error) {
-	parsed, err := events.ParseLabels(c.StringSlice("label"))
+	parsed, err := keyvalue.ParseLabels(c.StringSlice("label"))
 	return parsed, usage(err)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/llmbus/llmbus/internal/natsconn"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 )
@@ -50,7 +51,7 @@ func replay(c *cli.Context) error {
 	defer opts.Target.Close()
 	namespace := cmp.Or(events.Namespace(c.String("namespace")), events.DefaultNamespace)
 	_, missing := os.Stat(source)
-	isSubject := missing != nil && (strings.ContainsAny(source, "*>") || namespace.ValidateFilter(source) == nil)
+	isSubject := missing != nil && (strings.ContainsAny(source, "*>") || topology.NamesOf(namespace).ValidateFilter(source) == nil)
 	fromFile := !isSubject && isFile(source)
 	switch {
 	case fromFile && missing != nil:

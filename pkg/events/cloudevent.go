@@ -46,7 +46,7 @@ func Seal(e Event) (Envelope, error) {
 		return sealed, nil
 	}
 	var err error
-	sealed.Raw, err = EncodeData(e.Data)
+	sealed.Raw, err = encodeData(e.Data)
 	return sealed, err
 }
 

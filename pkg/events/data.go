@@ -15,8 +15,8 @@ import (
 // ErrNewerFormat marks data that a later llmbus stored.
 var ErrNewerFormat = errors.New("stored by a newer llmbus: upgrade to read it")
 
-// EncodeData returns the JSON of an event's data.
-func EncodeData(d Data) ([]byte, error) {
+// encodeData returns the JSON of an event's data.
+func encodeData(d Data) ([]byte, error) {
 	var value any = d
 	switch d := d.(type) {
 	case *Run:
@@ -44,7 +44,7 @@ func appendChunk(dst []byte, c *llm.Chunk) ([]byte, error) {
 	return b, err
 }
 
-// DecodeData is the inverse of EncodeData.
+// DecodeData is the inverse of encodeData.
 func DecodeData(t Type, raw []byte) (Data, error) {
 	definition, ok := definitions[t]
 	if !ok {

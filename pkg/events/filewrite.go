@@ -35,7 +35,7 @@ func AppendLines(dst []byte, e Event) ([]byte, error) {
 		sources, bare.SourceEventSeqs = d.SourceEventSeqs, nil
 		e.Data = &bare
 	}
-	data, err := EncodeData(e.Data)
+	data, err := encodeData(e.Data)
 	if err != nil {
 		return dst, err
 	}

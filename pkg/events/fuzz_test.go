@@ -104,11 +104,11 @@ func FuzzParseEnvelope(f *testing.F) {
 	})
 }
 
-func FuzzParseLabels(f *testing.F) {
-	f.Add("team=a, query = x=y")
-	f.Fuzz(func(t *testing.T, pairs string) {
-		labels, err := events.ParseLabels(strings.Split(pairs, ","))
-		if err != nil {
+func FuzzLabels(f *testing.F) {
+	f.Add("query", "x=y")
+	f.Fuzz(func(t *testing.T, key, value string) {
+		labels := events.Labels{key: value}
+		if labels.Validate() != nil {
 			return
 		}
 		header := events.Event{Session: "s", Seq: events.NoSeq, Data: &events.Header{Version: 1, ID: "s", Labels: labels}}

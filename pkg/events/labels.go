@@ -3,7 +3,6 @@ package events
 import (
 	"fmt"
 	"maps"
-	"strings"
 	"unicode/utf8"
 )
 
@@ -50,20 +49,4 @@ func (l Labels) With(more Labels) Labels {
 	merged := maps.Clone(l)
 	maps.Copy(merged, more)
 	return merged
-}
-
-// ParseLabels reads labels written as key=value.
-func ParseLabels(pairs []string) (Labels, error) {
-	var l Labels
-	for _, pair := range pairs {
-		key, value, ok := strings.Cut(pair, "=")
-		if !ok {
-			return nil, fmt.Errorf("bad label %.40q: want key=value", pair)
-		}
-		if l == nil {
-			l = Labels{}
-		}
-		l[strings.TrimSpace(key)] = strings.TrimSpace(value)
-	}
-	return l, l.Validate()
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/base32"
 	"encoding/binary"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 )
@@ -84,15 +83,4 @@ func NewID() string {
 	b[6] = byte(now.Nanosecond() % 1e6 * 256 / 1e6) // events have only milliseconds, and this orders calls within one
 	rand.Read(b[7:])
 	return sortable.EncodeToString(b[:])
-}
-
-// ValidateFilter refuses a subject filter that no event of the namespace could match.
-func (n Namespace) ValidateFilter(filter string) error {
-	session, kind := SplitSubject(filter)
-	anySession := session == "*" || isToken(session, "")
-	anyKind := slices.Contains([]Kind{KindInput, KindChunk, KindRetry, KindOutcome, KindAny, ">"}, kind)
-	if filter == string(n)+".>" || anySession && anyKind && filter == n.Subject(session, kind) {
-		return nil
-	}
-	return fmt.Errorf("bad subject %.200q: want %s, where the kind is input, chunk, retry or outcome, and either may be *", filter, n.Subject("<session>", "<kind>"))
 }

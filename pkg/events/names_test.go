@@ -30,8 +30,6 @@ func TestNamesAreSingleSubjectTokens(t *testing.T) {
 		[]string{"a", "A-z_09", long(128)}, []string{"", "a.b", "*", ">", "a b", "a\n", "../a", "é", long(129)})
 	checkValid(t, func(n string) error { return events.Namespace(n).Validate() },
 		[]string{"llmbus", "stage_2-eu", long(32)}, []string{"", "Prod", "a.b", "llmbus-live", "llmbus-replay", long(33)})
-	checkValid(t, events.DefaultNamespace.ValidateFilter,
-		[]string{"llmbus.>", "llmbus.*.retry", "llmbus.s1.*", "llmbus.s1.>"}, []string{"", ">", "llmbus.s1", "other.*.retry", "llmbus.*.retries", "llmbus.a b.*", "llmbus.*.*.*"})
 	checkValid(t, func(name string) error { _, err := events.NewCustom(events.Type(name), 1); return err },
 		[]string{"app/note", "com.example:v1"}, []string{"", "a b", "a\r\nb", "session", "llm/failed", "text-chunks"})
 }
@@ -61,8 +59,7 @@ func TestNewIDsAreValidUniqueAndSortByTime(t *testing.T) {
 }
 
 func TestLabels(t *testing.T) {
-	labels := must(events.ParseLabels([]string{" team = a ", "query=x=y", "empty="}))
-	equal(t, "parsed", labels, events.Labels{"team": "a", "query": "x=y", "empty": ""})
+	labels := events.Labels{"team": "a", "query": "x=y", "empty": ""}
 	equal(t, "has", []bool{labels.Has(nil), labels.Has(events.Labels{"empty": ""}), labels.Has(events.Labels{"team": "b"}), labels.Has(events.Labels{"none": ""})}, []bool{true, true, false, false})
 	equal(t, "overlaid", labels.With(events.Labels{"team": "b"})["team"]+labels["team"], "ba")
 	equal(t, "laid over nothing", events.Labels(nil).With(labels), labels)
@@ -71,7 +68,15 @@ func TestLabels(t *testing.T) {
 	for i := range 33 {
 		many = append(many, fmt.Sprint(i, "=v"))
 	}
-	checkValid(t, func(pairs string) error { _, err := events.ParseLabels(strings.Split(pairs, ",")); return err },
+	validate := func(pairs string) error {
+		l := events.Labels{}
+		for pair := range strings.SplitSeq(pairs, ",") {
+			key, value, _ := strings.Cut(pair, "=")
+			l[key] = value
+		}
+		return l.Validate()
+	}
+	checkValid(t, validate,
 		[]string{"k=" + strings.Repeat("v", 255), strings.Join(many[1:], ",")},
-		[]string{"team", "=a", "k=\xff", "k=" + strings.Repeat("v", 256), strings.Join(many, ",")})
+		[]string{"=a", "k=\xff", "k=" + strings.Repeat("v", 256), strings.Join(many, ",")})
 }

@@ -189,15 +189,6 @@ func TestARetryIsNeverDueEarly(t *testing.T) {
 	}
 }
 
-func TestWithoutImagesLeavesANoteAndItsArgumentAlone(t *testing.T) {
-	image := llm.Image("image/png", []byte{1})
-	messages := []llm.Message{llm.User(llm.Text("look"), image), llm.ToolResult("a", image)}
-	without, dropped := events.WithoutImages(messages)
-	equal(t, "dropped", dropped, 2)
-	equal(t, "types", []llm.BlockType{without[0].Content[1].Type, without[1].Content[0].Content[0].Type}, []llm.BlockType{llm.BlockText, llm.BlockText})
-	equal(t, "the argument", messages, []llm.Message{llm.User(llm.Text("look"), image), llm.ToolResult("a", image)})
-}
-
 func TestASeedCanBeReadAgainAndInPart(t *testing.T) {
 	header := sample(t).fork().log[0].Data.(*events.Header)
 	inherited := header.Inherited()

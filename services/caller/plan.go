@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/images"
 	"github.com/llmbus/llmbus/internal/replay"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -70,7 +71,7 @@ func (rs Routes) Plan(s *events.State) Plan {
 		p.Request.Messages, p.Attempt.Changes.StrippedReplayState = llm.StripForeignState(p.Request.Messages, route.Adapter.Issuer())
 	}
 	if call.DropImages {
-		p.Request.Messages, p.Attempt.Changes.DroppedImages = events.WithoutImages(p.Request.Messages)
+		p.Request.Messages, p.Attempt.Changes.DroppedImages = images.Drop(p.Request.Messages)
 	}
 	return p
 }

@@ -20,7 +20,7 @@ func FuzzNATSCall(f *testing.F) {
 		req := call.busRequest("")
 		input, _ := new(events.State).Submit(events.Submission{Messages: req.Messages, Request: events.Request{Tools: req.Tools, Options: req.Options}})
 		for _, data := range input {
-			if _, err := events.EncodeData(data); err != nil {
+			if _, err := events.Seal(events.Event{Data: data}); err != nil {
 				t.Errorf("%s cannot be stored: %v", data.EventType(), err)
 			}
 		}

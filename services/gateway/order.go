@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/keyvalue"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
@@ -84,7 +85,7 @@ func (o *order) readHeaders(h http.Header) (err error) {
 			}
 		}
 	}
-	if o.labels, err = events.ParseLabels(pairs); err != nil {
+	if o.labels, err = keyvalue.ParseLabels(pairs); err != nil {
 		return errors.New(headerLabels + ": " + err.Error())
 	}
 	return nil

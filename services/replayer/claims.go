@@ -18,15 +18,16 @@ import (
 	"github.com/llmbus/llmbus/internal/natsconn"
 )
 
-// Queue is a row of recorded things that live ones take in turn. Its progress
-// is in the log's stream, so it holds across processes and restarts.
+// Queue is a list of recorded calls or sessions that live ones claim in order. Its claims
+// are in the log's stream, so it holds across processes and restarts.
 type Queue struct {
 	Route string
 	Name  string // any text that is the same in every process
 	Size  int
 }
 
-// claim is the latest place given out on a queue's subject, and an owner's own place on the subject below it.
+// claim gives a place in a queue to an owner. The queue's subject holds the latest
+// claim, and <subject>.<owner> holds that owner's.
 type claim struct {
 	Place int    `json:"place"`
 	Owner string `json:"owner"`
@@ -46,7 +47,7 @@ func token(text string) string {
 }
 
 // Claim gives owner the queue's next place, from 0, and the same one whenever
-// it asks again. It returns the queue's size if every place is another's.
+// it asks again. It returns the queue's size if other owners have claimed every place.
 func Claim(ctx context.Context, j *journal.Journal, q Queue, owner string) (place int, err error) {
 	subject, owner := queueSubject(j, q), token(owner)
 	lock := &claiming[crc32.ChecksumIEEE([]byte(subject))%uint32(len(claiming))]
@@ -78,7 +79,7 @@ func tryClaim(ctx context.Context, j *journal.Journal, subject string, size int,
 	body, _ := json.Marshal(next) // a string and a number
 	condition := nats.Header{jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(position, 10)}}
 	msgs := []*nats.Msg{{Subject: subject, Data: body, Header: condition}}
-	if next.Place < size-1 { // the last place stays the latest
+	if next.Place < size-1 { // the last place needs no copy: no later claim replaces it
 		msgs = append(msgs, &nats.Msg{Subject: subject + "." + owner, Data: body, Header: nats.Header{}})
 	}
 	err = j.AppendBeside(ctx, msgs...)

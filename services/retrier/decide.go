@@ -1,6 +1,7 @@
 package retrier
 
 import (
+	"github.com/llmbus/llmbus/internal/images"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/retry"
@@ -63,8 +64,8 @@ func triesOnRoute(s *events.State) retry.Tries {
 		}
 	}
 	if call.Attempt.Policy.DropImagesOn413 && !call.DropImages {
-		_, images := events.WithoutImages(s.ProviderRequest().Messages)
-		tries.HasImages = images > 0
+		_, imageCount := images.Drop(s.ProviderRequest().Messages)
+		tries.HasImages = imageCount > 0
 	}
 	return tries
 }

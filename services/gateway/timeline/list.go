@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/keyvalue"
 	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/events"
 )
 
 const sessionsPerPage = 50
@@ -49,7 +49,7 @@ func listRequest(r *http.Request) (request control.ListRequest, err error) {
 	if withinMs > 0 {
 		request.Filter.Since = time.UnixMilli(max(time.Now().UnixMilli()-withinMs, 0))
 	}
-	if request.Filter.Labels, err = events.ParseLabels(query["label"]); err != nil {
+	if request.Filter.Labels, err = keyvalue.ParseLabels(query["label"]); err != nil {
 		return request, fmt.Errorf("%w: %w", errBadQuery, err)
 	}
 	return request, nil

@@ -1,4 +1,5 @@
-package events
+// Package images takes the images out of a request that a provider refused as too large.
+package images
 
 import (
 	"slices"
@@ -6,11 +7,11 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// imageNote stands where an image was, so that no message is left empty and the model knows.
+// imageNote replaces an image, so that no message is left empty and the model knows.
 const imageNote = "[An image was left out here because the request was too large.]"
 
-// WithoutImages returns messages with a note in the place of each image, and how many there were.
-func WithoutImages(messages []llm.Message) ([]llm.Message, int) {
+// Drop returns messages with a note instead of each image, and how many there were.
+func Drop(messages []llm.Message) ([]llm.Message, int) {
 	messages, dropped := slices.Clone(messages), 0
 	for i := range messages {
 		messages[i].Content = dropImages(messages[i].Content, &dropped)
