@@ -188,8 +188,8 @@ func (s *session) stream(chunks ...llm.Chunk) {
 func (s *session) ending() events.Data {
 	call, reply := s.Call, s.Call.Reply()
 	end := events.AttemptEnd{AttemptRef: call.LastAttempt(), Labels: call.Labels, Usage: reply.Usage, Timing: call.Timing}
-	if reply.Finish.Failure != nil {
-		return &events.RequestError{AttemptEnd: end, Failure: *reply.Finish.Failure}
+	if failure := reply.Failure(); failure != nil {
+		return &events.RequestError{AttemptEnd: end, Failure: *failure}
 	}
 	source := llm.Source{Kind: "model", Provider: end.Route, Model: end.Model, ReplayState: reply.ReplayState}
 	return &events.Message{

@@ -136,9 +136,12 @@ func TestVerifyFindsBreachesInAStoredLog(t *testing.T) {
 			message := s.ending()
 			s.forced(message, message)
 		},
-		"8: has no outcome yet":            func(s *session) { s.stream(answer...); s.forced(request("next", 1, 2)) },
-		"8: follows its attempt's finish":  func(s *session) { s.add(s.nextAttempt()); s.forced(s.Call.NewRun(append(answer, delta("c"))...)) },
-		"6: gave no answer":                func(s *session) { s.attempt(finish(llm.FinishStop)) },
+		"8: has no outcome yet":           func(s *session) { s.stream(answer...); s.forced(request("next", 1, 2)) },
+		"8: follows its attempt's finish": func(s *session) { s.add(s.nextAttempt()); s.forced(s.Call.NewRun(append(answer, delta("c"))...)) },
+		"6: gave no answer": func(s *session) {
+			s.stream(finish(llm.FinishStop))
+			s.add(&events.Message{AttemptEnd: events.AttemptEnd{AttemptRef: s.Call.LastAttempt()}})
+		},
 		"9: used twice":                    func(s *session) { s.attempt(answer...); s.forced(request("c0", 1, 2)) },
 		"9: want turn 1 step 2":            func(s *session) { s.attempt(answer...); s.forced(request("next", 2, 1)) },
 		"9: bad call id":                   func(s *session) { s.attempt(answer...); s.forced(request("a b", 1, 2)) },
