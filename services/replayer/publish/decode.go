@@ -33,7 +33,7 @@ func fetchReplayed(ctx context.Context, js jetstream.JetStream, v events.Envelop
 	}
 	ctx, cancel := context.WithTimeout(ctx, journal.ObjectTimeout)
 	defer cancel()
-	store, err := js.ObjectStore(ctx, topology.Names{events.Namespace(strings.TrimSuffix(namespace, topology.ReplaySuffix))}.ReplayObjects())
+	store, err := js.ObjectStore(ctx, topology.NamesOf(events.Namespace(strings.TrimSuffix(namespace, topology.ReplaySuffix))).ReplayObjects())
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", v.DataRef, err)
 	}

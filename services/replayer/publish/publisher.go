@@ -95,7 +95,7 @@ func (p *publisher) refuseLive(ctx context.Context) error {
 		candidates = append(candidates, first[:dash])
 	}
 	for _, candidate := range candidates {
-		namespace := topology.Names{events.Namespace(candidate)}
+		namespace := topology.NamesOf(events.Namespace(candidate))
 		live := namespace == p.names || namespace.Namespace == events.DefaultNamespace
 		if !live {
 			stream, err := p.js.Stream(ctx, namespace.Stream())
