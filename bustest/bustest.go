@@ -1,5 +1,5 @@
 // Package bustest runs the llmbus pipeline inside a test, on a NATS server of
-// its own that keeps everything in memory. The provider is a scripted mock or a
+// its own that keeps everything in memory, or [On] yours. The provider is a scripted mock or a
 // recording, so the test needs no key and no network.
 //
 //	kit := bustest.Start(t, bustest.Mock(mock.PartialDisconnect, mock.Say("hello")))
@@ -12,7 +12,9 @@
 package bustest
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"log/slog"
 	"slices"
@@ -21,10 +23,11 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/llmbus/llmbus"
 	"github.com/llmbus/llmbus/internal/embedded"
+	"github.com/llmbus/llmbus/internal/guard"
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/journal"
-	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -41,12 +44,16 @@ const (
 type Kit struct {
 	// Client is for the agent under test.
 	Client *bus.Client
-	// Conn is a connection for your own subscriptions and consumers. The namespace is "llmbus".
+	// Conn is a connection for your own subscriptions and consumers.
 	Conn *nats.Conn
+	// Namespace is the first token of the kit's subjects: "llmbus", or a fresh one with [On].
+	Namespace string
 	// URL is the NATS server's, for code that dials by itself.
 	URL string
 	// HTTP is the gateway's base URL, for a vendor's SDK. An OpenAI client takes HTTP + "/v1".
 	HTTP string
+	// APIKey is the key to give that SDK. Any other works too, except while recording on macOS or Windows.
+	APIKey string
 	// Mock is the provider, or nil if there is no mock.
 	Mock *mock.Server
 	// Rerecording says that this run replaces the recording; see [RecordVariable].
@@ -64,49 +71,46 @@ func Start(t testing.TB, options ...Option) *Kit {
 	}
 	source, err := s.source(t)
 	check(t, err)
-	logger := slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
-	server, err := embedded.Start(embedded.Options{StoreDir: t.TempDir(), Listen: embedded.AnyPort, Logger: logger})
-	check(t, err)
-	t.Cleanup(server.Close)
-
-	ctx := context.WithoutCancel(t.Context())
-	own := connect(t, server)
-	check(t, topology.Provision(ctx, own, events.DefaultNamespace, topology.Storage{InMemory: true}))
-	j, err := journal.Open(ctx, own, journal.Options{Logger: logger})
-	check(t, err)
-	t.Cleanup(j.Close)
-
-	pipeline := host.Pipeline{Journal: j}
-	pipeline.Caller.Routes, pipeline.Retrier.SkipWaits = source.routes, !source.live
-	pipeline.Caller.Drain, pipeline.Gateway.Drain = drain, drain
-	listener, err := host.ListenHTTP(embedded.AnyPort, "")
+	config := source.config
+	config.Drain = drain
+	config.Logger = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
+	if source.live && guard.NeedsToken() {
+		config.Token = rand.Text()
+	}
+	kit := &Kit{APIKey: cmp.Or(config.Token, "none"), Mock: source.mock, Rerecording: source.rerecords}
+	nc := s.conn
+	if nc == nil {
+		nc = kit.startServer(t, config)
+	} else {
+		kit.useServer(t, nc)
+	}
+	config.Namespace = kit.Namespace
+	listener, err := guard.Listen(embedded.AnyPort, config.Token)
 	check(t, err)
 	t.Cleanup(func() { listener.Close() })
-	pipeline.Gateway.Listener = listener
-	services, err := pipeline.Start(ctx)
-	check(t, err)
 
-	kit := &Kit{
-		Client: bus.On(j), Conn: connect(t, server), URL: server.URL(), HTTP: "http://" + listener.Addr().String(),
-		Mock: source.mock, Rerecording: source.rerecords, j: j,
-	}
+	ctx := context.WithoutCancel(t.Context())
+	pipeline, err := llmbus.Start(host.WithHook(ctx, func(p *host.Pipeline) error {
+		kit.j = p.Journal
+		// Config.Listener would get a generated token on macOS and Windows, which a mock does not need.
+		p.Gateway.Listener, p.Gateway.Token = listener, config.Token
+		if source.live {
+			return checkRecordable(p.Caller.Routes)
+		}
+		p.Caller.Routes, p.Retrier.SkipWaits = source.routes, true
+		return nil
+	}), nc, config)
+	check(t, err)
+	kit.Client, kit.HTTP = pipeline.Client(), "http://"+listener.Addr().String()
 	t.Cleanup(func() {
 		t.Helper()
 		ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 		defer cancel()
-		if err := errors.Join(kit.review(ctx, t, s, source), services.Stop()); err != nil {
+		if err := errors.Join(kit.review(ctx, t, s, source), pipeline.Close()); err != nil {
 			t.Errorf("bustest: %v", err)
 		}
 	})
 	return kit
-}
-
-func connect(t testing.TB, server *embedded.Server) *nats.Conn {
-	t.Helper()
-	nc, err := server.Connect()
-	check(t, err)
-	t.Cleanup(nc.Close)
-	return nc
 }
 
 func check(t testing.TB, err error) {

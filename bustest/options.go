@@ -3,6 +3,8 @@ package bustest
 import (
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/retry"
@@ -16,6 +18,8 @@ const RecordVariable = "LLMBUS_RECORD"
 type Option func(*settings)
 
 type settings struct {
+	conn *nats.Conn
+
 	mock    *mock.Config
 	dialect llm.Dialect
 	policy  *retry.Policy
@@ -29,6 +33,10 @@ type settings struct {
 	routes       []string
 	allowUnspent bool
 }
+
+// On runs the kit on your own NATS server, in a fresh [Kit.Namespace] that is
+// removed when the test ends. Close nc with t.Cleanup, since a deferred Close comes too early.
+func On(nc *nats.Conn) Option { return func(s *settings) { s.conn = nc } }
 
 // Mock makes the provider a mock that plays these steps. The test fails if it
 // leaves any unplayed. Together with a [Recording], the mock is what is recorded from.

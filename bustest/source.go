@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/llmbus/llmbus"
 	"github.com/llmbus/llmbus/internal/config"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/replay"
@@ -31,7 +32,8 @@ const (
 
 // source is where a kit's answers come from.
 type source struct {
-	routes    caller.Routes
+	config    llmbus.Config // with the real routes, if live
+	routes    caller.Routes // otherwise
 	mock      *mock.Server
 	recorded  *replayer.Recording
 	rerecords bool
@@ -57,7 +59,11 @@ func (s settings) source(t testing.TB) (src source, err error) {
 		}
 	case src.rerecords && s.mock == nil:
 		src.live = true
-		src.routes, err = s.realRoutes()
+		src.config, err = llmbus.LoadConfig(cmp.Or(s.config, os.Getenv("LLMBUS_CONFIG")))
+		src.config.Storage = llmbus.Storage{} // which is meant for another server
+		if len(s.routes) > 0 {
+			src.config.DefaultRoute = s.routes[0]
+		}
 	default:
 		src.mock = mock.StartConfig(t, *cmp.Or(s.mock, &mock.Config{Script: []mock.Step{mock.Success}, RepeatLast: true}))
 		src.routes, err = s.mockRoutes(src.mock)
@@ -104,25 +110,15 @@ func (r oneRoute) Next(ctx context.Context, j *journal.Journal, call replay.Call
 	return r.Recording.Next(ctx, j, call)
 }
 
-func (s settings) realRoutes() (caller.Routes, error) {
-	loaded, err := config.Load(cmp.Or(s.config, os.Getenv("LLMBUS_CONFIG")), os.Getenv)
-	if err != nil {
-		return caller.Routes{}, err
-	}
-	routes, err := loaded.Build(os.Getenv)
-	if err != nil {
-		return routes, err
-	}
-	if len(s.routes) > 0 {
-		routes.Default = s.routes[0]
-	}
+// checkRecordable fails a test early if its default route cannot answer.
+func checkRecordable(routes caller.Routes) error {
 	switch route, ok := routes.ByName[routes.Default]; {
 	case !ok && (routes.Default != "" || len(routes.ByName) == 0):
-		return routes, fmt.Errorf("cannot record: %w", routes.Unknown(routes.Default))
+		return fmt.Errorf("cannot record: %w", routes.Unknown(routes.Default))
 	case route.Unusable != nil:
-		return routes, fmt.Errorf("cannot record: %w", route.Unusable)
+		return fmt.Errorf("cannot record: %w", route.Unusable)
 	}
-	return routes, nil
+	return nil
 }
 
 func (s settings) mockRoutes(up *mock.Server) (caller.Routes, error) {

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -56,14 +56,15 @@ func call(c *cli.Context) error {
 	if err := events.ValidateID("session", id); err != nil {
 		return usage(err)
 	}
-	return withBus(c, func(conn connection) error {
-		if conn.Unserved {
-			err = serveOwnSession(c, conn, id)
-		} else {
-			err = checkServedRoute(c, conn, req.Route)
-		}
-		if err != nil {
-			return err
+	s, err := readSettings(c, slog.LevelWarn)
+	if err != nil {
+		return err
+	}
+	return s.withBus(c.Context, id, func(conn connection) error {
+		if conn.pipeline == nil { // another process makes the call
+			if err := checkServedRoute(c, conn, req.Route); err != nil {
+				return err
+			}
 		}
 		session, err := conn.client.Session(id, nil)
 		if err != nil {
@@ -76,16 +77,6 @@ func call(c *cli.Context) error {
 		}
 		return showCall(c, session, req)
 	})
-}
-
-func serveOwnSession(c *cli.Context, conn connection, session string) (err error) {
-	pipeline := conn.settings.pipeline()
-	pipeline.Caller.Session, pipeline.Caller.Drain = session, ownCallerDrain
-	if pipeline.Caller.Routes, err = conn.settings.config.Build(os.Getenv); err != nil {
-		return usage(err)
-	}
-	_, err = conn.Run(c.Context, pipeline, "caller")
-	return err
 }
 
 // mentionEarlierCall explains a wait that may be long, such as for the call of a command that was killed.
@@ -104,7 +95,7 @@ func showCall(c *cli.Context, session *bus.Session, req bus.Request) error {
 	if timeout := c.Duration("timeout"); timeout > 0 {
 		req.Deadline = time.Now().Add(timeout)
 	}
-	outcome, err := seeThrough(c.Context, session, req, func(u bus.Update) {
+	outcome, err := streamToOutcome(c.Context, session, req, func(u bus.Update) {
 		view.Show(u)
 		_ = out.Flush()
 	})
@@ -117,8 +108,8 @@ func showCall(c *cli.Context, session *bus.Session, req bus.Request) error {
 	return errors.Join(err, out.Flush())
 }
 
-// seeThrough is Session.Stream, except that after an interrupt it stays for the outcome, which may yet be the answer.
-func seeThrough(ctx context.Context, session *bus.Session, req bus.Request, watch func(bus.Update)) (bus.Outcome, error) {
+// streamToOutcome is Session.Stream, except that after an interrupt it stays for the outcome, which may yet be the answer.
+func streamToOutcome(ctx context.Context, session *bus.Session, req bus.Request, watch func(bus.Update)) (bus.Outcome, error) {
 	call, err := session.Send(ctx, req)
 	if err != nil {
 		return bus.Outcome{}, err

@@ -2,125 +2,162 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"log/slog"
-	"os"
-	"path/filepath"
+	"slices"
 
-	"github.com/adrg/xdg"
 	"github.com/nats-io/nats.go"
 	"github.com/urfave/cli/v2"
 
-	"github.com/llmbus/llmbus/internal/config"
+	"github.com/llmbus/llmbus"
+	"github.com/llmbus/llmbus/internal/embedded"
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/telemetry"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/services/recorder"
 )
 
-const tokenVariable = "LLMBUS_TOKEN"
-
-// busFlags returns a command's own flags and those of every command that needs a bus.
-func busFlags(own ...cli.Flag) []cli.Flag {
-	const where, access = "The bus:", "Access to an outside server:"
-	text := func(category, name, variable, usage string) cli.Flag {
-		return &cli.StringFlag{Category: category, Name: name, EnvVars: []string{variable}, Usage: usage}
-	}
-	return append(own,
-		text(where, "data", "LLMBUS_DATA", "data directory `DIR` (default: llmbus in the user's data directory)"),
-		text(where, "nats", "LLMBUS_NATS", "use the NATS server or cluster at `URL`, not an embedded one"),
-		text(where, "namespace", "LLMBUS_NAMESPACE", "first token of every subject, `NAME` (default: llmbus)"),
-		text(where, "config", "LLMBUS_CONFIG", "configuration `FILE`"),
-		text(access, "nats-creds", "LLMBUS_NATS_CREDS", "user credentials `FILE`"),
-		text(access, "nats-nkey", "LLMBUS_NATS_NKEY", "NKey seed `FILE`"),
-		text(access, "nats-user", "LLMBUS_NATS_USER", "user `NAME`; the password is read from LLMBUS_NATS_PASSWORD, a token from LLMBUS_NATS_TOKEN"),
-		text(access, "nats-ca", "LLMBUS_NATS_CA", "TLS certificate authority `FILE`"),
-		text(access, "nats-cert", "LLMBUS_NATS_CERT", "TLS client certificate `FILE`"),
-		text(access, "nats-key", "LLMBUS_NATS_KEY", "TLS client key `FILE`"),
-	)
-}
-
-// settings is what the bus flags say.
-type settings struct {
-	host.Target
-	config config.Config
-}
-
-func readSettings(c *cli.Context, level slog.Level) (s settings, err error) {
-	if s.config, err = config.Load(c.String("config"), os.Getenv); err != nil {
-		return s, usage(err)
-	}
-	s.Target = host.Target{
-		NATS:      c.String("nats"),
-		Data:      cmp.Or(c.String("data"), filepath.Join(xdg.DataHome, "llmbus")),
-		Namespace: cmp.Or(events.Namespace(c.String("namespace")), events.DefaultNamespace),
-		Storage:   topology.Storage{Replicas: int(s.config.Storage.Replicas), MaxBytes: int64(s.config.Storage.MaxBytes)},
-		Token:     os.Getenv(tokenVariable),
-		Logger:    slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: level})),
-	}
-	s.NATSOptions, err = natsOptions(c)
-	return s, usage(err)
-}
-
-func natsOptions(c *cli.Context) ([]nats.Option, error) {
-	var options []nats.Option
-	if file := c.String("nats-creds"); file != "" {
-		options = append(options, nats.UserCredentials(file))
-	}
-	if file := c.String("nats-nkey"); file != "" {
-		option, err := nats.NkeyOptionFromSeed(file)
-		if err != nil {
-			return nil, err
-		}
-		options = append(options, option)
-	}
-	if user := c.String("nats-user"); user != "" {
-		options = append(options, nats.UserInfo(user, os.Getenv("LLMBUS_NATS_PASSWORD")))
-	}
-	if token := os.Getenv("LLMBUS_NATS_TOKEN"); token != "" {
-		options = append(options, nats.Token(token))
-	}
-	if file := c.String("nats-ca"); file != "" {
-		options = append(options, nats.RootCAs(file))
-	}
-	if cert, key := c.String("nats-cert"), c.String("nats-key"); cert != "" || key != "" {
-		options = append(options, nats.ClientCert(cert, key))
-	}
-	return options, nil
-}
-
-// pipeline returns the services' settings, less the caller's routes, which only a command that may call reads.
-func (s settings) pipeline() host.Pipeline {
-	return host.Pipeline{Recorder: recorder.Config{Dir: s.Data}}
-}
-
-// connection is a command's hold on the bus.
+// connection is a command's connection to the bus, and whatever the command runs on it.
 type connection struct {
-	*host.Link
 	settings settings
+	nc       *nats.Conn
+	local    *embedded.Local // nil with an outside server
+
+	// Set by start.
+	Journal  *journal.Journal
 	client   *bus.Client
+	pipeline *llmbus.Pipeline // nil if the command runs no service
+
+	cleanups []func() // run in reverse, after the services have stopped
 }
 
-// withBus runs use on the bus that the flags name. Where no llmbus runs on the
-// data directory, it runs one meanwhile, with no caller: looking never spends money.
-func withBus(c *cli.Context, use func(connection) error) (err error) {
+// connect dials the outside server, or joins or starts that of the data directory.
+func connect(ctx context.Context, s settings) (_ *connection, err error) {
+	conn := &connection{settings: s}
+	if s.natsURL != "" {
+		conn.nc, err = dialOutside(s.natsURL, slices.Concat(logNATS(s.Logger), s.natsOptions))
+		conn.cleanups = []func(){conn.nc.Close}
+		return conn, usage(err)
+	}
+	server := embedded.Options{StoreDir: s.DataDir, Listen: s.natsListen, Token: s.Token, Logger: s.Logger}
+	if conn.local, err = embedded.Open(ctx, server, s.Namespace, logNATS(s.Logger)...); err != nil {
+		return nil, usage(err)
+	}
+	conn.nc, conn.cleanups = conn.local.Conn, []func(){conn.local.Close}
+	return conn, nil
+}
+
+func logNATS(logger *slog.Logger) []nats.Option {
+	return []nats.Option{
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { logger.Warn("NATS", "error", err) }),
+		nats.DisconnectErrHandler(func(nc *nats.Conn, err error) {
+			if nc.IsReconnecting() {
+				logger.Warn("lost the connection to NATS, and waiting for it", "error", err)
+			}
+		}),
+		nats.ReconnectHandler(func(*nats.Conn) { logger.Info("reconnected to NATS") }),
+	}
+}
+
+// first reports whether no other process runs services for this namespace of the data directory.
+func (conn *connection) first() bool {
+	return conn.local != nil && (conn.local.Server != nil || conn.local.Owner.Namespace != conn.settings.Namespace)
+}
+
+func (conn *connection) provision(ctx context.Context) error {
+	return topology.Provision(ctx, conn.nc, events.Namespace(conn.settings.Namespace), conn.settings.file().Topology())
+}
+
+// start runs the services that the settings name, after hook has seen them.
+func (conn *connection) start(ctx context.Context, hook func(*host.Pipeline) error) (err error) {
+	if conn.first() {
+		// A data directory has no administrator to restore a deleted consumer, so every start does.
+		if err := conn.provision(ctx); err != nil {
+			return usage(err)
+		}
+	}
+	conn.pipeline, err = llmbus.Start(host.WithHook(ctx, func(p *host.Pipeline) error {
+		conn.Journal = p.Journal
+		conn.cleanups = append(conn.cleanups, telemetry.Trace(ctx, p.Journal))
+		return hook(p)
+	}), conn.nc, conn.settings.Config)
+	if err == nil {
+		conn.client = conn.pipeline.Client()
+	}
+	return usage(err)
+}
+
+// openClient is start for a command that runs no service.
+func (conn *connection) openClient(ctx context.Context) (err error) {
+	options := journal.Options{Namespace: events.Namespace(conn.settings.Namespace), Logger: conn.settings.Logger}
+	if conn.Journal, err = journal.Open(ctx, conn.nc, options); err != nil {
+		return usage(err)
+	}
+	conn.client, conn.cleanups = bus.On(conn.Journal), append(conn.cleanups, conn.Journal.Close)
+	return nil
+}
+
+// ready lets other commands join the data directory.
+func (conn *connection) ready() {
+	if conn.local != nil {
+		conn.local.Ready()
+	}
+}
+
+func (conn *connection) close() (err error) {
+	if conn.local != nil {
+		conn.local.AwaitClients()
+	}
+	if conn.pipeline != nil {
+		err = conn.pipeline.Close()
+	}
+	if conn.local != nil {
+		err = cmp.Or(conn.local.Lost(), err)
+	}
+	for _, cleanup := range slices.Backward(conn.cleanups) {
+		cleanup()
+	}
+	return err
+}
+
+// withBus runs use on the bus that the flags name. It starts no caller, so it never spends money.
+func withBus(c *cli.Context, use func(connection) error) error {
 	s, err := readSettings(c, slog.LevelWarn)
 	if err != nil {
 		return err
 	}
-	link, err := host.Connect(c.Context, s.Target)
+	return s.withBus(c.Context, "", use)
+}
+
+// withBus runs, for as long as use does, the services that the data directory lacks.
+// That includes a caller only if callerSession is set, and it then works for that session alone.
+func (s settings) withBus(ctx context.Context, callerSession string, use func(connection) error) error {
+	conn, err := connect(ctx, s)
 	if err != nil {
-		return usage(err)
+		return err
 	}
-	defer func() { err = errors.Join(err, link.Close()) }()
-	if link.Alone {
-		if _, err := link.Run(c.Context, s.pipeline(), host.Unattended...); err != nil {
-			return err
-		}
+	if conn.first() {
+		conn.settings.Services = []string{"recorder", "retrier", "assembler"}
 	}
-	link.Ready()
-	return use(connection{link, s, bus.On(link.Journal)})
+	if callerSession != "" && conn.local != nil && (conn.first() || conn.local.Owner.Temporary) {
+		conn.settings.Services = append(conn.settings.Services, "caller")
+	}
+	if len(conn.settings.Services) == 0 {
+		err = conn.openClient(ctx)
+	} else {
+		err = conn.start(ctx, func(p *host.Pipeline) error {
+			p.Caller.Session, p.Caller.Drain = callerSession, ownCallerDrain
+			return nil
+		})
+	}
+	if err == nil {
+		conn.ready()
+		err = use(*conn)
+	}
+	return errors.Join(err, conn.close())
 }
 
 // withSession runs use on the session that is the command's only argument.

@@ -14,14 +14,12 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/llmbus/llmbus/internal/config"
+	"github.com/llmbus/llmbus"
 	"github.com/llmbus/llmbus/internal/console"
-	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
-	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/replayer"
 )
 
@@ -58,7 +56,7 @@ func demo(c *cli.Context) (err error) {
 		return err
 	}
 	t.say("\n3. The provider is gone. The same call replays from that file, failure and retry included.")
-	second, err := t.call(c.Context, filepath.Join(dir, "replay"), config.Route{Dialect: string(replayer.Dialect), Recording: recording})
+	second, err := t.call(c.Context, filepath.Join(dir, "replay"), llmbus.Route{Dialect: string(replayer.Dialect), Recording: recording})
 	if err != nil {
 		return err
 	}
@@ -83,31 +81,27 @@ func (t tour) callMock(ctx context.Context, data string) (bus.Outcome, error) {
 		return bus.Outcome{}, err
 	}
 	defer provider.Close()
-	return t.call(ctx, data, config.Route{Dialect: string(llm.OpenAIChat), BaseURL: provider.URL + "/v1", Model: "demo"})
+	return t.call(ctx, data, llmbus.Route{Dialect: string(llm.OpenAIChat), BaseURL: provider.URL + "/v1", Model: "demo"})
 }
 
 // call runs a whole bus for one call.
-func (t tour) call(ctx context.Context, data string, settings config.Route) (outcome bus.Outcome, err error) {
-	route, err := config.OneRoute("mock", settings)
-	if err != nil {
-		return outcome, err
-	}
-	link, err := host.Connect(ctx, host.Target{Data: data, Namespace: events.DefaultNamespace, Logger: t.logger})
-	if err != nil {
-		return outcome, err
-	}
-	defer func() { err = errors.Join(err, link.Close()) }()
-	var pipeline host.Pipeline
-	pipeline.Recorder.Dir, pipeline.Caller.Drain = data, ownCallerDrain
-	pipeline.Caller.Routes = caller.Routes{Default: "mock", ByName: map[string]caller.Route{"mock": route}}
-	if _, err := link.Run(ctx, pipeline); err != nil {
-		return outcome, err
-	}
-	link.Ready()
-	out := &indented{Writer: t.out}
-	fmt.Fprintln(out, ">", demoPrompt)
-	view := console.CallView{Out: out, Progress: out, Live: true}
-	return bus.On(link.Journal).NewSession(nil).Stream(ctx, bus.Prompt(demoPrompt), view.Show)
+func (t tour) call(ctx context.Context, data string, route llmbus.Route) (outcome bus.Outcome, err error) {
+	var s settings
+	s.Routes = map[string]llmbus.Route{"mock": route}
+	s.DataDir, s.Namespace, s.Logger = data, string(events.DefaultNamespace), t.logger
+	id := events.NewID()
+	err = s.withBus(ctx, id, func(conn connection) error {
+		session, err := conn.client.Session(id, nil)
+		if err != nil {
+			return err
+		}
+		out := &indented{Writer: t.out}
+		fmt.Fprintln(out, ">", demoPrompt)
+		view := console.CallView{Out: out, Progress: out, Live: true}
+		outcome, err = session.Stream(ctx, bus.Prompt(demoPrompt), view.Show)
+		return err
+	})
+	return outcome, err
 }
 
 func (t tour) showLog(recording string) error {

@@ -26,42 +26,42 @@ func TestAnInterruptedCallPrintsItsOutcome(t *testing.T) {
 	}
 }
 
-func TestAnInterruptedHostStaysForItsGuests(t *testing.T) {
+func TestAnInterruptedOwnerStaysForItsClients(t *testing.T) {
 	t.Parallel()
 	d := newDesk(t, mock.Success, mock.Stall.WithText("half"), mock.Say("second"))
 	d.spawn("call", "--session", "s", "hi").exits(0)
-	host := d.spawn("tail", "s")
-	host.await(&host.stdout, "assistant/message")
+	owner := d.spawn("tail", "s")
+	owner.await(&owner.stdout, "assistant/message")
 	first := d.spawn("call", "--session", "s", "--id", "first", "one")
-	host.await(&host.stdout, "half")
-	host.interrupt()
-	host.await(&host.stderr, "waiting for them")
+	owner.await(&owner.stdout, "half")
+	owner.interrupt()
+	owner.await(&owner.stderr, "waiting for them")
 
 	second := d.spawn("call", "--session", "s", "two")
 	second.await(&second.stderr, "waiting for call first")
 	first.interrupt()
 	first.exits(1)
 	second.exits(0).await(&second.stdout, "second")
-	host.exits(0)
+	owner.exits(0)
 }
 
-func TestAGuestWhoseHostDiesSaysSo(t *testing.T) {
+func TestACommandWhoseServersOwnerDiesSaysSo(t *testing.T) {
 	t.Parallel()
 	d, ctx := newDesk(t, mock.Stall), rig.Context(t)
 	r := rig.New(t, topology.Storage{InMemory: true})
-	dir, _, err := embedded.Enter(ctx, d.data)
+	dir, _, err := embedded.Lock(ctx, d.data)
 	r.Must(err)
 	defer dir.Release()
-	r.Must(dir.Announce(embedded.Host{URL: r.Server.URL(), Namespace: string(events.DefaultNamespace), Temporary: true}))
-	dir.Entered()
-	guest := d.spawn("call", "--session", "s", "hi")
+	r.Must(dir.Announce(embedded.Owner{URL: r.Server.URL(), Namespace: string(events.DefaultNamespace), Temporary: true}))
+	dir.AllowJoins()
+	joined := d.spawn("call", "--session", "s", "hi")
 	for e, err := range r.Client().Tail(ctx, "s") {
 		if r.Must(err); e.Type() == events.TypeAttempt {
 			break
 		}
 	}
 	r.Server.Close()
-	guest.exits(1).await(&guest.stderr, "whose server this command used, has gone")
+	joined.exits(1).await(&joined.stderr, "whose server this command used, has gone")
 }
 
 func TestAClosedPipeEndsACommandQuietly(t *testing.T) {

@@ -35,6 +35,7 @@ func commands() []*cli.Command {
 		serveCommand(),
 		provisionCommand(),
 		healthCommand(),
+		tokenCommand(),
 
 		callCommand(),
 		cancelCommand(),

@@ -8,11 +8,12 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"github.com/nats-io/nats.go"
 	"github.com/urfave/cli/v2"
 
 	"github.com/llmbus/llmbus/internal/access"
-	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/topology"
+	"github.com/llmbus/llmbus/pkg/events"
 )
 
 func provisionCommand() *cli.Command {
@@ -31,10 +32,7 @@ func provision(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := s.Namespace.Validate(); err != nil {
-		return usage(err)
-	}
-	names := topology.Names{Namespace: s.Namespace}
+	names := topology.NamesOf(events.Namespace(s.Namespace))
 	switch {
 	case c.Bool("print") && c.IsSet("permissions"):
 		return usagef("give either --print or --permissions")
@@ -49,15 +47,22 @@ func provision(c *cli.Context) (err error) {
 		out := json.NewEncoder(c.App.Writer)
 		out.SetIndent("", "  ")
 		out.SetEscapeHTML(false)
-		return out.Encode(topology.NewPlan(names, s.Storage))
+		return out.Encode(topology.NewPlan(names, s.file().Topology()))
 	}
-	s.Provision = true
-	link, err := host.Connect(c.Context, s.Target)
+	conn, err := connect(c.Context, s)
 	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, conn.close()) }()
+	if err := conn.provision(c.Context); errors.Is(err, nats.ErrPermissionViolation) {
+		return usagef("this NATS user may not provision: %w", err)
+	} else if err != nil {
 		return usage(err)
 	}
-	defer func() { err = errors.Join(err, link.Close()) }()
-	stream, limit := link.Journal.Stream().CachedInfo().Config, "none"
+	if err := conn.openClient(c.Context); err != nil {
+		return err
+	}
+	stream, limit := conn.Journal.Stream().CachedInfo().Config, "none"
 	if stream.MaxBytes > 0 {
 		limit = humanize.IBytes(uint64(stream.MaxBytes))
 	}

@@ -4,12 +4,15 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/llmbus/llmbus/internal/guard"
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/gateway"
@@ -31,63 +34,82 @@ func serveCommand() *cli.Command {
 }
 
 func serve(c *cli.Context) (err error) {
-	s, err := readSettings(c, slog.LevelInfo)
+	signal.Ignore(syscall.SIGHUP) // from a closed terminal or a log rotation
+	s, err := serveSettings(c)
 	if err != nil {
 		return err
 	}
-	if s.Listen = c.String("nats-listen"); s.Listen == "" {
-		return usagef("--nats-listen needs an address, such as 127.0.0.1:4222")
-	}
-	only := strings.FieldsFunc(strings.ToLower(c.String("only")), func(r rune) bool { return r == ',' || r == ' ' })
-	pipeline := s.pipeline()
-	drain := max(c.Duration("drain"), time.Nanosecond) // to a service, 0 is its default
-	pipeline.Caller.Drain = drain
-	if len(only) == 0 || slices.Contains(only, "caller") {
-		if pipeline.Caller.Routes, err = s.config.Build(os.Getenv); err != nil {
-			return usage(err)
+	var addresses []any
+	if s.runs("gateway") {
+		if s.Listener, err = guard.Listen(c.String("http"), s.Token); err != nil {
+			return usagef("HTTP listener (--http): %w", err)
 		}
-		warnOfRoutes(s.Logger, pipeline.Caller.Routes)
+		defer s.Listener.Close()
+		addresses = []any{"http", "http://" + s.Listener.Addr().String()}
 	}
-	var listening []any
-	if len(only) == 0 || slices.Contains(only, "gateway") {
-		listener, err := host.ListenHTTP(c.String("http"), s.Token)
-		if err != nil {
-			return usage(err)
+	conn, err := connect(c.Context, s)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, conn.close()) }()
+	url := conn.nc.ConnectedUrlRedacted()
+	err = conn.start(c.Context, func(p *host.Pipeline) error {
+		if s.runs("caller") {
+			warnOfRoutes(s.Logger, p.Caller.Routes)
 		}
-		defer listener.Close()
-		pipeline.Gateway.Listener, pipeline.Gateway.Token, pipeline.Gateway.Drain = listener, s.Token, drain
-		pipeline.Timeline = true
-		listening = []any{"http", "http://" + listener.Addr().String()}
-	}
-
-	link, err := host.Connect(c.Context, s.Target)
+		if conn.local == nil {
+			reportDurability(c.Context, p.Journal)
+		} else {
+			server := conn.local.Server
+			url = server.URL()
+			if server.StageInMemory(p.Journal.Names().Stream()) {
+				p.Journal.BatchesAreCheap()
+			}
+			server.Supervise()
+		}
+		return conn.measure(p, c.String("metrics"))
+	})
 	if err != nil {
-		return usage(err)
+		return err
 	}
-	defer func() { err = errors.Join(err, link.Close()) }()
-	link.ReportDurability()
-	stopMetrics, err := link.Measure(&pipeline, c.String("metrics"))
-	if err != nil {
-		return usage(err)
-	}
-	defer stopMetrics()
-	group, err := link.Run(c.Context, pipeline, only...)
-	if err != nil {
-		return usage(err)
-	}
-	stopHealth, err := link.ServeHealth(c.String("health"))
+	stopHealth, err := host.ServeHealth(conn.Journal, c.String("health"))
 	if err != nil {
 		return usagef("--health: %w", err)
 	}
 	defer stopHealth()
-	link.Ready()
-	s.Logger.With(listening...).Info("ready", "nats", link.URL(), "namespace", s.Namespace)
+	conn.ready()
+	s.Logger.With(addresses...).Info("ready", "nats", url, "namespace", s.Namespace)
 	select {
 	case <-c.Context.Done():
 		s.Logger.Info("draining")
-	case <-group.Failed():
+	case <-conn.pipeline.Failed():
 	}
 	return nil
+}
+
+func serveSettings(c *cli.Context) (settings, error) {
+	s, err := readSettings(c, slog.LevelInfo)
+	if err != nil {
+		return s, err
+	}
+	s.natsListen = c.String("nats-listen")
+	if s.natsListen == "" {
+		return s, usagef("--nats-listen needs an address, such as 127.0.0.1:4222")
+	}
+	s.Services = strings.Fields(strings.ToLower(strings.ReplaceAll(c.String("only"), ",", " ")))
+	s.Drain = max(c.Duration("drain"), time.Nanosecond) // 0 would mean the default
+	if opensPort := s.natsURL == "" || s.runs("gateway") || c.String("metrics") != ""; !opensPort {
+		return s, nil
+	}
+	s.Token, err = guard.Token(s.Token)
+	if s.Token != os.Getenv(tokenVariable) {
+		s.Logger.Info("clients need the generated token, which `llmbus token` prints")
+	}
+	return s, usage(err)
+}
+
+func (s settings) runs(service string) bool {
+	return len(s.Services) == 0 || slices.Contains(s.Services, service)
 }
 
 func warnOfRoutes(logger *slog.Logger, routes caller.Routes) {

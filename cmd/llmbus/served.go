@@ -15,7 +15,7 @@ import (
 // the one that the running caller will take. A call meant for a recording must not reach a provider.
 func checkServedRoute(c *cli.Context, conn connection, route string) error {
 	path := c.String("config")
-	meant, ok := conn.settings.config.Describe(route)
+	meant, ok := conn.settings.file().Describe(route)
 	if path == "" || !ok {
 		return nil
 	}

@@ -25,7 +25,7 @@ func tail(c *cli.Context) error {
 	return withBus(c, func(conn connection) error {
 		for e, err := range conn.client.Tail(c.Context, source) {
 			if err == nil {
-				err = showEvent(c, conn.settings.Namespace, e)
+				err = showEvent(c, conn.Journal.Names().Namespace, e)
 			}
 			if err != nil && c.Context.Err() == nil {
 				return err

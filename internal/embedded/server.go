@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +13,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/llmbus/llmbus/internal/guard"
 	"github.com/llmbus/llmbus/internal/natsconn"
 )
 
@@ -23,11 +23,14 @@ const AnyPort = "127.0.0.1:0"
 // startTimeout allows for rebuilding the index of a large store after a crash.
 const startTimeout = 10 * time.Minute
 
+// authTimeout is how long a client may take to introduce itself, on a machine that may be busy.
+const authTimeout = 10 * time.Second
+
 // Options configure a server.
 type Options struct {
 	StoreDir string
 	Listen   string // empty: no port, connections from this process only
-	Token    string // if set, every client needs it
+	Token    string // if set, every client of the port needs it; see package guard
 	Logger   *slog.Logger
 }
 
@@ -45,12 +48,14 @@ type Server struct {
 // Start returns once the server takes connections.
 func Start(o Options) (*Server, error) {
 	clearStaging(o.StoreDir)
+	clients := &admission{token: o.Token}
 	opts := &server.Options{
 		ServerName: "llmbus", JetStream: true, StoreDir: o.StoreDir, SyncAlways: true,
-		Authorization: o.Token, DontListen: o.Listen == "", NoSigs: true, DisableJetStreamBanner: true,
+		CustomClientAuthentication: clients, AuthTimeout: authTimeout.Seconds(),
+		DontListen: o.Listen == "", NoSigs: true, DisableJetStreamBanner: true,
 	}
 	if o.Listen != "" {
-		host, port, err := SplitListen(o.Listen, o.Token)
+		host, port, err := guard.SplitAddress(o.Listen, o.Token)
 		if err != nil {
 			return nil, fmt.Errorf("NATS listener: %w", err)
 		}
@@ -62,6 +67,7 @@ func Start(o Options) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("start the embedded NATS server: %w", err)
 	}
+	clients.server = ns
 	log := &serverLog{logger: o.Logger}
 	ns.SetLoggerV2(log, false, false, false)
 	ns.Start()
@@ -90,20 +96,19 @@ func showStoreLimit(ns *server.Server) {
 	_ = account.UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": limits})
 }
 
-// SplitListen parses host:port, and refuses an address beyond loopback that has no token.
-func SplitListen(address, token string) (host string, port int, err error) {
-	host, portText, err := net.SplitHostPort(address)
-	if err != nil {
-		return "", 0, fmt.Errorf("want host:port: %w", err)
+// admission has the guard decide on each client.
+type admission struct {
+	token  string
+	server *server.Server
+}
+
+func (a *admission) Check(c server.ClientAuthentication) bool {
+	remote := c.RemoteAddress()
+	if remote != nil && remote.Network() == "pipe" { // this process's own
+		return true
 	}
-	number, err := strconv.ParseUint(portText, 10, 16)
-	if err != nil {
-		return "", 0, fmt.Errorf("%q has no valid port", address)
-	}
-	if host != "localhost" && !net.ParseIP(host).IsLoopback() && token == "" {
-		return "", 0, fmt.Errorf("%s is open to other machines, so it needs a token: set LLMBUS_TOKEN", address)
-	}
-	return host, int(number), nil
+	local := a.server.Addr() // nil once the server is shutting down
+	return local != nil && guard.Admit(a.token, local, remote, c.GetOpts().Token) == nil
 }
 
 // URL is where clients on this machine connect.
@@ -117,7 +122,7 @@ func (s *Server) URL() string {
 
 // Connect returns a connection that does not pass through the network.
 func (s *Server) Connect(options ...nats.Option) (*nats.Conn, error) {
-	return natsconn.Dial("", append(options, nats.InProcessServer(s), nats.Token(s.options.Token))...)
+	return natsconn.Dial("", append(options, nats.InProcessServer(s))...)
 }
 
 // InProcessConn is how those connections reach the server, also after a restart.

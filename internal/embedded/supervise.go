@@ -50,7 +50,7 @@ func (s *Server) restart() error {
 	s.shutDown()
 	options := s.options
 	if options.Listen != "" {
-		host, _, _ := SplitListen(options.Listen, options.Token) // it has started on this address
+		host, _, _ := net.SplitHostPort(options.Listen) // it has started on this address
 		options.Listen = net.JoinHostPort(host, strconv.Itoa(s.address.Port))
 	}
 	next, err := Start(options)

@@ -1,4 +1,4 @@
-// Package host wires the services into a process.
+// Package host starts and stops a process's services in order.
 package host
 
 import (
@@ -14,7 +14,7 @@ type Service struct {
 	Name string
 	// Run calls ready once it is listening, and returns when ctx ends.
 	Run func(ctx context.Context, ready func()) error
-	// BeforeStop, if set, lets the service take in what those stopped before it have left.
+	// BeforeStop, if set, lets the service handle the last events of those that stopped before it.
 	BeforeStop func()
 }
 

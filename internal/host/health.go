@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"github.com/llmbus/llmbus/internal/journal"
 )
 
 const healthTimeout = 3 * time.Second
@@ -14,7 +16,7 @@ const healthTimeout = 3 * time.Second
 // ServeHealth answers /healthz at address, unless that is empty, until stop is
 // called: 200 while this process's own connection reaches a NATS server, else 503.
 // It tells nothing else, so it needs no token.
-func (l *Link) ServeHealth(address string) (stop func(), err error) {
+func ServeHealth(j *journal.Journal, address string) (stop func(), err error) {
 	if address == "" {
 		return func() {}, nil
 	}
@@ -24,12 +26,12 @@ func (l *Link) ServeHealth(address string) (stop func(), err error) {
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		if _, err := l.nc.RTT(); err != nil {
+		if _, err := j.Conn().RTT(); err != nil {
 			http.Error(w, "no connection to NATS", http.StatusServiceUnavailable)
 		}
 	})
-	l.target.Logger.Info("health check", "address", listener.Addr().String())
-	return serveUntilStopped(&http.Server{Handler: mux, ReadHeaderTimeout: healthTimeout}, listener), nil
+	j.Logger().Info("health check", "address", listener.Addr().String())
+	return Serve(&http.Server{Handler: mux, ReadHeaderTimeout: healthTimeout}, listener), nil
 }
 
 // CheckHealth asks for /healthz at address, and returns nil if the answer is 200.

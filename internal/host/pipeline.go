@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,15 +21,15 @@ import (
 	"github.com/llmbus/llmbus/services/retrier"
 )
 
-// handOverTime bounds the wait for a stopping service's last deliveries.
-const handOverTime = time.Second
+// idleWait bounds the wait for a stopping service's last deliveries.
+const idleWait = time.Second
 
 // Pipeline holds the settings of every service.
 type Pipeline struct {
 	Journal *journal.Journal
 	Caller  caller.Config
 	Retrier retrier.Config
-	// Recorder runs only if it has a directory, or is asked for by name.
+	// Recorder runs only if it has a directory.
 	Recorder recorder.Config
 	Gateway  gateway.Config
 	// Timeline has the gateway serve the timeline page.
@@ -45,10 +46,10 @@ func (p Pipeline) Services(only ...string) ([]Service, error) {
 		{Name: "recorder", Run: func(ctx context.Context, ready func()) error {
 			return recorder.Run(ctx, j, p.Recorder, ready)
 		}},
-		{Name: "retrier", BeforeStop: p.handOver(j.Names().Failures()), Run: func(ctx context.Context, ready func()) error {
+		{Name: "retrier", BeforeStop: p.awaitIdle(j.Names().Failures()), Run: func(ctx context.Context, ready func()) error {
 			return retrier.Run(ctx, j, p.Retrier, ready)
 		}},
-		{Name: "assembler", BeforeStop: p.handOver(j.Names().Chunks()), Run: func(ctx context.Context, ready func()) error {
+		{Name: "assembler", BeforeStop: p.awaitIdle(j.Names().Chunks()), Run: func(ctx context.Context, ready func()) error {
 			return assembler.Run(ctx, j, ready)
 		}},
 		{Name: "replayer", Run: func(ctx context.Context, ready func()) error {
@@ -74,14 +75,22 @@ func (p Pipeline) Services(only ...string) ([]Service, error) {
 			return nil, fmt.Errorf("unknown service %.40q: want any of %s", name, strings.Join(names, ", "))
 		}
 	}
-	if len(only) == 0 && p.Recorder.Dir == "" {
+	if p.Recorder.Dir == "" {
+		if slices.Contains(only, "recorder") {
+			return nil, errors.New("the recorder needs a data directory")
+		}
 		all = slices.DeleteFunc(all, func(s Service) bool { return s.Name == "recorder" })
 	}
 	return slices.DeleteFunc(all, func(s Service) bool { return len(only) > 0 && !slices.Contains(only, s.Name) }), nil
 }
 
-// Start runs Services.
+// Start runs Services, after the hook of [WithHook] if ctx has one.
 func (p Pipeline) Start(ctx context.Context, only ...string) (*Group, error) {
+	if hook, ok := ctx.Value(hookKey{}).(func(*Pipeline) error); ok {
+		if err := hook(&p); err != nil {
+			return nil, err
+		}
+	}
 	services, err := p.Services(only...)
 	if err != nil {
 		return nil, err
@@ -89,13 +98,10 @@ func (p Pipeline) Start(ctx context.Context, only ...string) (*Group, error) {
 	return Start(ctx, services...)
 }
 
-func (p Pipeline) handOver(c topology.Consumer) func() {
+func (p Pipeline) awaitIdle(c topology.Consumer) func() {
 	return func() {
-		ctx, cancel := context.WithTimeout(context.Background(), handOverTime)
+		ctx, cancel := context.WithTimeout(context.Background(), idleWait)
 		defer cancel()
 		_ = worker.AwaitIdle(ctx, p.Journal, c) // what is left waits in the stream for the next start
 	}
 }
-
-// Unattended names the services that any command may run: none of them calls a provider or opens a port.
-var Unattended = []string{"recorder", "retrier", "assembler"}

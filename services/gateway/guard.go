@@ -1,18 +1,19 @@
 package gateway
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
+	"errors"
 	"log/slog"
 	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"strings"
 
+	"github.com/llmbus/llmbus/internal/guard"
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
 
-// guard keeps out clients that lack the token, and pages on other origins.
+// guard keeps out clients that lack the token, other OS users where there is none, and pages on other origins.
 func (g *gateway) guard(next http.HandlerFunc, public bool) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -36,8 +37,20 @@ func admit(r *http.Request, token string, public bool) *dialect.Problem {
 		return dialect.Refusal(http.StatusForbidden, "the Host %.200q is not a loopback name: to be reached by another, set LLMBUS_TOKEN", r.Host)
 	case fromAnotherOrigin(r) && !followsLink:
 		return dialect.Refusal(http.StatusForbidden, "pages on other origins may not use this gateway")
-	case token != "" && !public && !hasToken(r.Header, token):
-		return dialect.Refusal(http.StatusUnauthorized, "send the gateway's LLMBUS_TOKEN as the API key")
+	case token != "" && public:
+		return nil
+	}
+	scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		bearer = ""
+	}
+	local, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
+	remote, _ := netip.ParseAddrPort(r.RemoteAddr) // a Unix socket has none
+	switch err := guard.Admit(token, local, net.TCPAddrFromAddrPort(remote), bearer, r.Header.Get("X-Api-Key")); {
+	case errors.Is(err, guard.ErrToken):
+		return dialect.Refusal(http.StatusUnauthorized, "%v", err)
+	case err != nil:
+		return dialect.Refusal(http.StatusForbidden, "%v", err)
 	default:
 		return nil
 	}
@@ -45,7 +58,7 @@ func admit(r *http.Request, token string, public bool) *dialect.Problem {
 
 func namesLoopback(hostPort string) bool {
 	host := strings.TrimSuffix(strings.ToLower((&url.URL{Host: hostPort}).Hostname()), ".")
-	return host == "localhost" || strings.HasSuffix(host, ".localhost") || net.ParseIP(host).IsLoopback()
+	return guard.IsLoopback(host) || strings.HasSuffix(host, ".localhost")
 }
 
 // fromAnotherOrigin is stricter than http.CrossOriginProtection, which lets every GET through.
@@ -62,18 +75,7 @@ func fromAnotherOrigin(r *http.Request) bool {
 	}
 }
 
-func hasToken(h http.Header, token string) bool {
-	scheme, bearer, _ := strings.Cut(h.Get("Authorization"), " ")
-	return strings.EqualFold(scheme, "Bearer") && sameSecret(bearer, token) || sameSecret(h.Get("X-Api-Key"), token)
-}
-
-// sameSecret compares digests, so that its time tells nothing of the secret, not even its length.
-func sameSecret(given, secret string) bool {
-	a, b := sha256.Sum256([]byte(strings.TrimSpace(given))), sha256.Sum256([]byte(strings.TrimSpace(secret)))
-	return subtle.ConstantTimeCompare(a[:], b[:]) == 1 && given != ""
-}
-
-// Guarded puts a handler that is served elsewhere behind the gateway's checks of token, host and origin.
+// Guarded puts a handler that is served elsewhere behind the gateway's checks of token or user, host and origin.
 func Guarded(next http.Handler, token string, logger *slog.Logger) http.Handler {
 	g := &gateway{Config: Config{Token: token, SlowClient: DefaultSlowClient}, logger: logger}
 	return g.guard(next.ServeHTTP, false)

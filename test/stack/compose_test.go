@@ -18,6 +18,7 @@ import (
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/services/caller"
+	"github.com/llmbus/llmbus/services/recorder"
 )
 
 var (
@@ -85,7 +86,7 @@ func TestEveryContainerIsConfined(t *testing.T) {
 
 func TestEachServiceHasAContainerAndAUserOfItsOwn(t *testing.T) {
 	project := loadCompose(t, nil)
-	all := must(host.Pipeline{Journal: &journal.Journal{}}.Services())
+	all := must(host.Pipeline{Journal: &journal.Journal{}, Recorder: recorder.Config{Dir: "data"}}.Services())
 	for _, service := range all {
 		s, ok := project.Services[service.Name]
 		if !ok || !slices.Contains(services, service.Name) {
@@ -148,6 +149,9 @@ func TestTheImageIsBuiltFromAllThatTheBinaryImports(t *testing.T) {
 	sent := strings.Fields(projectFile(".dockerignore"))
 	for dir := range strings.Lines(string(must(exec.Command("go", "list", "-deps", "-f", "{{.Dir}}", filepath.Join(root, "cmd/llmbus")).Output()))) {
 		inside, ours := strings.CutPrefix(filepath.ToSlash(strings.TrimSpace(dir)), filepath.ToSlash(root)+"/")
+		if dir == root+"\n" {
+			inside, ours = "*.go", true
+		}
 		if folder, _, _ := strings.Cut(inside, "/"); ours && !slices.Contains(sent, "!"+folder) {
 			t.Errorf(".dockerignore leaves out %s", inside)
 		}

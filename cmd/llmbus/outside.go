@@ -1,4 +1,4 @@
-package host
+package main
 
 import (
 	"context"
@@ -11,57 +11,33 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/natsconn"
-	"github.com/llmbus/llmbus/internal/topology"
 )
 
-func (l *Link) dialOutside() (err error) {
-	l.nc, err = natsconn.Dial(l.target.NATS, l.natsOptions("")...)
+// dialOutside says which flag to mend when it fails.
+func dialOutside(url string, options []nats.Option) (*nats.Conn, error) {
+	nc, err := natsconn.Dial(url, options...)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	op, _ := errors.AsType[*net.OpError](err)
 	switch {
 	case errors.Is(err, nats.ErrAuthorization):
-		return fmt.Errorf("%w: the server refused the credentials; give --nats-creds, --nats-nkey, --nats-user with LLMBUS_NATS_PASSWORD, or LLMBUS_NATS_TOKEN", err)
+		return nil, fmt.Errorf("%w: the server refused the credentials; give --nats-creds, --nats-nkey, --nats-user with LLMBUS_NATS_PASSWORD, or LLMBUS_NATS_TOKEN. An `llmbus serve` with no token admits only the OS user who runs it", err)
 	case untrusted:
-		return fmt.Errorf("%w: check the host name in --nats, and give the server's certificate authority with --nats-ca", err)
+		return nil, fmt.Errorf("%w: check the host name in --nats, and give the server's certificate authority with --nats-ca", err)
 	case errors.Is(err, nats.ErrTLS), op != nil && op.Op == "remote error": // how crypto/tls reports the peer's alert
-		return fmt.Errorf("%w: if the server wants a client certificate, give --nats-cert and --nats-key", err)
+		return nil, fmt.Errorf("%w: if the server wants a client certificate, give --nats-cert and --nats-key", err)
 	case errors.Is(err, nats.ErrNoServers):
-		return fmt.Errorf("%w: nothing answers at the address in --nats", err)
+		return nil, fmt.Errorf("%w: nothing answers at the address in --nats", err)
 	}
-	return err
+	return nc, err
 }
 
-// provision sets the namespace up. On an outside server that may be for an
-// administrator to do, so a service first looks whether there is any need.
-func (l *Link) provision(ctx context.Context) error {
-	t := l.target
-	optional := t.NATS != "" && !t.Provision
-	if optional {
-		if done, err := topology.Provisioned(ctx, l.nc, t.Namespace, t.Storage); done || err != nil {
-			return err
-		}
-	}
-	err := topology.Provision(ctx, l.nc, t.Namespace, t.Storage)
-	switch {
-	case !errors.Is(err, nats.ErrPermissionViolation):
-		return err
-	case optional:
-		t.Logger.Warn("the namespace is not set up as this version and configuration want, and this NATS user may not change it: run `llmbus provision` as an administrator")
-		return nil
-	default:
-		return fmt.Errorf("this NATS user may not provision: %w", err)
-	}
-}
-
-// ReportDurability logs what "stored before seen" is worth on an outside server.
-func (l *Link) ReportDurability() {
-	if l.target.NATS == "" {
-		return
-	}
-	config := l.Journal.Stream().CachedInfo().Config
+// reportDurability logs what "stored before seen" is worth on an outside server.
+func reportDurability(ctx context.Context, j *journal.Journal) {
+	config := j.Stream().CachedInfo().Config
 	level, meaning := durability(config)
-	l.target.Logger.Log(context.Background(), level, meaning, "replicas", config.Replicas, "server", l.nc.ConnectedServerVersion())
+	j.Logger().Log(ctx, level, meaning, "replicas", config.Replicas, "server", j.Conn().ConnectedServerVersion())
 }
 
 // durability words what a stream's settings promise. The server's sync_interval

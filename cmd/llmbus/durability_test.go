@@ -1,4 +1,4 @@
-package host
+package main
 
 import (
 	"log/slog"

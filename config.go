@@ -1,0 +1,84 @@
+package llmbus
+
+import (
+	"cmp"
+	"log/slog"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/llmbus/llmbus/internal/config"
+	"github.com/llmbus/llmbus/internal/guard"
+	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/services/caller"
+)
+
+// Config says what a pipeline runs. Every field may be left out.
+type Config struct {
+	// These are the configuration file's sections, as docs/configuration.md describes them.
+	DefaultRoute string
+	Routes       map[string]Route
+	Storage      Storage
+
+	// Namespace is the first token of every subject. The default is "llmbus".
+	Namespace string
+	// Services picks from caller, assembler, retrier, recorder, replayer and gateway. The default is all.
+	Services []string
+	// DataDir is where the recorder keeps session files. Without it, no recorder runs.
+	DataDir string
+	// Listener is where the gateway serves HTTP and the timeline page. The gateway closes it, and so does a Start that fails.
+	Listener net.Listener
+	// Token is the API key that HTTP clients must send. Without it, Listener must be on loopback, and other OS users are refused.
+	Token string
+	// Drain is how long running requests and attempts may go on once Close is called. The default is 25 s.
+	Drain time.Duration
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+
+	file config.Config // for its relative paths, and the line numbers of errors
+}
+
+type (
+	// Route is a provider or a recording that calls can be sent to.
+	Route = config.Route
+	// Retry is a route's retry policy: a preset, and what it overrides.
+	Retry = config.Retry
+	// Storage sizes the namespace's streams.
+	Storage = config.Storage
+)
+
+// LoadConfig reads and checks a configuration file. With an empty path, it
+// returns a route for each usual key variable that is set, such as OPENAI_API_KEY.
+func LoadConfig(path string) (Config, error) {
+	file, err := config.Load(path, os.Getenv)
+	return Config{DefaultRoute: file.DefaultRoute, Routes: file.Routes, Storage: file.Storage, file: file}, err
+}
+
+// resolved returns the file's settings, with whatever the program has changed.
+func (c Config) resolved() config.Config {
+	file := c.file
+	file.DefaultRoute, file.Routes, file.Storage = c.DefaultRoute, c.Routes, c.Storage
+	return file
+}
+
+// services checks the configuration, and returns each service's part of it. It reads keys only for a caller.
+func (c Config) services() (p host.Pipeline, err error) {
+	file := c.resolved()
+	if err := file.Check(); err != nil {
+		return p, err
+	}
+	if len(c.Services) == 0 || slices.Contains(c.Services, "caller") {
+		if p.Caller.Routes, err = file.Build(os.Getenv); err != nil {
+			return p, err
+		}
+	}
+	p.Recorder.Dir = c.DataDir
+	p.Caller.Drain = cmp.Or(c.Drain, caller.DefaultDrain)
+	p.Gateway.Drain = p.Caller.Drain
+	if c.Listener != nil {
+		p.Gateway.Listener, p.Timeline = c.Listener, true
+		p.Gateway.Token, err = guard.Token(c.Token)
+	}
+	return p, err
+}
