@@ -72,11 +72,11 @@ func ownConsumers(n topology.Names) Grant {
 
 func caller(n topology.Names) Grant {
 	g := worker(n, control.Caller, n.Requests("*"), n.DueRetries("*"))
-	g.Subscribe = append(g.Subscribe, n.Control("owner.*"), n.Stop("*"))
+	g.Subscribe = append(g.Subscribe, n.Control("owner.*"), n.Control("callers"), n.Stop("*"))
 	g.Publish = slices.Concat(g.Publish,
-		[]string{n.Control("owner.*"), "$KV." + n.Cooldowns() + ".*"}, watch("KV_"+n.Cooldowns()),
+		[]string{n.Control("owner.*"), n.Control("callers"), n.Control("ping.caller"), "$KV." + n.Cooldowns() + ".*"}, watch("KV_"+n.Cooldowns()),
 		[]string{"$JS.API.INFO", n.Control("archive.any.usage")}, // how full storage is
-		[]string{n.Claims("*"), n.Stop("*")},                     // a replay route
+		[]string{n.Claims("*"), n.Stop("*")},                     // a replay route; a call whose gateway is gone
 	)
 	return g
 }
@@ -85,8 +85,8 @@ func gateway(n topology.Names, endpoints []string) Grant {
 	replies := "KV_" + n.Replies()
 	return Grant{
 		Name:      "be the gateway",
-		Publish:   []string{inboxes, api("STREAM.INFO", replies), api("DIRECT.GET", replies, ">"), "$KV." + n.Replies() + ".*"},
-		Subscribe: append([]string{"$SRV.>"}, endpoints...),
+		Publish:   []string{inboxes, n.Control("owner.*"), api("STREAM.INFO", replies), api("DIRECT.GET", replies, ">"), "$KV." + n.Replies() + ".*"},
+		Subscribe: append([]string{"$SRV.>", n.Control("owner.*")}, endpoints...),
 	}
 }
 

@@ -11,12 +11,14 @@ func Cancel(ctx context.Context, j *journal.Journal, session, callID string) err
 	return j.RequestStop(ctx, journal.Stop{Session: session, CallID: callID})
 }
 
-// Cancelled reports whether the session's latest stop request cancels the call whose request is at that position.
-func Cancelled(ctx context.Context, j *journal.Journal, session, callID string, request uint64) (bool, error) {
+// LastStop returns the session's latest stop request, if that is for the call whose request is at that position.
+func LastStop(ctx context.Context, j *journal.Journal, session, callID string, request uint64) (*journal.Stop, error) {
 	r, err := j.LastOn(ctx, j.Names().Stop(session))
 	if err != nil || r.Position <= request {
-		return false, err
+		return nil, err
 	}
-	s, err := journal.ParseStop(r.Subject, r.Body)
-	return err == nil && s.CallID == callID && s.Deadline.IsZero(), nil
+	if stop, err := journal.ParseStop(r.Subject, r.Body); err == nil && stop.CallID == callID {
+		return &stop, nil
+	}
+	return nil, nil
 }

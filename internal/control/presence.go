@@ -30,7 +30,7 @@ const (
 // ErrNotRunning says that no instance of a service is listening.
 var ErrNotRunning = errors.New("not running")
 
-// Presence is what a running service says of itself. Only callers have anything to say.
+// Presence is what a running service says of itself. Only callers have anything to say, and each gives the routes of all.
 type Presence struct {
 	DefaultRoute string      `json:"defaultRoute,omitempty"`
 	Routes       []RouteInfo `json:"routes,omitempty"`
@@ -71,15 +71,14 @@ func Announce(j *journal.Journal, service Service, session string, describe func
 // Its error is ErrNotRunning only if the server knows of no instance.
 func Ping(ctx context.Context, j *journal.Journal, service Service, session string) (p Presence, err error) {
 	var missed time.Time
-	err = j.Conn().Retry(ctx, func() error {
-		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-		defer cancel()
-		reply, err := j.Conn().RequestWithContext(ctx, pingSubject(j, service, ""), nil)
+	err = j.Conn().Retry(ctx, func() (err error) {
+		p, err = ask(ctx, j, pingSubject(j, service, ""))
 		if errors.Is(err, nats.ErrNoResponders) && session != "" {
-			reply, err = j.Conn().RequestWithContext(ctx, pingSubject(j, service, session), nil)
+			p, err = ask(ctx, j, pingSubject(j, service, session))
 		}
 		if errors.Is(err, nats.ErrNoResponders) {
-			if missed = cmp.Or(missed, time.Now()); othersMayBeReconnecting(j) && time.Since(missed) < reconnectTime {
+			missed = cmp.Or(missed, time.Now())
+			if othersMayBeReconnecting(j) && time.Since(missed) < reconnectTime {
 				return natsconn.ErrUnavailable
 			}
 			return fmt.Errorf("the %s of namespace %s is %w: start `llmbus serve`", service, j.Names().Namespace, ErrNotRunning)
@@ -87,8 +86,18 @@ func Ping(ctx context.Context, j *journal.Journal, service Service, session stri
 		if err != nil {
 			return fmt.Errorf("no %s answers: %w", service, err)
 		}
-		return json.Unmarshal(reply.Data, &p)
+		return nil
 	})
+	return p, err
+}
+
+func ask(ctx context.Context, j *journal.Journal, subject string) (p Presence, err error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	reply, err := j.Conn().RequestWithContext(ctx, subject, nil)
+	if err == nil {
+		err = json.Unmarshal(reply.Data, &p)
+	}
 	return p, err
 }
 

@@ -97,7 +97,7 @@ var contentType, adjacentValue = []string{events.ContentType}, []string{adjacent
 func (j *Journal) messages(ctx context.Context, s *session, decided []events.Event, sealed []events.Envelope) (msgs []*nats.Msg, refs []string, err error) {
 	for i, envelope := range sealed {
 		if len(envelope.Raw) > j.InlineLimit() {
-			if envelope.DataRef, err = j.PutData(ctx, s.id, envelope.Raw); err != nil {
+			if envelope.DataRef, err = j.putAdmitted(ctx, s.id, envelope.Raw); err != nil {
 				return nil, refs, err
 			}
 			refs = append(refs, envelope.DataRef)

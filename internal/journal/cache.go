@@ -6,15 +6,17 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
 const (
-	// cacheBytes bounds the states of sessions that nobody is using.
-	cacheBytes = 48 << 20
 	// sessionOverhead is roughly what a cached session costs beyond its content.
 	sessionOverhead = 8 << 10
 )
+
+// cacheBytes bounds the states of sessions that nobody is using.
+var cacheBytes = int(memory.Target() / 32)
 
 // session is the fold of one log, as far as this process has seen it.
 type session struct {
@@ -71,7 +73,8 @@ func (c *cache) pin(id string, create bool) *session {
 func (c *cache) unpin(s *session) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s.users--; s.users > 0 {
+	s.users--
+	if s.users > 0 {
 		return
 	}
 	if s.finished {
@@ -110,7 +113,7 @@ func (c *cache) release(s *session) {
 	c.unpin(s)
 }
 
-// Hold keeps a session's state in memory until release is called.
+// Hold keeps a session's state in memory until release is called. The holder accounts for that memory.
 func (j *Journal) Hold(id string) (release func()) {
 	s := j.cache.pin(id, true)
 	return func() { j.cache.unpin(s) }

@@ -19,6 +19,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -47,15 +48,17 @@ type Options struct {
 // Journal is one process's access to the logs of a namespace. It is safe for
 // concurrent use, and the more that share one, the fewer fsyncs they cost.
 type Journal struct {
-	names    topology.Names
-	conn     *natsconn.Conn
-	stream   jetstream.Stream
-	logger   *slog.Logger
-	appender *appender
-	cache    cache
-	recent   recent
-	readers  chan struct{}
-	onAppend atomic.Pointer[[]AppendObserver]
+	names      topology.Names
+	conn       *natsconn.Conn
+	stream     jetstream.Stream
+	logger     *slog.Logger
+	appender   *appender
+	cache      cache
+	recent     recent
+	readers    chan struct{}
+	transfers  *memory.Limiter // of objects
+	largeFolds *memory.Limiter
+	onAppend   atomic.Pointer[[]AppendObserver]
 
 	overdraft overdraft
 
@@ -72,6 +75,7 @@ func Open(ctx context.Context, nc *nats.Conn, opts Options) (*Journal, error) {
 	j := &Journal{
 		names: topology.NamesOf(opts.Namespace), conn: conn,
 		logger: cmp.Or(opts.Logger, slog.Default()), readers: make(chan struct{}, maxReaders),
+		transfers: memory.NewLimiter(memory.Target() / 32), largeFolds: memory.NewLimiter(memory.Target() / 32),
 	}
 	if j.stream, err = topology.OpenStream(ctx, conn, j.names); err != nil {
 		return nil, err

@@ -19,10 +19,14 @@ type Stop struct {
 	Session  string    `json:"-"`
 	CallID   string    `json:"callId"`
 	Deadline time.Time `json:"deadline,omitzero"`
+	Orphaned bool      `json:"orphaned,omitempty"` // the call's gateway is gone
 }
 
 // Failure returns how the call ends.
 func (s Stop) Failure() *llm.Failure {
+	if s.Orphaned {
+		return llm.Failf(llm.CodeAborted, "the gateway that held the client's connection is gone")
+	}
 	if s.Deadline.IsZero() {
 		return llm.Failf(llm.CodeAborted, "the call was cancelled")
 	}

@@ -15,14 +15,11 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// absenceGrace is how long a service may be away, for a restart, before a follower is told.
-const absenceGrace = 10 * time.Second
-
 // Call is a call that has been accepted. It is safe for concurrent use.
 type Call struct {
 	session *Session
 	record  events.CallRecord
-	patient bool // waits for services that are not running
+	patient bool // also for those that are not running
 	// deadline is the call's own, if this process stored it.
 	deadline time.Time
 
@@ -151,7 +148,8 @@ func (c *Call) records(ctx context.Context) iter.Seq2[followed, error] {
 			case errors.Is(err, journal.ErrForeign):
 				continue
 			case errors.Is(err, journal.ErrQuiet):
-				if err = due.check(ctx); err == nil {
+				err = due.check(ctx)
+				if err == nil {
 					continue
 				}
 			case r.Type() == events.TypePruned:
@@ -190,7 +188,7 @@ func serviceAfter(r journal.Record) control.Service {
 	}
 }
 
-// watchdog notices that the service whose turn it is has gone.
+// watchdog notices that the service that a call waits for has gone.
 type watchdog struct {
 	call    *Call
 	service control.Service
@@ -208,7 +206,7 @@ func (w *watchdog) check(ctx context.Context) error {
 		w.missed = time.Time{}
 	case w.missed.IsZero():
 		w.missed = time.Now()
-	case time.Since(w.missed) > absenceGrace:
+	case time.Since(w.missed) > control.AbsenceGrace:
 		return fmt.Errorf("%w; call %s is stored, and carries on then", err, w.call.record.CallID)
 	}
 	return nil

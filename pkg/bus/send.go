@@ -12,6 +12,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -57,6 +58,11 @@ func Prompt(text string) Request { return Request{Messages: []llm.Message{llm.Us
 // Send stores a call and returns without waiting for its reply. Once stored,
 // the call runs to exactly one outcome, whatever happens to ctx or to this process.
 func (s *Session) Send(ctx context.Context, req Request) (*Call, error) {
+	return s.SendOnTerms(ctx, req, control.Terms{})
+}
+
+// SendOnTerms is Send for llmbus's own gateway, which alone can give terms.
+func (s *Session) SendOnTerms(ctx context.Context, req Request, terms control.Terms) (*Call, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
@@ -65,12 +71,13 @@ func (s *Session) Send(ctx context.Context, req Request) (*Call, error) {
 	if err != nil {
 		return nil, invalid(err)
 	}
+	sub.Request.Gateway = terms.Gateway
 	// A call that has been made can be joined by its id even when no new one could be.
 	refused := s.admit(ctx, req.Queue)
 	if refused != nil && req.ID == "" {
 		return nil, refused
 	}
-	return s.send(ctx, req, sub, refused)
+	return s.send(ctx, req, sub, terms.Check, refused)
 }
 
 func (s *Session) admit(ctx context.Context, queue bool) error {
@@ -92,7 +99,7 @@ type unconfirmedError struct {
 
 func (e unconfirmedError) Unwrap() error { return e.error }
 
-func (s *Session) send(ctx context.Context, req Request, sub events.Submission, refused error) (*Call, error) {
+func (s *Session) send(ctx context.Context, req Request, sub events.Submission, check func() error, refused error) (*Call, error) {
 	// Listening first means that nothing of the reply has to be read back.
 	follower, err := s.client.j.Follow(s.id)
 	if err != nil {
@@ -100,10 +107,12 @@ func (s *Session) send(ctx context.Context, req Request, sub events.Submission, 
 	}
 	call := &Call{session: s, patient: req.Queue}
 	var submitted bool
-	stored, err := s.write(ctx, turn{!req.NoWait && refused == nil, req.Queue, req.Deadline}, func(state *events.State) ([]events.Event, error) {
+	onBusy := whenBusy{wait: !req.NoWait && refused == nil, patient: req.Queue, deadline: req.Deadline}
+	stored, err := s.write(ctx, onBusy, func(state *events.State) ([]events.Event, error) {
 		var known bool
 		submitted = false
-		if call.record, known = state.FindCall(sub.Request.CallID); known {
+		call.record, known = state.FindCall(sub.Request.CallID)
+		if known {
 			if call.record.Digest != sub.Request.Digest {
 				return nil, invalid(fmt.Errorf("call %s: %w", req.ID, ErrIDReused))
 			}
@@ -116,6 +125,11 @@ func (s *Session) send(ctx context.Context, req Request, sub events.Submission, 
 		}
 		if refused != nil {
 			return nil, refused
+		}
+		if check != nil && state.Call == nil {
+			if err := check(); err != nil {
+				return nil, err
+			}
 		}
 		data, err := state.Submit(sub)
 		submitted = err == nil

@@ -46,7 +46,7 @@ func (s *Session) History(ctx context.Context) (history []llm.Message, err error
 // Replace puts messages, a summary for instance, in the place of History()[start:end]
 // from now on. The range may not part a tool call from its result. The log keeps everything.
 func (s *Session) Replace(ctx context.Context, start, end int, messages ...llm.Message) error {
-	_, err := s.write(ctx, turn{wait: true}, func(state *events.State) ([]events.Event, error) {
+	_, err := s.write(ctx, whenBusy{wait: true}, func(state *events.State) ([]events.Event, error) {
 		replace, err := state.Replace(start, end, messages)
 		return journal.Data(replace), invalid(err)
 	})
@@ -59,7 +59,7 @@ func (s *Session) Record(ctx context.Context, eventType string, data any) error 
 	if err != nil {
 		return invalid(err)
 	}
-	_, err = s.write(ctx, turn{wait: true}, func(*events.State) ([]events.Event, error) { return journal.Data(custom), nil })
+	_, err = s.write(ctx, whenBusy{wait: true}, func(*events.State) ([]events.Event, error) { return journal.Data(custom), nil })
 	return err
 }
 

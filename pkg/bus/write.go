@@ -19,26 +19,26 @@ func (busyError) Unwrap() error { return ErrBusy }
 // errNothingToWrite is an error so that Update checks its cached state, which may be of a session since deleted.
 var errNothingToWrite = errors.New("nothing to write")
 
-// turn says how a writer waits for the call under way.
-type turn struct {
+// whenBusy says whether and how a writer waits for the call under way.
+type whenBusy struct {
 	wait, patient bool
 	deadline      time.Time
 }
 
-func (t turn) await(ctx context.Context, s *Session, busy events.CallRecord) error {
-	if !t.deadline.IsZero() {
+func (w whenBusy) await(ctx context.Context, s *Session, busy events.CallRecord) error {
+	if !w.deadline.IsZero() {
 		var cancel func()
-		ctx, cancel = context.WithDeadlineCause(ctx, t.deadline,
+		ctx, cancel = context.WithDeadlineCause(ctx, w.deadline,
 			llm.Failf(llm.CodeDeadline, "the deadline passed while call %s was still under way, so this call was not made", busy.CallID))
 		defer cancel()
 	}
-	_, err := (&Call{session: s, record: busy, patient: t.patient}).outcome(ctx)
+	_, err := (&Call{session: s, record: busy, patient: w.patient}).outcome(ctx)
 	return err
 }
 
 // write appends input between calls, after the header if the session is new.
 // decide also sees a busy session, where only an empty answer or ErrIDReused counts.
-func (s *Session) write(ctx context.Context, turn turn, decide journal.Decide) ([]events.Event, error) {
+func (s *Session) write(ctx context.Context, onBusy whenBusy, decide journal.Decide) ([]events.Event, error) {
 	if err := s.labels.Validate(); err != nil {
 		return nil, invalid(err)
 	}
@@ -67,10 +67,10 @@ func (s *Session) write(ctx context.Context, turn turn, decide journal.Decide) (
 			return nil, nil
 		}
 		busy, isBusy := errors.AsType[busyError](err)
-		if !isBusy || !turn.wait {
+		if !isBusy || !onBusy.wait {
 			return stored, refusal(err)
 		}
-		if err := turn.await(ctx, s, busy.call); err != nil {
+		if err := onBusy.await(ctx, s, busy.call); err != nil {
 			return nil, err
 		}
 	}

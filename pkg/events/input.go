@@ -68,6 +68,8 @@ type Request struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	// Digest tells a repeat of this call from another use of its id.
 	Digest string `json:"digest,omitempty"`
+	// Gateway names the process that alone can deliver the reply. If that is gone, the call is cancelled.
+	Gateway string `json:"gateway,omitempty"`
 }
 
 // EventType implements Data.

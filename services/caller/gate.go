@@ -30,24 +30,20 @@ func newGates(routes Routes) map[string]*gate {
 	return gates
 }
 
-// enter waits for a slot, unless the service or the call is stopped first.
-func (g *gate) enter(service, call context.Context) (leave func(), err error) {
-	if call.Err() != nil {
-		return nil, errStopped
-	}
+// enter waits for a slot. leave is never nil.
+func (g *gate) enter(ctx context.Context) (leave func(), err error) {
 	if g == nil {
 		return func() {}, nil
 	}
+	waiting := g.waiting.Add(1)
 	defer g.waiting.Add(-1)
-	if g.waiting.Add(1) > maxWaiting && len(g.slots) == cap(g.slots) {
-		return nil, worker.Later(time.Second)
+	if waiting > maxWaiting && len(g.slots) == cap(g.slots) {
+		return func() {}, worker.Later(time.Second)
 	}
 	select {
 	case g.slots <- struct{}{}:
 		return func() { <-g.slots }, nil
-	case <-service.Done():
-		return nil, context.Cause(service)
-	case <-call.Done():
-		return nil, errStopped
+	case <-ctx.Done():
+		return func() {}, context.Cause(ctx)
 	}
 }

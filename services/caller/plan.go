@@ -59,10 +59,13 @@ func (rs Routes) Plan(s *events.State) Plan {
 		route = Route{Policy: retry.Normal(), Unusable: rs.Unknown(name)}
 	}
 	p := Plan{Route: route, Request: s.ProviderRequest()}
-	if name != first || p.Request.Model == "" {
+	if fellBack(call) || p.Request.Model == "" {
 		p.Request.Model = cmp.Or(route.Model, p.Request.Model)
 	}
 	chain := rs.ByName[first].Fallback
+	if call.Attempt != nil {
+		chain = call.Attempt.Fallback // this caller may lack the call's first route, or have another default
+	}
 	p.Attempt = events.Attempt{
 		AttemptRef: events.AttemptRef{CallRef: call.Request.CallRef, Attempt: call.LastAttempt().Attempt + 1, Route: name, Model: p.Request.Model},
 		Policy:     route.Policy, Fallback: chain[slices.Index(chain, name)+1:],
@@ -74,6 +77,15 @@ func (rs Routes) Plan(s *events.State) Plan {
 		p.Request.Messages, p.Attempt.Changes.DroppedImages = images.Drop(p.Request.Messages)
 	}
 	return p
+}
+
+// fellBack reports whether a call has left its first route: not all its retries were made on the present one.
+func fellBack(call *events.Call) bool {
+	here := call.RouteRetries
+	if call.DropImages {
+		here++
+	}
+	return call.Retries() > here
 }
 
 // Unknown returns the failure of a call to a route that is not in the table. An empty name is the default.

@@ -38,7 +38,7 @@ func (rs Routes) planReplay(s *events.State, name string) Plan {
 }
 
 // playBack is attempt for a route with a replay source.
-func (c *caller) playBack(ctx context.Context, t worker.Trigger, request asked, plan Plan) error {
+func (c *caller) playBack(ctx, call context.Context, hangUp func(), job *job, plan Plan) error {
 	next, err := plan.Route.Replay.Next(ctx, c.j, *plan.live)
 	if err != nil {
 		return err
@@ -47,26 +47,26 @@ func (c *caller) playBack(ctx context.Context, t worker.Trigger, request asked, 
 		a := &plan.Attempt
 		a.Route, a.Model, a.Policy, a.Fallback, a.Changes = recorded.Route, recorded.Model, recorded.Policy, recorded.Fallback, recorded.Changes
 		plan.Route.Adapter = playback(next)
-		if err := c.attempt(ctx, t, request, plan); err != nil || next.Stop == nil {
+		if err := c.attempt(call, hangUp, job, plan); err != nil || next.Stop == nil {
 			return err
 		}
 		// If this is cut short, the retry falls due and the source then gives the stop.
-		if err := c.awaitRetry(ctx, t); err != nil {
+		if err := c.awaitRetry(ctx, job); err != nil {
 			return err
 		}
 	}
 	stop := *next.Stop
-	stop.Session, stop.CallID = t.Session(), request.CallID
+	stop.Session, stop.CallID = job.session, job.callID
 	return c.j.RequestStop(ctx, stop)
 }
 
-// awaitRetry returns once the retrier has answered the attempt that t made due.
-func (c *caller) awaitRetry(ctx context.Context, t worker.Trigger) error {
+// awaitRetry returns once the retrier has answered the job's attempt.
+func (c *caller) awaitRetry(ctx context.Context, job *job) error {
 	delays := backoff.Exponential{First: time.Millisecond, Max: retrierGrace / 4}
 	for start := time.Now(); time.Since(start) < retrierGrace; {
 		var undecided bool
-		err := c.j.View(ctx, t.Session(), func(s *events.State) {
-			undecided = isFor(s, t, events.Streaming) || isFor(s, t, events.Finished) || isFor(s, t, events.Errored)
+		err := c.j.View(ctx, job.session, func(s *events.State) {
+			undecided = job.in(s, events.Streaming) || job.in(s, events.Finished) || job.in(s, events.Errored)
 		})
 		if err != nil || !undecided {
 			return err
@@ -76,14 +76,6 @@ func (c *caller) awaitRetry(ctx context.Context, t worker.Trigger) error {
 		}
 	}
 	return worker.Later(time.Second)
-}
-
-// gateName returns the route whose limit the attempt counts against. A replayed attempt bears its recorded route's name.
-func (p Plan) gateName() string {
-	if p.live != nil {
-		return p.live.Route
-	}
-	return p.Attempt.Route
 }
 
 // playback is a recorded attempt as an adapter.

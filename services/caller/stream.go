@@ -26,7 +26,7 @@ var errFenced = errors.New("the attempt has been closed by another")
 
 // stream makes the provider request and stores the reply. A run is whatever
 // arrived while the previous one was being stored, so a lone chunk never waits.
-func (c *caller) stream(ctx context.Context, hangUp func(), session string, plan Plan) error {
+func (c *caller) stream(ctx context.Context, hangUp func(), job *job, plan Plan) error {
 	buffer := newRunBuffer()
 	read := make(chan struct{})
 	go func() {
@@ -41,7 +41,7 @@ func (c *caller) stream(ctx context.Context, hangUp func(), session string, plan
 		return s.Phase() == events.Streaming && s.Call.Attempt.Owner == plan.Attempt.Owner
 	}
 	store := func(r run) error {
-		_, err := c.j.Update(c.storing, session, func(s *events.State) ([]events.Event, error) {
+		_, err := c.j.Update(c.storing, job.session, func(s *events.State) ([]events.Event, error) {
 			if !owns(s) {
 				return nil, errFenced
 			}
@@ -58,11 +58,12 @@ func (c *caller) stream(ctx context.Context, hangUp func(), session string, plan
 		case <-ticker.C:
 			mine := true
 			if quiet {
-				_ = c.j.View(ctx, session, func(s *events.State) { mine = owns(s) }) // the next append asks again
+				_ = c.j.View(ctx, job.session, func(s *events.State) { mine = owns(s) }) // the next append asks again
 			}
-			if quiet = true; !mine {
+			if !mine {
 				return errFenced
 			}
+			quiet = true
 		case <-buffer.filled:
 			r := buffer.take()
 			finish := r.chunks[len(r.chunks)-1].Reason
@@ -70,14 +71,18 @@ func (c *caller) stream(ctx context.Context, hangUp func(), session string, plan
 				finish.Failure = plan.withRetirementHint(finish.Failure, time.Now())
 				c.cooldowns.note(c.storing, plan, finish.Failure)
 			}
+			if finish != nil && finish.Failure != nil {
+				_ = c.stops.restoreDeadline(c.storing, job) // a wait may follow; if this fails, the next attempt does it
+			}
 			err := store(r)
 			if errors.Is(err, journal.ErrFull) {
 				hangUp()
 				return store(run{chunks: []llm.Chunk{llm.FailedChunk(llm.Failf(llm.CodeStorageFull, "%v", err))}})
 			}
-			if quiet = false; err != nil || finish != nil {
+			if err != nil || finish != nil {
 				return err
 			}
+			quiet = false
 		}
 	}
 }

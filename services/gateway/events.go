@@ -41,6 +41,8 @@ func (g *gateway) sessionEvents(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	defer context.AfterFunc(g.draining, cancel)()
 	defer f.out.close()
+	defer f.out.reserved.Release()
+	ctx = journal.WithReservation(ctx, &f.out.reserved)
 
 	position, err := f.sendStored(ctx, g.j, session.ID())
 	switch {
@@ -130,6 +132,9 @@ func (f *feed) send(e events.Event, more bool) (err error) {
 				f.sent = true
 			}
 			seq++
+		}
+		if cap(f.lines) > maxPooledBytes {
+			f.lines = nil
 		}
 	}
 	if more && len(*buffer) < flushBytes {

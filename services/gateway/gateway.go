@@ -15,8 +15,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
@@ -34,8 +37,8 @@ const (
 	headerTimeout  = 10 * time.Second
 	idleTimeout    = 2 * time.Minute
 	maxHeaderBytes = 64 << 10
-	// farewellTime is how long requests that outlast the drain get to report that.
-	farewellTime = time.Second
+	// errorWriteTime is how long requests that outlast the drain get to tell their clients so.
+	errorWriteTime = time.Second
 )
 
 var errStopping = llm.Failf(bus.CodeUnavailable, "the gateway is shutting down")
@@ -52,6 +55,8 @@ type Config struct {
 	Drain      time.Duration // how long running requests may go on once ctx ends
 	KeepAlive  time.Duration // the longest that a stream stays silent
 	SlowClient time.Duration // how long a client may take to send its body, or to accept the next part of a reply
+	// Memory is what the limits on bytes in flight are shares of. The default is GOMEMLIMIT, or else 2 GiB.
+	Memory int64
 }
 
 // Mount is a handler that the host adds to the HTTP server.
@@ -70,9 +75,13 @@ type gateway struct {
 	// draining ends when the gateway is told to stop, and life when its requests have had their time.
 	draining, life context.Context
 	running        sync.WaitGroup
-	placing        sync.Map // by id, a channel that closes once that call is placed
+	owner          *control.Owner
 	replies        replyIndex
 	lastRoutes     atomic.Pointer[control.Presence]
+
+	uploads      *semaphore.Weighted // the bytes of bodies that are arriving or queued
+	requests     *memory.Limiter     // from decoding until they are stored, which takes several times their size
+	largeReplies *memory.Limiter     // from fetching until they are written
 }
 
 // Run serves until ctx ends, then lets running requests finish for up to Drain. It calls ready once it is listening.
@@ -83,12 +92,23 @@ func Run(ctx context.Context, j *journal.Journal, c Config, ready func()) error 
 	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer end(nil)
 	g := &gateway{Config: c, j: j, client: bus.On(j), logger: j.Logger(), draining: ctx, life: life}
+	target := cmp.Or(c.Memory, memory.Target())
+	g.uploads, g.requests, g.largeReplies = semaphore.NewWeighted(target/16), memory.NewLimiter(target/64), memory.NewLimiter(target/32)
 
 	if c.Listener != nil {
 		defer c.Listener.Close()
 		if address, ok := c.Listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() && c.Token == "" {
 			return fmt.Errorf("%s is open to other machines, so it needs a token", address)
 		}
+	}
+	var err error
+	if g.owner, err = control.NewOwner(j); err != nil {
+		return err
+	}
+	defer g.owner.Close()
+	// Callers would cancel the calls of a gateway that cannot answer them.
+	if gone, err := control.Gone(ctx, j, g.owner.ID); gone || err != nil {
+		return cmp.Or(err, fmt.Errorf("the gateway's NATS user may not use %s: see `llmbus provision --permissions`", j.Names().Control("owner.*")))
 	}
 	api, err := g.serveNATS(ctx)
 	if err != nil {
@@ -127,9 +147,9 @@ func (g *gateway) serveHTTP(fail func(error)) {
 		}
 	})
 	<-g.draining.Done()
-	patience, cancel := context.WithTimeout(context.Background(), g.Drain+farewellTime)
+	ctx, cancel := context.WithTimeout(context.Background(), g.Drain+errorWriteTime)
 	defer cancel()
-	if server.Shutdown(patience) != nil {
+	if server.Shutdown(ctx) != nil {
 		_ = server.Close() // only the listener can fail to close, and it is closed already
 	}
 	connections.Wait()

@@ -40,7 +40,8 @@ func listModels(routes control.Presence) modelList {
 		list.Data = append(list.Data, model{ID: id, Object: "model", OwnedBy: "llmbus", Type: "model", DisplayName: id, CreatedAt: time.Unix(0, 0).UTC()})
 	}
 	for _, route := range routes.Routes {
-		if add(route.Name); route.Model != "" {
+		add(route.Name)
+		if route.Model != "" {
 			add(route.Name + "/" + route.Model)
 		}
 	}

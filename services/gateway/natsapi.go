@@ -1,17 +1,22 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/goccy/go-json"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
@@ -92,7 +97,8 @@ func (a *natsAPI) handler(answer endpoint, stats *endpointStats) micro.HandlerFu
 		a.answered.Go(func() {
 			stats.running.Add(1)
 			body, err := answer(req)
-			if stats.running.Add(-1); err != nil {
+			stats.running.Add(-1)
+			if err != nil {
 				stats.failed.Add(1)
 			}
 			a.reply(req, body, err)
@@ -124,23 +130,63 @@ func (a *natsAPI) reply(req micro.Request, body []byte, err error) {
 	}
 }
 
-func (a *natsAPI) call(msg micro.Request) ([]byte, error) {
-	req, err := a.readCall(msg.Data())
-	if err != nil {
-		return nil, err
+// submit stores a call. While that waits for a busy session it holds no memory but its message's, and is then decoded again.
+func (a *natsAPI) submit(msg micro.Request) (session *bus.Session, call *bus.Call, wait bool, err error) {
+	reserved := memory.Reservation{Limiter: a.requests}
+	defer reserved.Release()
+	for {
+		req, err := a.readCall(msg.Data(), &reserved)
+		if err == nil {
+			session, err = req.session(a.client)
+		}
+		if err != nil {
+			return nil, nil, false, err
+		}
+		deadline, request := req.Deadline, req.busRequest(traceparentOf(msg.Headers()))
+		request.NoWait = deadline.IsZero() || time.Now().Before(deadline) // once that has passed, Send gives the failure at once
+		wait = (req.Wait == nil || *req.Wait) && msg.Reply() != ""
+		call, err = session.Send(a.life, request)
+		if !errors.Is(err, bus.ErrBusy) {
+			return session, call, wait, err
+		}
+		reserved.Release()
+		if err := a.awaitIdle(session, deadline); err != nil {
+			return session, nil, false, err
+		}
 	}
-	session, err := req.session(a.client)
-	if err != nil {
+}
+
+// awaitIdle returns once the session's call has ended, or the deadline has passed.
+func (a *natsAPI) awaitIdle(session *bus.Session, deadline time.Time) error {
+	ctx, cancel := context.WithDeadline(a.life, cmp.Or(deadline, time.Now().Add(time.Hour)))
+	defer cancel()
+	var outcome bus.Outcome
+	running, err := session.Current(ctx)
+	if err == nil {
+		outcome, err = running.Wait(ctx)
+	}
+	if outcome.CallID != "" || errors.Is(err, bus.ErrNoCall) || errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return nil
+	}
+	return err
+}
+
+func (a *natsAPI) call(msg micro.Request) ([]byte, error) {
+	session, call, wait, err := a.submit(msg)
+	if session == nil {
 		return nil, err
 	}
 	outcome := bus.Outcome{Session: session.ID()}
-	call, err := session.Send(a.life, req.busRequest(traceparentOf(msg.Headers())))
+	reserved := memory.Reservation{Limiter: a.largeReplies}
+	defer reserved.Release()
 	if err == nil {
-		if outcome.CallRef = call.Ref(); req.Wait != nil && !*req.Wait || msg.Reply() == "" {
+		outcome.CallRef = call.Ref()
+		if !wait {
 			return plainJSON(receiptOf(a.j.Names(), call)), nil
 		}
 		var ended bus.Outcome
-		if ended, err = call.Wait(a.life); ended.CallID != "" {
+		ended, err = call.Wait(journal.WithReservation(a.life, &reserved))
+		if ended.CallID != "" {
 			outcome = ended
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -98,15 +99,22 @@ func decodeStrictly(body []byte, into any) error {
 	return nil
 }
 
-func (a *natsAPI) readCall(body []byte) (req callRequest, err error) {
+func (a *natsAPI) readCall(body []byte, reserved *memory.Reservation) (req callRequest, err error) {
+	if err := reserved.Reserve(a.life, len(body)); err != nil {
+		return req, err
+	}
 	if err = decodeStrictly(body, &req); err != nil || req.DataRef == "" {
+		return req, err
+	}
+	if err := reserved.Reserve(a.life, llm.MaxRequestBytes); err != nil {
 		return req, err
 	}
 	owner, body, err := a.j.GetData(a.life, req.DataRef, llm.MaxRequestBytes)
 	if errors.Is(err, journal.ErrUnreadable) {
 		return req, dialect.Refusal(http.StatusBadRequest, "dataref: %v", err)
 	}
-	if req.DataRef = ""; err == nil {
+	req.DataRef = ""
+	if err == nil {
 		err = decodeStrictly(body, &req)
 	}
 	switch {

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
@@ -26,19 +28,16 @@ type relay struct {
 func (g *gateway) calls(d dialect.Dialect) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		out := g.respond(w)
-		o, err := g.readOrder(w, r, d)
-		var call *placed
-		if err == nil {
-			call, err = g.place(o)
-		}
+		defer out.reserved.Release()
+		in, call, err := g.accept(w, r, d)
 		if err != nil {
 			out.fail(d, err)
 			return
 		}
 		w.Header().Set(headerSession, call.Session().ID())
 		w.Header().Set(headerCall, call.Ref().CallID)
-		rl := relay{dialect: d, out: out, head: dialect.Head{CallID: call.Ref().CallID, Created: time.Now().Unix(), StreamUsage: o.StreamUsage}}
-		streamed, keyed, named := o.Stream, o.key != "", o.session != ""
+		rl := relay{dialect: d, out: out, head: dialect.Head{CallID: call.Ref().CallID, Created: time.Now().Unix(), StreamUsage: in.StreamUsage}}
+		streamed, keyed, named := in.Stream, in.key != "", in.session != ""
 		if !keyed && !named {
 			defer g.j.Forget(call.Session().ID())
 		}
@@ -46,7 +45,7 @@ func (g *gateway) calls(d dialect.Dialect) http.HandlerFunc {
 			out.keepAlive(g.KeepAlive, d.KeepAlive())
 			defer out.close()
 		}
-		outcome, err := rl.follow(r.Context(), call)
+		outcome, err := rl.follow(journal.WithReservation(r.Context(), &out.reserved), call)
 		if err == nil {
 			g.remember(call, *outcome.Message)
 			rl.finish(outcome, streamed)
@@ -59,9 +58,21 @@ func (g *gateway) calls(d dialect.Dialect) http.HandlerFunc {
 	}
 }
 
+// accept reads a call and stores it. The request counts against the gateway's memory only until then.
+func (g *gateway) accept(w http.ResponseWriter, r *http.Request, d dialect.Dialect) (*httpRequest, *submitted, error) {
+	reserved := memory.Reservation{Limiter: g.requests}
+	defer reserved.Release()
+	in, err := g.readRequest(w, r, d, &reserved)
+	if err != nil {
+		return nil, nil, err
+	}
+	call, err := g.submit(in)
+	return in, call, err
+}
+
 // follow returns the call's outcome, and shows its chunks on the way if it is live.
 // It returns early, with an error, if an attempt fails after some of it was shown.
-func (rl *relay) follow(ctx context.Context, call *placed) (bus.Outcome, error) {
+func (rl *relay) follow(ctx context.Context, call *submitted) (bus.Outcome, error) {
 	if call.liveFrom == 0 {
 		return call.Wait(ctx)
 	}

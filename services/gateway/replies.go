@@ -60,7 +60,7 @@ func (g *gateway) withIndex(use func(context.Context, jetstream.KeyValue) error)
 }
 
 // remember notes where a reply is, if the provider will want something of it back with its tools' results.
-func (g *gateway) remember(call *placed, reply llm.Message) {
+func (g *gateway) remember(call *submitted, reply llm.Message) {
 	if call.asked == nil || len(reply.ToolCalls()) == 0 || reply.Source.ReplayState == nil && !call.restored {
 		return
 	}
@@ -71,8 +71,8 @@ func (g *gateway) remember(call *placed, reply llm.Message) {
 }
 
 // recall returns the history of the session that made a request's latest tool calls, if that is known.
-func (g *gateway) recall(o *order) (history []llm.Message) {
-	key := conversation.LastToolKey(o.System, o.Messages)
+func (g *gateway) recall(in *httpRequest) (history []llm.Message) {
+	key := conversation.LastToolKey(in.System, in.Messages)
 	if key == "" {
 		return nil
 	}

@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/llmbus/llmbus/internal/memory"
 )
 
 const (
@@ -29,8 +31,9 @@ func putBuffer(b *[]byte) {
 // event, so that until then a failure can still have a status. It holds no buffer while it is idle.
 type response struct {
 	w        http.ResponseWriter
-	patience time.Duration
-	pending  *[]byte // events that are not yet written
+	timeout  time.Duration      // for one write
+	reserved memory.Reservation // for a large event, from its fetch until it is written
+	pending  *[]byte            // events that are not yet written
 
 	mu       sync.Mutex // guards w and the rest against the keep-alive timer
 	timer    *time.Timer
@@ -42,7 +45,7 @@ type response struct {
 }
 
 func (g *gateway) respond(w http.ResponseWriter) *response {
-	return &response{w: w, patience: g.SlowClient}
+	return &response{w: w, timeout: g.SlowClient, reserved: memory.Reservation{Limiter: g.largeReplies}}
 }
 
 // keepAlive sends filler whenever the stream has been silent for an interval, until close.
@@ -54,7 +57,7 @@ func (r *response) keepAlive(interval time.Duration, filler string) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if !r.closed && time.Since(r.wroteAt) >= interval {
-			r.writeEvents([]byte(filler), true)
+			r.writeEvents([]byte(filler), true, r.timeout)
 		}
 		if !r.closed && r.err == nil {
 			r.timer.Reset(interval - time.Since(r.wroteAt))
@@ -82,8 +85,9 @@ func (r *response) discard() {
 func (r *response) flush() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.writeEvents(*r.buffer(), !r.closed) // net/http flushes the last ones together with the end of the body
+	r.writeEvents(*r.buffer(), !r.closed, r.writeTimeout()) // net/http flushes the last ones together with the end of the body
 	r.discard()
+	r.reserved.Release()
 	return r.err
 }
 
@@ -91,7 +95,8 @@ func (r *response) flush() error {
 func (r *response) close() (started bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.closed = true; r.timer != nil {
+	r.closed = true
+	if r.timer != nil {
 		r.timer.Stop()
 	}
 	return r.started
@@ -102,10 +107,17 @@ func (r *response) json(status int, body []byte) {
 	r.w.Header().Set("Content-Type", "application/json")
 	r.w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	r.w.WriteHeader(status)
-	r.write(body)
+	r.write(body, r.writeTimeout())
 }
 
-func (r *response) writeEvents(events []byte, flush bool) {
+func (r *response) writeTimeout() time.Duration {
+	if r.reserved.Held() {
+		return min(r.timeout, reservedTimeout)
+	}
+	return r.timeout
+}
+
+func (r *response) writeEvents(events []byte, flush bool, timeout time.Duration) {
 	if !r.started {
 		r.started = true
 		h := r.w.Header()
@@ -113,16 +125,18 @@ func (r *response) writeEvents(events []byte, flush bool) {
 		h.Set("Cache-Control", "no-store")
 		h.Set("X-Accel-Buffering", "no")
 	}
-	if r.write(events); flush && r.err == nil {
+	r.write(events, timeout)
+	if flush && r.err == nil {
 		r.err = http.NewResponseController(r.w).Flush()
 	}
 }
 
-func (r *response) write(data []byte) {
+func (r *response) write(data []byte, timeout time.Duration) {
 	for r.err == nil && len(data) > 0 {
 		// Moving a deadline costs a timer, so it moves only when half of it is spent.
-		if r.wroteAt = time.Now(); r.deadline.Sub(r.wroteAt) < r.patience/2 {
-			r.deadline = r.wroteAt.Add(r.patience)
+		r.wroteAt = time.Now()
+		if left := r.deadline.Sub(r.wroteAt); left < timeout/2 || left > timeout {
+			r.deadline = r.wroteAt.Add(timeout)
 			_ = http.NewResponseController(r.w).SetWriteDeadline(r.deadline) // on a closed connection the write fails too
 		}
 		var n int
@@ -138,7 +152,8 @@ type boundedWriter struct {
 }
 
 func (w boundedWriter) Write(data []byte) (int, error) {
-	if w.out.write(data); w.out.err != nil {
+	w.out.write(data, w.out.timeout)
+	if w.out.err != nil {
 		return 0, w.out.err
 	}
 	return len(data), nil

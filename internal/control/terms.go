@@ -1,0 +1,10 @@
+package control
+
+// Terms are what a gateway may attach to a call, beyond a client's request.
+type Terms struct {
+	// Gateway, if set, is the Owner.ID of the only process that can deliver the reply. The call ends with that process.
+	Gateway string
+	// Check, if set, runs after the session has been read and before the call is
+	// appended on the condition that the session is unchanged. Its error refuses the call.
+	Check func() error
+}

@@ -1,0 +1,91 @@
+package gateway
+
+import (
+	"bytes"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/keyvalue"
+	"github.com/llmbus/llmbus/internal/memory"
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
+)
+
+const (
+	headerSession     = "X-Llmbus-Session"
+	headerCall        = "X-Llmbus-Call"
+	headerLabels      = "X-Llmbus-Labels"
+	headerDelivery    = "X-Llmbus-Delivery"
+	headerIdempotency = "Idempotency-Key"
+	headerTraceparent = "Traceparent"
+)
+
+var byteOrderMark = []byte("\ufeff")
+
+// httpRequest is the call that an HTTP client asked for. Nothing else of the request, its credentials least of all, goes further.
+type httpRequest struct {
+	dialect.Request
+	route       string
+	session     string
+	key         string
+	labels      events.Labels
+	traceparent string
+	complete    bool // only the winning attempt is shown
+}
+
+func (g *gateway) readRequest(w http.ResponseWriter, r *http.Request, d dialect.Dialect, reserved *memory.Reservation) (*httpRequest, error) {
+	in := &httpRequest{}
+	if err := in.readHeaders(r.Header); err != nil {
+		return nil, dialect.Refusal(http.StatusBadRequest, "%v", err)
+	}
+	buffer := getBuffer()
+	defer putBuffer(buffer)
+	body, err := g.readBody(w, r, buffer, reserved)
+	if err != nil {
+		return nil, err
+	}
+	body = bytes.TrimPrefix(body, byteOrderMark)
+	if err := dialect.CheckItems(body); err != nil {
+		return nil, err
+	}
+	if in.Request, err = d.Parse(body); err != nil {
+		return nil, dialect.Refusal(http.StatusBadRequest, "%v", err)
+	}
+	in.complete = in.complete || !in.Stream
+	routes, err := g.routes(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	var route control.RouteInfo
+	route, in.Model = resolve(routes, in.Model)
+	in.route = route.Name
+	if in.Native != "" && isProvider(route.Dialect) && route.Dialect != d.Name() {
+		return nil, dialect.Refusal(http.StatusBadRequest, "%s is not supported on a route of dialect %s, only %s", in.Native, route.Dialect, d.Name())
+	}
+	return in, nil
+}
+
+func (in *httpRequest) readHeaders(h http.Header) (err error) {
+	in.session, in.key, in.traceparent = h.Get(headerSession), h.Get(headerIdempotency), h.Get(headerTraceparent)
+	switch strings.ToLower(h.Get(headerDelivery)) {
+	case "", "live":
+	case "complete":
+		in.complete = true
+	default:
+		return errors.New(headerDelivery + ": want live or complete")
+	}
+	var pairs []string
+	for _, line := range h.Values(headerLabels) {
+		for pair := range strings.SplitSeq(line, ",") {
+			if strings.TrimSpace(pair) != "" {
+				pairs = append(pairs, pair)
+			}
+		}
+	}
+	if in.labels, err = keyvalue.ParseLabels(pairs); err != nil {
+		return errors.New(headerLabels + ": " + err.Error())
+	}
+	return nil
+}
