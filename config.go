@@ -11,6 +11,7 @@ import (
 	"github.com/llmbus/llmbus/internal/config"
 	"github.com/llmbus/llmbus/internal/guard"
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/pkg/llm/models"
 	"github.com/llmbus/llmbus/services/caller"
 )
 
@@ -19,6 +20,7 @@ type Config struct {
 	// These are the configuration file's sections, as docs/configuration.md describes them.
 	DefaultRoute string
 	Routes       map[string]Route
+	Models       models.Table
 	Storage      Storage
 
 	// Namespace is the first token of every subject. The default is "llmbus".
@@ -52,13 +54,13 @@ type (
 // returns a route for each usual key variable that is set, such as OPENAI_API_KEY.
 func LoadConfig(path string) (Config, error) {
 	file, err := config.Load(path, os.Getenv)
-	return Config{DefaultRoute: file.DefaultRoute, Routes: file.Routes, Storage: file.Storage, file: file}, err
+	return Config{DefaultRoute: file.DefaultRoute, Routes: file.Routes, Models: file.Models, Storage: file.Storage, file: file}, err
 }
 
 // resolved returns the file's settings, with whatever the program has changed.
 func (c Config) resolved() config.Config {
 	file := c.file
-	file.DefaultRoute, file.Routes, file.Storage = c.DefaultRoute, c.Routes, c.Storage
+	file.DefaultRoute, file.Routes, file.Models, file.Storage = c.DefaultRoute, c.Routes, c.Models, c.Storage
 	return file
 }
 

@@ -123,12 +123,12 @@ func checkRecordable(routes caller.Routes) error {
 
 func (s settings) mockRoutes(up *mock.Server) (caller.Routes, error) {
 	dialect := cmp.Or(s.dialect, llm.OpenAIChat)
-	route := config.Route{Dialect: string(dialect), BaseURL: up.URL, Model: mockModel, IdleTimeout: config.Duration(s.timeout)}
+	route := config.Route{Dialect: dialect, BaseURL: up.URL, Model: mockModel, IdleTimeout: s.timeout}
 	if s.scripts(mock.Stall, mock.NoHeaders, mock.Random) {
-		route.IdleTimeout = config.Duration(cmp.Or(s.timeout, stallTimeout))
+		route.IdleTimeout = cmp.Or(s.timeout, stallTimeout)
 	}
 	if s.scripts(mock.KeepaliveOnly) { // which is never silent
-		route.AttemptTimeout = config.Duration(cmp.Or(s.timeout, stallTimeout))
+		route.AttemptTimeout = cmp.Or(s.timeout, stallTimeout)
 	}
 	built, err := config.OneRoute(defaultRoute, route)
 	if err != nil {

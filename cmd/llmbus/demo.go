@@ -56,7 +56,7 @@ func demo(c *cli.Context) (err error) {
 		return err
 	}
 	t.say("\n3. The provider is gone. The same call replays from that file, failure and retry included.")
-	second, err := t.call(c.Context, filepath.Join(dir, "replay"), llmbus.Route{Dialect: string(replayer.Dialect), Recording: recording})
+	second, err := t.call(c.Context, filepath.Join(dir, "replay"), llmbus.Route{Dialect: replayer.Dialect, Recording: recording})
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (t tour) callMock(ctx context.Context, data string) (bus.Outcome, error) {
 		return bus.Outcome{}, err
 	}
 	defer provider.Close()
-	return t.call(ctx, data, llmbus.Route{Dialect: string(llm.OpenAIChat), BaseURL: provider.URL + "/v1", Model: "demo"})
+	return t.call(ctx, data, llmbus.Route{Dialect: llm.OpenAIChat, BaseURL: provider.URL + "/v1", Model: "demo"})
 }
 
 // call runs a whole bus for one call.

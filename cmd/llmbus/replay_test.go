@@ -181,7 +181,7 @@ func TestBadReplayRoutesAreNamedWithTheirLine(t *testing.T) {
 		{"dialect: replay", "recording: ''"}:               "needs a recording",
 		{"dialect: replay", "fallback: [live]"}:            "no fallback",
 		{"dialect: replay", "ignore: ['ok', '(']"}:         "missing closing )",
-		{"dialect: replay", "ignore: [[a]]"}:               "want a regular expression",
+		{"dialect: replay", "ignore: [[a]]"}:               "put a pattern in single quotes",
 		{"recording: x\n    dialect: replay", "match: by"}: "want request or order",
 		{"dialect: anthropic", "recording: x"}:             "dialect: replay",
 		{"dialect: anthropic", "fallback: [tape]"}:         "is a replay",

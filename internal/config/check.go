@@ -17,10 +17,15 @@ import (
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
-// check finds what is wrong with the file itself, whatever the environment holds.
-func (c Config) check() error {
+var errNegative = errors.New("a count, size or duration cannot be negative")
+
+// Check finds what is wrong with the configuration itself, whatever the environment holds.
+func (c Config) Check() error {
 	if _, ok := c.Routes[c.DefaultRoute]; c.DefaultRoute != "" && !ok {
 		return c.errorAt(fmt.Errorf("there is no route %q", c.DefaultRoute), "defaultRoute")
+	}
+	if c.Storage.Replicas < 0 || c.Storage.MaxBytes < 0 {
+		return c.errorAt(errNegative, "storage")
 	}
 	if c.Storage.Replicas > 5 {
 		return c.errorAt(errors.New("JetStream keeps at most 5 replicas"), "storage", "replicas")
@@ -41,6 +46,9 @@ func (c Config) checkRoute(name string) (string, error) {
 	r := c.Routes[name]
 	if err := events.ValidateID("route", name); err != nil {
 		return "", err
+	}
+	if r.MaxConcurrent < 0 || min(r.IdleTimeout, r.AttemptTimeout, r.Cooldown) < 0 {
+		return "", errNegative
 	}
 	if r.APIKeyEnv != "" && !variableName.MatchString(r.APIKeyEnv) {
 		return "apiKeyEnv", errors.New("give the name of the variable that holds the key, such as OPENAI_API_KEY, with no $")
@@ -95,9 +103,9 @@ func (r Retry) policy() (retry.Policy, error) {
 			return p, err
 		}
 	}
-	setMs := func(field *int64, d *Duration) {
+	setMs := func(field *int64, d *time.Duration) {
 		if d != nil {
-			*field = time.Duration(*d).Milliseconds()
+			*field = d.Milliseconds()
 		}
 	}
 	setMs(&p.InitialDelayMs, r.InitialDelay)
@@ -110,7 +118,7 @@ func (r Retry) policy() (retry.Policy, error) {
 		p.InitialDelayMs = min(p.InitialDelayMs, p.MaxDelayMs)
 	}
 	if r.MaxRetries != nil {
-		p.MaxRetries = int(*r.MaxRetries)
+		p.MaxRetries = *r.MaxRetries
 	}
 	if r.Jitter != nil {
 		p.Jitter = *r.Jitter

@@ -3,17 +3,22 @@ package config
 
 import (
 	"bytes"
-	"errors"
+	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
+	"reflect"
+	"slices"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/goccy/go-yaml"
+	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/parser"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/models"
 )
@@ -33,32 +38,32 @@ type Config struct {
 
 // Route is one entry under routes.
 type Route struct {
-	Dialect        string          `yaml:"dialect"`
-	BaseURL        string          `yaml:"baseURL"`
-	APIKeyEnv      string          `yaml:"apiKeyEnv"`
-	Headers        map[string]Text `yaml:"headers"`
-	Model          Text            `yaml:"model"`
-	IdleTimeout    Duration        `yaml:"idleTimeout"`
-	AttemptTimeout Duration        `yaml:"attemptTimeout"`
-	MaxConcurrent  Count           `yaml:"maxConcurrent"`
-	Retry          Retry           `yaml:"retry"`
-	Fallback       []string        `yaml:"fallback"`
-	Cooldown       Duration        `yaml:"cooldown"`
+	Dialect        llm.Dialect       `yaml:"dialect"`
+	BaseURL        string            `yaml:"baseURL"`
+	APIKeyEnv      string            `yaml:"apiKeyEnv"`
+	Headers        map[string]string `yaml:"headers"`
+	Model          string            `yaml:"model"`
+	IdleTimeout    time.Duration     `yaml:"idleTimeout"`
+	AttemptTimeout time.Duration     `yaml:"attemptTimeout"`
+	MaxConcurrent  int               `yaml:"maxConcurrent"`
+	Retry          Retry             `yaml:"retry"`
+	Fallback       []string          `yaml:"fallback"`
+	Cooldown       time.Duration     `yaml:"cooldown"`
 
 	// For the replay dialect.
-	Recording string    `yaml:"recording"`
-	Match     string    `yaml:"match"`
-	Ignore    []Pattern `yaml:"ignore"`
+	Recording string   `yaml:"recording"`
+	Match     string   `yaml:"match"`
+	Ignore    []string `yaml:"ignore"`
 }
 
 // Retry is a preset and what it overrides.
 type Retry struct {
 	Preset          string           `yaml:"preset"`
-	MaxRetries      *Count           `yaml:"maxRetries"`
-	InitialDelay    *Duration        `yaml:"initialDelay"`
-	MaxDelay        *Duration        `yaml:"maxDelay"`
+	MaxRetries      *int             `yaml:"maxRetries"`
+	InitialDelay    *time.Duration   `yaml:"initialDelay"`
+	MaxDelay        *time.Duration   `yaml:"maxDelay"`
 	Jitter          *float64         `yaml:"jitter"`
-	MaxRetryAfter   *Duration        `yaml:"maxRetryAfter"`
+	MaxRetryAfter   *time.Duration   `yaml:"maxRetryAfter"`
 	RetryOn         []llm.Code       `yaml:"retryOn"`
 	MaxAttemptsOn   map[llm.Code]int `yaml:"maxAttemptsOn"`
 	DropImagesOn413 *bool            `yaml:"dropImagesOn413"`
@@ -66,8 +71,8 @@ type Retry struct {
 
 // Storage sizes the namespace's streams.
 type Storage struct {
-	Replicas Count `yaml:"replicas"`
-	MaxBytes Size  `yaml:"maxBytes"`
+	Replicas int   `yaml:"replicas"`
+	MaxBytes int64 `yaml:"maxBytes"`
 }
 
 // Load reads a configuration file. With no path, it returns a route for each usual key variable that is set.
@@ -91,21 +96,38 @@ func Parse(path string, source []byte) (Config, error) {
 	if err != nil {
 		return Config{}, fmt.Errorf("%s: %w", path, err)
 	}
-	var c, second Config
-	source = bytes.ReplaceAll(source, []byte("\r\n"), []byte("\n"))
-	documents := yaml.NewDecoder(bytes.NewReader(source), yaml.Strict())
-	err = documents.Decode(&c)
-	c.path, c.source = path, source
-	if err != nil && !errors.Is(err, io.EOF) {
+	c := Config{path: path, source: bytes.ReplaceAll(source, []byte("\r\n"), []byte("\n"))}
+	file, err := parser.ParseBytes(c.source, 0)
+	if err != nil {
 		return Config{}, c.explain(err)
 	}
-	if err := checkKeys(source); err != nil {
-		return Config{}, c.explain(err)
+	documents := slices.DeleteFunc(file.Docs, func(d *ast.DocumentNode) bool {
+		return d.Body == nil || d.Body.Type() == ast.NullType || d.Body.Type() == ast.DirectiveType
+	})
+	if len(documents) == 0 {
+		return c, nil
 	}
-	if !errors.Is(documents.Decode(&second), io.EOF) {
+	if len(documents) > 1 {
 		return Config{}, fmt.Errorf("%s: want one YAML document, with no --- inside it", path)
 	}
-	return c, c.check()
+	var decoded Config
+	if err := decode(documents[0].Body, &decoded); err != nil {
+		return Config{}, c.explain(err)
+	}
+	decoded.path, decoded.source = c.path, c.source
+	return decoded, decoded.Check()
+}
+
+func decode(body ast.Node, c *Config) error {
+	if err := cmp.Or(checkKeys(body), readScalars(&body, reflect.TypeFor[Config]())); err != nil {
+		return err
+	}
+	return yaml.NodeToValue(body, c, yaml.Strict())
+}
+
+// Topology returns what provisioning needs of the configuration.
+func (c Config) Topology() topology.Storage {
+	return topology.Storage{Replicas: c.Storage.Replicas, MaxBytes: c.Storage.MaxBytes}
 }
 
 // resolve returns a path from the file as seen from the file's own folder.

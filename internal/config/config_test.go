@@ -72,6 +72,9 @@ func TestAFileAsPeopleSaveAndTypeIt(t *testing.T) {
 		"trailing slash":   strings.Replace(clean, "/v1", "/v1/", 1),
 		"whole endpoint":   strings.Replace(clean, "/v1", "/v1/chat/completions", 1),
 		"quoted values":    strings.NewReplacer("30s", `"30s"`, "100", `"100"`).Replace(clean),
+		"merge key":        strings.Replace(clean, "idleTimeout: 5m\n    maxConcurrent: 100", "<<: {idleTimeout: 5m, maxConcurrent: 0100}", 1),
+		"directive":        "%YAML 1.2\n---\n" + clean,
+		"closing marker":   clean + "---\n",
 		"anchors":          strings.NewReplacer("idleTimeout: 5m", "idleTimeout: &short 30s", "cooldown: 30s", "cooldown: *short").Replace(clean),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -86,7 +89,7 @@ func TestAFileAsPeopleSaveAndTypeIt(t *testing.T) {
 
 func TestTextThatLooksLikeANumberKeepsItsDigits(t *testing.T) {
 	c, routes := build(t, strings.Replace(clean, "model: m", "model: 1.10\n    headers: {X-Project: 007, X-Version: 2024.10, X-Team: 'a b'}", 1))
-	want := map[string]config.Text{"X-Project": "007", "X-Version": "2024.10", "X-Team": "a b"}
+	want := map[string]string{"X-Project": "007", "X-Version": "2024.10", "X-Team": "a b"}
 	if got := c.Routes["main"].Headers; routes.ByName["main"].Model != "1.10" || !cmp.Equal(got, want) {
 		t.Errorf("model = %q, headers = %q", routes.ByName["main"].Model, got)
 	}
@@ -96,6 +99,14 @@ func TestANameMayBeANumber(t *testing.T) {
 	c, _ := build(t, "routes: {1: {dialect: gemini, headers: {2: x}}}\nmodels: {3: {context: 4}}")
 	if c.Routes["1"].Headers["2"] != "x" || c.Models["3"].Context != 4 {
 		t.Errorf("config = %+v", c)
+	}
+}
+
+func TestAFileMayHoldNothing(t *testing.T) {
+	for _, text := range []string{"", "# later\n", "---\n", "null", "routes:\n"} {
+		if _, routes := build(t, text); len(routes.ByName) != 0 {
+			t.Errorf("%q gives %+v", text, routes)
+		}
 	}
 }
 

@@ -19,7 +19,7 @@ func (r Route) expandHeaders(getenv func(string) string) (headers map[string]str
 	headers = map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(r.Headers)) {
 		var mistakes []error
-		headers[name] = reference.ReplaceAllStringFunc(string(r.Headers[name]), func(text string) string {
+		headers[name] = reference.ReplaceAllStringFunc(r.Headers[name], func(text string) string {
 			if text == "$${" {
 				return "${"
 			}

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/parser"
 )
 
 // namedByUser are the sections whose keys are the user's own names, which may be numbers.
@@ -13,14 +12,8 @@ var namedByUser = []string{"routes", "models", "headers"}
 
 // checkKeys refuses a key that is not text, as the 000 in {context: 128,000} is.
 // The decoder would silently drop the whole section that has one.
-func checkKeys(source []byte) error {
-	file, err := parser.ParseBytes(source, 0)
-	if err != nil {
-		return err
-	}
-	for _, document := range file.Docs {
-		ast.Walk(keyChecker{found: &err}, document)
-	}
+func checkKeys(body ast.Node) (err error) {
+	ast.Walk(keyChecker{found: &err}, body)
 	return err
 }
 

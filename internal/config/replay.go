@@ -3,7 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"regexp"
 	"strings"
 
 	"github.com/llmbus/llmbus/services/replayer"
@@ -12,14 +12,15 @@ import (
 // checkReplay checks what has to do with recordings, on a route of any dialect. It returns the key at fault with the error.
 func (c Config) checkReplay(r Route) (string, error) {
 	if r.dialect() == replayer.Dialect {
-		switch {
+		switch _, key, err := r.matching(); {
+		case err != nil:
+			return key, err
 		case len(r.Fallback) > 0:
 			return "fallback", errors.New("a replay never calls a provider, so it has no fallback: it follows the recorded ones")
 		case r.Recording == "":
 			return "recording", errors.New("a replay route needs a recording: a session file, or a folder of them")
 		}
-		_, key, err := r.matching()
-		return key, err
+		return "", nil
 	}
 	for _, next := range r.Fallback {
 		if c.Routes[next].dialect() == replayer.Dialect {
@@ -47,10 +48,14 @@ func (r Route) matching() (m replayer.Matching, key string, err error) {
 		return m, "match", fmt.Errorf("want request or order, not %.40q", r.Match)
 	}
 	for _, pattern := range r.Ignore {
-		m.Ignore = append(m.Ignore, pattern.Regexp)
-	}
-	if slices.Contains(m.Ignore, nil) {
-		return m, "ignore", errors.New("an entry is empty")
+		if pattern == "" {
+			return m, "ignore", errors.New("an entry is empty")
+		}
+		compiled, err := regexp.Compile(pattern)
+		if err != nil {
+			return m, "ignore", err
+		}
+		m.Ignore = append(m.Ignore, compiled)
 	}
 	return m, "", nil
 }

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -27,18 +26,18 @@ var adapters = map[llm.Dialect]func(llm.Endpoint) (llm.Adapter, error){
 
 // usualRoutes exist, with no configuration file, for whichever key variables are set. The table of models has their defaults.
 var usualRoutes = map[string]Route{
-	"openai":     {Dialect: string(llm.OpenAIResponses), APIKeyEnv: "OPENAI_API_KEY"},
-	"anthropic":  {Dialect: string(llm.Anthropic), APIKeyEnv: "ANTHROPIC_API_KEY"},
-	"gemini":     {Dialect: string(llm.Gemini), APIKeyEnv: "GEMINI_API_KEY"},
-	"deepseek":   {Dialect: string(llm.OpenAIChat), APIKeyEnv: "DEEPSEEK_API_KEY", BaseURL: "https://api.deepseek.com/v1"},
-	"openrouter": {Dialect: string(llm.OpenAIChat), APIKeyEnv: "OPENROUTER_API_KEY", BaseURL: "https://openrouter.ai/api/v1"},
+	"openai":     {Dialect: llm.OpenAIResponses, APIKeyEnv: "OPENAI_API_KEY"},
+	"anthropic":  {Dialect: llm.Anthropic, APIKeyEnv: "ANTHROPIC_API_KEY"},
+	"gemini":     {Dialect: llm.Gemini, APIKeyEnv: "GEMINI_API_KEY"},
+	"deepseek":   {Dialect: llm.OpenAIChat, APIKeyEnv: "DEEPSEEK_API_KEY", BaseURL: "https://api.deepseek.com/v1"},
+	"openrouter": {Dialect: llm.OpenAIChat, APIKeyEnv: "OPENROUTER_API_KEY", BaseURL: "https://openrouter.ai/api/v1"},
 }
 
 func fromEnvironment(getenv func(string) string) Config {
 	c := Config{Routes: map[string]Route{}}
 	for name, route := range usualRoutes {
 		if strings.TrimSpace(getenv(route.APIKeyEnv)) != "" {
-			route.Model = Text(models.Default(name))
+			route.Model = models.Default(name)
 			c.Routes[name] = route
 		}
 	}
@@ -55,8 +54,8 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 			return routes, c.errorAt(err, "routes", name, "retry")
 		}
 		route := caller.Route{
-			Dialect: r.dialect(), Model: string(r.Model), Models: c.Models, Policy: policy, Fallback: r.Fallback,
-			Cooldown: time.Duration(r.Cooldown), MaxConcurrent: int(r.MaxConcurrent),
+			Dialect: r.dialect(), Model: r.Model, Models: c.Models, Policy: policy, Fallback: r.Fallback,
+			Cooldown: r.Cooldown, MaxConcurrent: r.MaxConcurrent,
 		}
 		if route.Dialect == replayer.Dialect {
 			if route.Replay, err = c.loadRecording(name); err != nil {
@@ -94,7 +93,7 @@ func (c Config) defaultRoute() string {
 func (c Config) Describe(name string) (control.RouteInfo, bool) {
 	name = cmp.Or(name, c.defaultRoute())
 	r, ok := c.Routes[name]
-	return control.RouteInfo{Name: name, Dialect: r.dialect(), Model: string(r.Model)}, ok
+	return control.RouteInfo{Name: name, Dialect: r.dialect(), Model: r.Model}, ok
 }
 
 // shown hides a variable's name that looks like the key itself, pasted in the wrong place.
@@ -110,20 +109,20 @@ func looksLikeKey(variable string) bool {
 }
 
 func (r Route) dialect() llm.Dialect {
-	return llm.Dialect(strings.ToLower(strings.TrimSpace(r.Dialect)))
+	return llm.Dialect(strings.ToLower(strings.TrimSpace(string(r.Dialect))))
 }
 
 func (r Route) endpoint(key string) llm.Endpoint {
 	return llm.Endpoint{
 		BaseURL: r.BaseURL, APIKey: key, APIKeyEnv: r.APIKeyEnv,
-		IdleTimeout: time.Duration(r.IdleTimeout), AttemptTimeout: time.Duration(r.AttemptTimeout),
+		IdleTimeout: r.IdleTimeout, AttemptTimeout: r.AttemptTimeout,
 	}
 }
 
 // OneRoute checks and builds a route that comes from no file and needs no key.
 func OneRoute(name string, r Route) (caller.Route, error) {
 	c := Config{Routes: map[string]Route{name: r}}
-	if err := c.check(); err != nil {
+	if err := c.Check(); err != nil {
 		return caller.Route{}, err
 	}
 	routes, err := c.Build(func(string) string { return "" })

@@ -3,89 +3,104 @@ package config
 import (
 	"errors"
 	"fmt"
-	"regexp"
+	"reflect"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
 )
 
-// Text is a value as it was typed, where YAML would read 1.10 or 007 as a number and lose digits.
-type Text string
-
-// UnmarshalYAML implements yaml.NodeUnmarshaler.
-func (t *Text) UnmarshalYAML(node ast.Node) error {
-	switch node.(type) {
-	case *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode:
-		*t = Text(scalar(node))
-		return nil
-	default:
-		return yaml.NodeToValue(node, (*string)(t))
-	}
+// scalarReaders has, for each Go type of a setting, what turns its text into one that the YAML decoder reads rightly.
+// Left to itself, the decoder takes 1.5 for the count 1, and the model 1.10 for "1.1".
+var scalarReaders = map[reflect.Type]func(text string) (string, error){
+	reflect.TypeFor[string]():        func(text string) (string, error) { return text, nil },
+	reflect.TypeFor[int]():           readCount,
+	reflect.TypeFor[int64]():         readSize,
+	reflect.TypeFor[time.Duration](): readDuration,
 }
 
-// Duration is a length of time with its unit, such as 500ms.
-type Duration time.Duration
-
-// UnmarshalYAML implements yaml.NodeUnmarshaler.
-func (d *Duration) UnmarshalYAML(node ast.Node) error {
-	text := scalar(node)
-	parsed, err := time.ParseDuration(text)
-	if err != nil || parsed < 0 {
-		return valueError{node, fmt.Errorf("%.40q is not a duration: give a number and its unit, such as 500ms, 30s, 5m or 1h", text)}
+// readScalars applies scalarReaders throughout a node that will be decoded into the type t.
+func readScalars(node *ast.Node, t reflect.Type) error {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
 	}
-	*d = Duration(parsed)
+	switch n := (*node).(type) {
+	case *ast.AnchorNode:
+		return readScalars(&n.Value, t)
+	case *ast.TagNode:
+		return readScalars(&n.Value, t)
+	case *ast.MappingNode:
+		for _, entry := range n.Values {
+			if err := readScalars(&entry.Value, typeUnder(t, entry.Key)); err != nil {
+				return err
+			}
+		}
+	case *ast.SequenceNode:
+		if t.Kind() == reflect.String {
+			return valueError{n, errors.New("want text, not a list: put a pattern in single quotes")}
+		}
+		for i := range n.Values {
+			if err := readScalars(&n.Values[i], typeUnder(t, nil)); err != nil {
+				return err
+			}
+		}
+	case *ast.StringNode, *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode:
+		if read := scalarReaders[t]; read != nil {
+			text, err := read(n.GetToken().Value)
+			if err != nil {
+				return valueError{n, err}
+			}
+			*node = &ast.StringNode{BaseNode: &ast.BaseNode{}, Token: n.GetToken(), Value: text}
+		}
+	}
 	return nil
 }
 
-// Size is a number of bytes, such as 20GiB.
-type Size int64
+// typeUnder returns the type of a mapping's value or, with no key, of a list's item.
+func typeUnder(t reflect.Type, key ast.MapKeyNode) reflect.Type {
+	switch {
+	case key != nil && key.IsMergeKey():
+		return t
+	case t.Kind() == reflect.Map, t.Kind() == reflect.Slice:
+		return t.Elem()
+	case t.Kind() == reflect.Struct && key != nil:
+		for field := range t.Fields() {
+			if field.Tag.Get("yaml") == scalar(key) {
+				return field.Type
+			}
+		}
+	}
+	return reflect.TypeFor[any]() // the decoder says what is wrong
+}
 
-// UnmarshalYAML implements yaml.NodeUnmarshaler.
-func (s *Size) UnmarshalYAML(node ast.Node) error {
-	text := scalar(node)
-	parsed, err := humanize.ParseBytes(text)
+func readDuration(text string) (string, error) {
+	parsed, err := time.ParseDuration(strings.TrimSpace(text))
+	if err != nil || parsed < 0 {
+		return "", fmt.Errorf("%.40q is not a duration: give a number and its unit, such as 500ms, 30s, 5m or 1h", text)
+	}
+	return parsed.String(), nil
+}
+
+func readSize(text string) (string, error) {
+	parsed, err := humanize.ParseBytes(strings.TrimSpace(text))
 	// The parser drops commas, and would read 1,5GiB as 15GiB.
 	if err != nil || int64(parsed) <= 0 || strings.Contains(text, ",") {
-		return valueError{node, fmt.Errorf("%.40q is not a size: give one such as 500MiB or 1.5GiB", text)}
+		return "", fmt.Errorf("%.40q is not a size: give one such as 500MiB or 1.5GiB", text)
 	}
 	if parsed < 1<<10 {
-		return valueError{node, fmt.Errorf("%.40q is %d bytes, which hold no call: give its unit, as in 500MiB or 20GiB", text, parsed)}
+		return "", fmt.Errorf("%.40q is %d bytes, which hold no call: give its unit, as in 500MiB or 20GiB", text, parsed)
 	}
-	*s = Size(parsed)
-	return nil
+	return strconv.FormatUint(parsed, 10), nil
 }
 
-// Count is a whole number that is not negative.
-type Count int
-
-// UnmarshalYAML implements yaml.NodeUnmarshaler.
-func (c *Count) UnmarshalYAML(node ast.Node) error {
-	parsed, err := strconv.ParseUint(scalar(node), 10, 31)
+func readCount(text string) (string, error) {
+	parsed, err := strconv.ParseUint(strings.TrimSpace(text), 10, 31)
 	if err != nil {
-		return valueError{node, errors.New(strconv.Quote(scalar(node)) + " is not a whole number from 0 up")}
+		return "", fmt.Errorf("%.40q is not a whole number from 0 up", text)
 	}
-	*c = Count(parsed)
-	return nil
+	return strconv.FormatUint(parsed, 10), nil
 }
 
 func scalar(node ast.Node) string { return strings.TrimSpace(node.GetToken().Value) }
-
-// Pattern is a regular expression in Go's syntax.
-type Pattern struct{ Regexp *regexp.Regexp }
-
-// UnmarshalYAML implements yaml.NodeUnmarshaler.
-func (p *Pattern) UnmarshalYAML(node ast.Node) error {
-	var text string
-	err := yaml.NodeToValue(node, &text)
-	if err != nil {
-		return valueError{node, errors.New("ignore: want a regular expression; put it in single quotes")}
-	}
-	if p.Regexp, err = regexp.Compile(text); err != nil {
-		return valueError{node, fmt.Errorf("ignore: %w", err)}
-	}
-	return nil
-}
