@@ -53,7 +53,7 @@ func Roles(n topology.Names) []Role {
 		{"retrier", []Grant{
 			read, spill, write(events.KindChunk), write(events.KindRetry), write(events.KindOutcome), worker(n, control.Retrier, n.Failures(), n.Stops()),
 		}},
-		{"recorder", []Grant{read, scan, {Name: "be the recorder", Publish: []string{inboxes}, Subscribe: []string{n.Control("archive.*.*")}}}},
+		{"recorder", []Grant{read, scan, recorder(n)}},
 		{"replayer", []Grant{read, files, scan, replayer(n)}},
 		{"gateway", []Grant{read, follow, files, spill, call, gateway(n, ask.Publish)}},
 	}
@@ -79,6 +79,11 @@ func caller(n topology.Names) Grant {
 		[]string{n.Claims("*"), n.Stop("*")},                     // a replay route; a call whose gateway is gone
 	)
 	return g
+}
+
+// recorder may request a stop, for a call whose end the store has lost.
+func recorder(n topology.Names) Grant {
+	return Grant{Name: "be the recorder", Publish: []string{inboxes, n.Stop("*")}, Subscribe: []string{"$SRV.>", n.Control("archive.*.*")}}
 }
 
 func gateway(n topology.Names, endpoints []string) Grant {

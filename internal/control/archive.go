@@ -4,36 +4,38 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/goccy/go-json"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
 
 	"github.com/llmbus/llmbus/internal/journal"
 )
 
-// AnyArchive sends a question to one running archive, whichever it is.
+// AnyArchive sends a request to one running archive, whichever it is.
 const AnyArchive = "any"
 
-// ArchiveQuestion is something that a recorder answers about its archive, on
-// the control subject archive.<archive id>.<question>.
-type ArchiveQuestion[Request, Reply any] struct {
+// ArchiveEndpoint is a request that a recorder serves, on the control subject archive.<archive id>.<name>.
+type ArchiveEndpoint[Request, Reply any] struct {
 	name    string
 	timeout time.Duration
 }
 
-// The questions.
+// The endpoints.
 var (
 	// ListSessions returns a page of summaries, newest first.
-	ListSessions = ArchiveQuestion[ListRequest, ListReply]{"list", 15 * time.Second}
+	ListSessions = ArchiveEndpoint[ListRequest, ListReply]{"list", 15 * time.Second}
 	// ReadArchive returns part of a session's file.
-	ReadArchive = ArchiveQuestion[ReadRequest, ReadReply]{"read", 30 * time.Second}
+	ReadArchive = ArchiveEndpoint[ReadRequest, ReadReply]{"read", 30 * time.Second}
 	// ListHoldings returns a page of what the archive holds on disk, for a prune.
-	ListHoldings = ArchiveQuestion[HoldingsRequest, HoldingsReply]{"holdings", 5 * time.Minute}
+	ListHoldings = ArchiveEndpoint[HoldingsRequest, HoldingsReply]{"holdings", 5 * time.Minute}
 	// EraseSession removes a session that has left the stream, and says whether the archive had it.
-	EraseSession = ArchiveQuestion[string, bool]{"erase", 5 * time.Minute}
+	EraseSession = ArchiveEndpoint[string, bool]{"erase", 5 * time.Minute}
 	// MeasureArchive returns the size of the files and of their disk.
-	MeasureArchive = ArchiveQuestion[struct{}, ArchiveUsage]{"usage", time.Second}
+	MeasureArchive = ArchiveEndpoint[struct{}, ArchiveUsage]{"usage", time.Second}
 )
 
 // Cursor is a session's place in an archive's order. The zero value comes before the newest.
@@ -111,67 +113,96 @@ type ArchiveUsage struct {
 	FreeInodes int64 `json:"freeInodes,omitempty"`
 }
 
-const headerError = "Llmbus-Error"
-
-func (q ArchiveQuestion[Request, Reply]) subject(j *journal.Journal, archive string) string {
-	return j.Names().Control("archive." + archive + "." + q.name)
+func (e ArchiveEndpoint[Request, Reply]) subject(j *journal.Journal, archive string) string {
+	return j.Names().Control("archive." + archive + "." + e.name)
 }
 
-// Ask puts the question to an archive. The error is ErrNotRunning if its recorder is not there.
-func (q ArchiveQuestion[Request, Reply]) Ask(ctx context.Context, j *journal.Journal, archive string, request Request) (reply Reply, err error) {
+// Ask sends a request to an archive. The error is ErrNotRunning if its recorder is not there.
+func (e ArchiveEndpoint[Request, Reply]) Ask(ctx context.Context, j *journal.Journal, archive string, request Request) (reply Reply, err error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return reply, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, q.timeout)
+	ctx, cancel := context.WithTimeout(ctx, e.timeout)
 	defer cancel()
-	msg, err := j.Conn().RequestWithContext(ctx, q.subject(j, archive), body)
+	msg, err := j.Conn().RequestWithContext(ctx, e.subject(j, archive), body)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
 		return reply, fmt.Errorf("the recorder of namespace %s is %w: start `llmbus serve`", j.Names().Namespace, ErrNotRunning)
 	case err != nil:
 		return reply, fmt.Errorf("ask the recorder: %w", err)
-	case msg.Header.Get(headerError) != "":
-		return reply, fmt.Errorf("the recorder: %s", msg.Data)
+	case msg.Header.Get(micro.ErrorCodeHeader) != "":
+		return reply, fmt.Errorf("the recorder: %s", msg.Header.Get(micro.ErrorHeader))
 	}
 	return reply, json.Unmarshal(msg.Data, &reply)
 }
 
-// Answer serves the question for an archive until stop is called. start runs each answer, in its own time.
-func (q ArchiveQuestion[Request, Reply]) Answer(j *journal.Journal, archive string, start func(func()), answer func(Request) (Reply, error)) (stop func(), err error) {
-	respond := func(msg *nats.Msg) {
-		var (
-			request Request
-			reply   Reply
-			out     nats.Msg
-		)
-		err := json.Unmarshal(msg.Data, &request)
-		if err == nil {
-			reply, err = answer(request)
+// ArchiveService is the nats micro service of one archive.
+type ArchiveService struct {
+	j        *journal.Journal
+	archive  string
+	service  micro.Service
+	handlers sync.RWMutex // each running handler holds it for reading
+	stopped  bool
+}
+
+// NewArchiveService starts a service with no endpoints.
+func NewArchiveService(j *journal.Journal, archive string) (*ArchiveService, error) {
+	service, err := micro.AddService(j.Conn().Conn, micro.Config{
+		Name: j.Names().Of("recorder"), Version: "1.0.0", Description: "Session files and their index",
+		QueueGroup: j.Names().Of("recorder"), Metadata: map[string]string{"archive": archive},
+	})
+	return &ArchiveService{j: j, archive: archive, service: service}, err
+}
+
+// Stop returns once no handler runs.
+func (s *ArchiveService) Stop() {
+	_ = s.service.Stop() // fails only on a closed connection
+	s.handlers.Lock()
+	defer s.handlers.Unlock()
+	s.stopped = true
+}
+
+// maxHandlers bounds the requests that one endpoint handles at a time.
+const maxHandlers = 8
+
+// Serve adds the endpoint to a service, under the archive's id and under AnyArchive.
+func (e ArchiveEndpoint[Request, Reply]) Serve(ctx context.Context, s *ArchiveService, handle func(context.Context, Request) (Reply, error)) error {
+	answer := func(body []byte) ([]byte, error) {
+		if s.stopped {
+			return nil, errors.New("it is stopping")
 		}
-		if err == nil {
-			out.Data, err = json.Marshal(reply)
-		}
-		if err != nil {
-			out.Header, out.Data = nats.Header{headerError: {"1"}}, []byte(err.Error())
-		}
-		if err := msg.RespondMsg(&out); err != nil && !errors.Is(err, nats.ErrMsgNoReply) {
-			j.Logger().Warn("could not answer", "subject", msg.Subject, "error", err)
-		}
-	}
-	var subs []*nats.Subscription
-	stop = func() {
-		for _, sub := range subs {
-			_ = sub.Unsubscribe() // fails only on a closed connection
-		}
-	}
-	for _, name := range []string{archive, AnyArchive} {
-		sub, err := j.Conn().QueueSubscribe(q.subject(j, name), j.Names().Of("recorder"), func(msg *nats.Msg) { start(func() { respond(msg) }) })
-		if err != nil {
-			stop()
+		var request Request
+		if err := json.Unmarshal(body, &request); err != nil {
 			return nil, err
 		}
-		subs = append(subs, sub)
+		reply, err := handle(ctx, request)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(reply)
 	}
-	return stop, nil
+	// micro handles an endpoint's requests one at a time, and a micro.Request may not be
+	// answered once its handler has returned. So each gets a goroutine that publishes the reply.
+	slots := make(chan struct{}, maxHandlers)
+	handler := micro.HandlerFunc(func(req micro.Request) {
+		slots <- struct{}{}
+		go func() {
+			defer func() { <-slots }()
+			s.handlers.RLock()
+			defer s.handlers.RUnlock()
+			body, err := answer(req.Data())
+			reply := &nats.Msg{Subject: req.Reply(), Data: body}
+			if err != nil {
+				reply.Header = nats.Header{micro.ErrorCodeHeader: {"500"}, micro.ErrorHeader: {strings.Join(strings.Fields(err.Error()), " ")}}
+			}
+			if err := s.j.Conn().PublishMsg(reply); err != nil && reply.Subject != "" {
+				s.j.Logger().Warn("could not reply", "subject", req.Subject(), "error", err)
+			}
+		}()
+	})
+	return errors.Join(
+		s.service.AddEndpoint(e.name, handler, micro.WithEndpointSubject(e.subject(s.j, s.archive))),
+		s.service.AddEndpoint(e.name+"-any", handler, micro.WithEndpointSubject(e.subject(s.j, AnyArchive))),
+	)
 }

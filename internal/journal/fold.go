@@ -43,7 +43,7 @@ func (j *Journal) Observe(r *Record) bool {
 	}
 	request := r.link(headerRequest)
 	follows := r.Previous() == s.position || request != 0 && s.state.Call != nil && s.state.Call.Position == request
-	return follows && !r.needsFetch() && j.fold(context.Background(), s, r) == nil
+	return follows && !r.NeedsFetch() && j.fold(context.Background(), s, r) == nil
 }
 
 // refresh brings a session up to date with the stream's leader.
@@ -72,7 +72,7 @@ func (j *Journal) foldUpTo(ctx context.Context, s *session, r Record) error {
 	reserved, before := memory.Reservation{Limiter: j.largeFolds}, s.size
 	defer reserved.Release()
 	for record, err := range j.walk(ctx, r, s.position, true) {
-		if err == nil && !reserved.Held() && (record.needsFetch() || s.size-before > StockMaxPayload) {
+		if err == nil && !reserved.Held() && (record.NeedsFetch() || s.size-before > StockMaxPayload) {
 			err = reserved.Reserve(ctx, llm.MaxRequestBytes)
 		}
 		if err == nil {

@@ -142,7 +142,7 @@ func (j *Journal) GetData(ctx context.Context, ref string, limit uint64) (sessio
 	return session, data, err
 }
 
-// needsFetch reports whether the record's data may be in the object store.
-func (r Record) needsFetch() bool {
+// NeedsFetch reports whether the record's data may be in the object store.
+func (r Record) NeedsFetch() bool {
 	return len(r.Body) < EnvelopeRoom && bytes.Contains(r.Body, []byte(`"dataref"`))
 }

@@ -196,7 +196,7 @@ func (j *Journal) endsWrite(r *Record) bool {
 	if r.Foreign() || r.Unfinished() {
 		return false
 	}
-	if r.needsFetch() {
+	if r.NeedsFetch() {
 		return true // its data is checked when it is read
 	}
 	_, err := j.Peek(context.Background(), r)

@@ -20,12 +20,16 @@ type Stop struct {
 	CallID   string    `json:"callId"`
 	Deadline time.Time `json:"deadline,omitzero"`
 	Orphaned bool      `json:"orphaned,omitempty"` // the call's gateway is gone
+	Lost     bool      `json:"lost,omitempty"`     // the store has lost the call's later events
 }
 
 // Failure returns how the call ends.
 func (s Stop) Failure() *llm.Failure {
 	if s.Orphaned {
 		return llm.Failf(llm.CodeAborted, "the gateway that held the client's connection is gone")
+	}
+	if s.Lost {
+		return llm.Failf(llm.CodeAborted, "the NATS store lost the end of the call")
 	}
 	if s.Deadline.IsZero() {
 		return llm.Failf(llm.CodeAborted, "the call was cancelled")

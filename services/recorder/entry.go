@@ -8,31 +8,44 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// entry is what the index knows of a session: how far its file goes, and what
-// that amounts to. Once in the index it never changes; a newer one replaces it.
-// The fields are exported for the index file.
+// entry is what the index knows of a session: how far its file goes, and a summary
+// of it. An entry in the index is never changed: a newer one replaces it.
 type entry struct {
-	ID string
+	ID   string `json:"-"`
+	Tags tags   `json:"-"`
 
 	Size int64  // of the file
 	Sum  uint32 // its CRC-32C
 	Next int64  // the seq after its last line
 
-	// Stream positions. They are all 0 for a file that this stream has yet to account for.
-	First, Last, Tombstone uint64
-	// Missed is the newest event that could not be written, or 0 if the file is up to date.
-	Missed uint64
-	// Lost says that the session was pruned and its file is not here, or not whole.
-	Lost bool
+	// Stream positions of the header, the file's last event and the tombstone.
+	// They are 0 for a file that has not been matched to a log in this stream.
+	First, Last, Tombstone uint64 `json:",omitempty"`
+	// Messages is how many messages the stream is known to hold of the session.
+	Messages uint64 `json:",omitempty"`
+	// Behind is 0 unless the file needs a repair, which must reach this position.
+	Behind uint64 `json:",omitempty"`
+	// Lost says that the session was pruned and its file is missing or incomplete.
+	Lost bool `json:",omitempty"`
 
 	CreatedAt, UpdatedAt, RequestedAt int64
-	DurationMs, SlowestMs             int64
-	Calls, FailedCalls, Retries       int32
+	DurationMs, SlowestMs             int64 `json:",omitempty"`
+	Calls, FailedCalls, Retries       int32 `json:",omitempty"`
 	State                             control.SessionState
-	Failure                           llm.Code
-	Usage                             llm.Usage
-	Tags                              tags
+	Failure                           llm.Code  `json:",omitempty"`
+	Usage                             llm.Usage `json:",omitzero"`
 }
+
+// follows reports whether an event is the next one of the entry's file.
+func (e *entry) follows(event events.Event) bool {
+	if event.Type() == events.TypeHeader {
+		return e.Size == 0
+	}
+	return e.Size > 0 && event.Seq == e.Next
+}
+
+// detach forgets where the session was in the stream.
+func (e *entry) detach() { e.First, e.Last, e.Tombstone, e.Messages, e.Behind = 0, 0, 0, 0, 0 }
 
 // apply folds in the next event of the session's own.
 func (e *entry) apply(event events.Event) {
@@ -76,8 +89,8 @@ func (e *entry) conclude(state control.SessionState, failure llm.Code, at int64)
 	e.DurationMs, e.SlowestMs = e.DurationMs+took, max(e.SlowestMs, took)
 }
 
-// whole reports whether the file holds the log as far as it has been taken.
-func (e *entry) whole() bool { return e.Size > 0 && e.Missed == 0 && !e.Lost }
+// whole reports whether the file holds the log as far as it has been delivered.
+func (e *entry) whole() bool { return e.Size > 0 && e.Behind == 0 && !e.Lost }
 
 func (e *entry) busy() bool {
 	return e.State == control.SessionRunning || e.State == control.SessionWaiting
@@ -120,7 +133,7 @@ func (e *entry) summary(now int64) control.Summary {
 	return s
 }
 
-func (e *entry) passes(f *control.SessionFilter, now int64) bool {
+func (e *entry) matches(f *control.SessionFilter, now int64) bool {
 	switch {
 	case !f.Since.IsZero() && e.UpdatedAt < f.Since.UnixMilli(),
 		!f.Until.IsZero() && e.CreatedAt > f.Until.UnixMilli(),

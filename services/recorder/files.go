@@ -2,6 +2,7 @@ package recorder
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"encoding/hex"
 	"errors"
@@ -15,6 +16,8 @@ import (
 	"runtime"
 	"syscall"
 
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/disk"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
@@ -24,7 +27,13 @@ const (
 	directoryMode = 0o700
 )
 
-var errDamaged = errors.New("the file is missing, cut short or changed")
+// spareInodes are left to the NATS server, which needs new files to purge and to start.
+const spareInodes = 16
+
+var (
+	errMismatch = errors.New("the file is missing or cut short, or is not the start of the stream's log")
+	castagnoli  = crc32.MakeTable(crc32.Castagnoli)
+)
 
 // Path returns where the recorder of a data directory keeps a session's file.
 func Path(data string, namespace events.Namespace, session string) string {
@@ -60,41 +69,47 @@ func shard(id string) string {
 	return name
 }
 
-// write makes lines the end of a file, from offset on. A log always gives the
-// same bytes, so writing them again after a crash repeats no line and mends a torn one.
-func (f files) write(id string, offset int64, lines []byte) (err error) {
+// write puts lines at an offset of a file. It never overwrites: after a crash
+// the file may already have them, and if it has other bytes there, that is errMismatch.
+func write(path string, offset int64, lines []byte) (err error) {
 	// O_NONBLOCK means nothing for a file, and spares the calls with which Go would set and clear it.
-	flags, isNew := os.O_WRONLY|syscall.O_NONBLOCK, false
+	flags := os.O_RDWR | syscall.O_NONBLOCK
 	if offset == 0 {
 		flags |= os.O_CREATE
-		if isNew = os.Mkdir(f.folder(id), directoryMode) == nil; !isNew {
-			if err := os.MkdirAll(f.folder(id), directoryMode); err != nil {
-				return err
-			}
+		if err := makeFolder(filepath.Dir(path)); err != nil {
+			return err
 		}
 	}
-	file, err := os.OpenFile(f.path(id), flags, fileMode)
+	file, err := os.OpenFile(path, flags, fileMode)
 	if errors.Is(err, fs.ErrNotExist) {
-		return errDamaged
+		return errMismatch
 	} else if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	var size int64
-	if !isNew {
-		if size, err = file.Seek(0, io.SeekEnd); err != nil {
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil || size < offset {
+		return cmp.Or(err, errMismatch)
+	}
+	present := make([]byte, min(size-offset, int64(len(lines))))
+	if _, err := file.ReadAt(present, offset); err != nil || !bytes.HasPrefix(lines, present) {
+		return cmp.Or(err, errMismatch)
+	}
+	if _, err = file.WriteAt(lines[len(present):], size); err != nil {
+		_ = file.Truncate(size) // a full disk takes part of a write, and half a line helps nobody
+	}
+	return err
+}
+
+func makeFolder(path string) error {
+	if os.Mkdir(path, directoryMode) != nil {
+		if err := os.MkdirAll(path, directoryMode); err != nil {
 			return err
 		}
 	}
-	if size < offset {
-		return errDamaged
-	}
-	if _, err := file.WriteAt(lines, offset); err != nil {
-		_ = file.Truncate(offset) // a full disk takes part of a write, and half a line helps nobody
-		return err
-	}
-	if end := offset + int64(len(lines)); size > end {
-		return file.Truncate(end)
+	if usage := disk.Measure(path); usage.Inodes > 0 && usage.FreeInodes < spareInodes {
+		_ = os.Remove(path) // if it is empty
+		return &fs.PathError{Op: "create", Path: path, Err: errors.New("the file system is out of inodes")}
 	}
 	return nil
 }
@@ -107,7 +122,7 @@ func (f files) read(id string, offset int64, part []byte) error {
 		_, err = file.ReadAt(part, offset)
 	}
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
-		return fmt.Errorf("%s: %w", f.path(id), errDamaged)
+		return fmt.Errorf("%s: %w", f.path(id), errMismatch)
 	}
 	return err
 }
@@ -124,23 +139,29 @@ func (f files) size(id string) int64 {
 // hasSize reports whether a file is as long as its entry says.
 func (f files) hasSize(e *entry) bool { return f.size(e.ID) == e.Size }
 
-// intact reports whether a file holds just what was written to it. The buffer may be nil.
-func (f files) intact(e *entry, buffer []byte) bool {
-	file, err := os.Open(f.path(e.ID))
+// intact reports whether a file holds just what was written to it.
+func (f files) intact(e *entry) bool { return f.hasSize(e) && startsWith(f.path(e.ID), e) }
+
+// startsWith reports whether a file begins with the bytes that an entry describes.
+func startsWith(path string, e *entry) bool {
+	file, err := os.Open(path)
 	if err != nil {
-		return false
+		return e.Size == 0
 	}
 	defer file.Close()
 	sum := crc32.New(castagnoli)
-	size, err := io.CopyBuffer(sum, struct{ io.Reader }{file}, buffer) // a bare file would bring a new buffer
-	return err == nil && size == e.Size && sum.Sum32() == e.Sum
+	_, err = io.CopyN(sum, file, e.Size)
+	return err == nil && sum.Sum32() == e.Sum
 }
 
-// survey works out a session's entry from its file alone, up to the first line that does not fit.
+// survey works out a session's entry from its file alone, up to the first line that is torn or out of order.
+// A missing file gives an empty entry.
 func (f files) survey(id string) (entry, error) {
-	e := entry{ID: id}
+	e := entry{ID: id, State: control.SessionIdle}
 	file, err := os.Open(f.path(id))
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return e, nil
+	} else if err != nil {
 		return e, err
 	}
 	defer file.Close()
@@ -156,14 +177,14 @@ func (f files) survey(id string) (entry, error) {
 			return e, err
 		}
 		event, err := events.ParseLine(line)
-		header, isHeader := event.Data.(*events.Header)
-		if err != nil || isHeader != (e.Size == 0) {
+		inherited := e.Size > 0 && event.Seq >= 0 && event.Seq < seedLength
+		if err != nil || !inherited && !e.follows(event) {
 			return e, nil
 		}
-		if isHeader {
+		if header, ok := event.Data.(*events.Header); ok {
 			seedLength = header.SeedLength
 		}
-		if isHeader || event.Seq >= seedLength {
+		if !inherited {
 			e.apply(event)
 		}
 		e.Size, e.Sum = e.Size+int64(len(line)), crc32.Update(e.Sum, castagnoli, line)
@@ -191,12 +212,6 @@ func (f files) surveyAll(skipped func(id string, why error)) map[string]*entry {
 	return entries
 }
 
-// keepAside renames a file that the stream cannot give back, to make way for another log with its id.
-func (f files) keepAside(id string) (string, error) {
-	aside := filepath.Join(f.folder(id), "session-"+events.NewID()+".jsonl")
-	return aside, os.Rename(f.path(id), aside)
-}
-
 // erase removes a session's folder for good, and reports whether there was one.
 func (f files) erase(id string) (bool, error) {
 	if _, err := os.Lstat(f.folder(id)); errors.Is(err, fs.ErrNotExist) {
@@ -215,7 +230,7 @@ func (f files) syncEach(entries []*entry) error {
 		if e.Size == 0 {
 			continue
 		}
-		// A file that has gone was erased, or is rebuilt when it is missed.
+		// A file that has gone was erased, or will be rebuilt.
 		if err := syncPath(f.path(e.ID), os.O_WRONLY); errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {

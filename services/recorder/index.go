@@ -13,16 +13,16 @@ import (
 
 // index holds an entry for every session of the archive.
 type index struct {
-	byID    map[string]*entry
-	byAge   []*entry     // oldest first
-	bytes   atomic.Int64 // of all the files; it may be read without the lock
-	unsaved map[string]struct{}
-	// reshaped says that entries were removed, which only a whole new index file can record.
-	reshaped bool
+	byID  map[string]*entry
+	byAge []*entry            // oldest first
+	bytes atomic.Int64        // of all the files; it may be read without the lock
+	dirty map[string]struct{} // the ids of entries that are not saved
+	// rewrite asks for a new index file, which is the only way to leave no trace of a removed entry.
+	rewrite bool
 }
 
 func newIndex(byID map[string]*entry) *index {
-	x := &index{byID: byID, unsaved: map[string]struct{}{}}
+	x := &index{byID: byID, dirty: map[string]struct{}{}}
 	x.byAge = slices.AppendSeq(make([]*entry, 0, len(byID)), maps.Values(byID))
 	slices.SortFunc(x.byAge, func(a, b *entry) int { return compareAge(a, b.cursor()) })
 	for _, e := range x.byAge {
@@ -38,7 +38,7 @@ func compareAge(e *entry, c control.Cursor) int {
 	return strings.Compare(e.ID, c.ID)
 }
 
-func (x *index) place(c control.Cursor) int {
+func (x *index) search(c control.Cursor) int {
 	i, _ := slices.BinarySearchFunc(x.byAge, c, compareAge)
 	return i
 }
@@ -54,26 +54,26 @@ func (x *index) get(id string) entry {
 
 func (x *index) put(e entry) {
 	if old := x.byID[e.ID]; old != nil && old.CreatedAt == e.CreatedAt {
-		x.byAge[x.place(e.cursor())] = &e
+		x.byAge[x.search(e.cursor())] = &e
 		x.bytes.Add(-old.Size)
 	} else {
 		x.unlist(old)
-		x.byAge = slices.Insert(x.byAge, x.place(e.cursor()), &e)
+		x.byAge = slices.Insert(x.byAge, x.search(e.cursor()), &e)
 	}
-	x.byID[e.ID], x.unsaved[e.ID] = &e, struct{}{}
+	x.byID[e.ID], x.dirty[e.ID] = &e, struct{}{}
 	x.bytes.Add(e.Size)
 }
 
 func (x *index) remove(id string) {
-	x.reshaped = x.reshaped || x.byID[id] != nil
+	x.rewrite = x.rewrite || x.byID[id] != nil
 	x.unlist(x.byID[id])
 	delete(x.byID, id)
-	delete(x.unsaved, id)
+	delete(x.dirty, id)
 }
 
 func (x *index) unlist(e *entry) {
 	if e != nil {
-		i := x.place(e.cursor())
+		i := x.search(e.cursor())
 		x.byAge = slices.Delete(x.byAge, i, i+1)
 		x.bytes.Add(-e.Size)
 	}
@@ -83,21 +83,23 @@ func (x *index) unlist(e *entry) {
 func (x *index) olderThan(after control.Cursor) iter.Seq[*entry] {
 	end := len(x.byAge)
 	if after.ID != "" {
-		end = x.place(after)
+		end = x.search(after)
 	}
 	return func(yield func(*entry) bool) {
-		for i := end - 1; i >= 0 && yield(x.byAge[i]); i-- {
-			continue
+		for _, e := range slices.Backward(x.byAge[:end]) {
+			if !yield(e) {
+				return
+			}
 		}
 	}
 }
 
-// takeUnsaved returns the entries that changed since it was last called.
-func (x *index) takeUnsaved() []*entry {
-	changed := make([]*entry, 0, len(x.unsaved))
-	for id := range x.unsaved {
+// takeDirty returns the entries that changed since it was last called.
+func (x *index) takeDirty() []*entry {
+	changed := make([]*entry, 0, len(x.dirty))
+	for id := range x.dirty {
 		changed = append(changed, x.byID[id])
 	}
-	x.unsaved = map[string]struct{}{}
+	x.dirty = map[string]struct{}{}
 	return changed
 }

@@ -1,10 +1,12 @@
 package recorder
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -27,48 +29,55 @@ func sampleEntries(count int) []*entry {
 	return entries
 }
 
-func TestAnIndexFileCutAnywhereLoadsItsLastWholeCheckpoint(t *testing.T) {
-	file, entries := indexFile{path: filepath.Join(t.TempDir(), "index")}, sampleEntries(2+frameEntries+1)
-	if err := file.replace(entries[:2], checkpoint{1, 10}); err != nil {
+func TestADamagedIndexIsAnErrorAndNoCrash(t *testing.T) {
+	dir, entries := t.TempDir(), sampleEntries(2000)
+	if err := errors.Join(rewriteIndex(dir, entries[:2], checkpoint{Position: 10}), updateIndex(dir, entries[2:], checkpoint{Position: 20})); err != nil {
 		t.Fatal(err)
 	}
-	first := file.size
-	if err := file.append(entries[2:], checkpoint{1, 20}); err != nil {
+	loaded, at, err := loadIndex(dir)
+	if diff := cmp.Diff(entries[1], loaded[entries[1].ID]); err != nil || at.Position != 20 || len(loaded) != len(entries) || diff != "" {
+		t.Fatalf("%d entries at position %d: %v %s", len(loaded), at.Position, err, diff)
+	}
+	path := filepath.Join(dir, indexName)
+	whole, err := os.ReadFile(path)
+	if err != nil {
 		t.Fatal(err)
 	}
-	for _, c := range []struct {
-		size     int64
-		position uint64
-		entries  int
-	}{{file.size, 20, len(entries)}, {file.size - 1, 10, 2}, {first + 9, 10, 2}, {first, 10, 2}, {first - 1, 0, 0}, {3, 0, 0}} {
-		if err := os.Truncate(file.path, c.size); err != nil {
+	pages := 8 * os.Getpagesize()
+	for name, damaged := range map[string][]byte{
+		"empty": nil, "cut in its header": whole[:100], "cut short": whole[:pages],
+		"zeroed": slices.Concat(whole[:pages], make([]byte, len(whole)-pages)),
+	} {
+		path := filepath.Join(t.TempDir(), indexName)
+		if err := os.WriteFile(path, damaged, fileMode); err != nil {
 			t.Fatal(err)
 		}
-		loaded, at, err := (&indexFile{path: file.path}).load()
-		if at.Position != c.position || len(loaded) != c.entries || (err != nil) != (c.entries == 0) {
-			t.Errorf("cut at %d: %d entries at position %d (%v), want %d at %d", c.size, len(loaded), at.Position, err, c.entries, c.position)
-		} else if diff := cmp.Diff(entries[1], loaded[entries[1].ID]); err == nil && diff != "" {
-			t.Error(diff)
+		if _, _, err := loadIndex(filepath.Dir(path)); err == nil {
+			t.Errorf("%s: it loaded", name)
+		}
+		if err := updateIndex(filepath.Dir(path), entries, at); !errors.Is(err, errIndexDamaged) {
+			t.Errorf("%s: an update gave %v", name, err)
 		}
 	}
 }
 
 func BenchmarkLoadIndex(b *testing.B) {
 	const sessions = 200_000
-	path := filepath.Join(b.TempDir(), "index")
-	if err := (&indexFile{path: path}).replace(sampleEntries(sessions), checkpoint{}); err != nil {
+	dir := b.TempDir()
+	if err := rewriteIndex(dir, sampleEntries(sessions), checkpoint{}); err != nil {
 		b.Fatal(err)
 	}
 	heap := func() float64 {
 		var stats runtime.MemStats
 		runtime.GC()
+		runtime.GC() // pools take two
 		runtime.ReadMemStats(&stats)
 		return float64(stats.HeapAlloc)
 	}
 	before := heap()
 	var x *index
 	for b.Loop() {
-		entries, _, err := (&indexFile{path: path}).load()
+		entries, _, err := loadIndex(dir)
 		if err != nil {
 			b.Fatal(err)
 		}

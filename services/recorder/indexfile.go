@@ -1,156 +1,126 @@
 package recorder
 
 import (
-	"bufio"
 	"bytes"
-	"encoding/binary"
-	"encoding/gob"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
+	"strings"
+	"unique"
+
+	"github.com/goccy/go-json"
+	"go.etcd.io/bbolt"
 )
 
-const (
-	indexMagic   = "llmbus index 1\n"
-	frameEntries = 4096
-	// A frame takes as long to load as this many entries.
-	frameWeight = 64
+// The index file is a bbolt database. The key of an entry is its session's id, and
+// the value is its JSON, a newline and its tags. It is read only at the start.
+const indexName = "index.db"
+
+var (
+	sessionsBucket = []byte("sessions")
+	stateBucket    = []byte("state")
+	checkpointKey  = []byte("checkpoint")
+
+	errIndexDamaged = errors.New("the index is damaged")
 )
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-// checkpoint says that every event up to Position is in a file on disk, or noted as missed.
-type checkpoint struct {
-	Stream   int64 // when the stream was created: positions mean nothing in another
-	Position uint64
-}
-
-// frame is a piece of the index file. Its entries count once a frame with a checkpoint has been read.
-type frame struct {
-	Entries    []*entry
-	Checkpoint *checkpoint
-}
-
-// indexFile is the index on disk: checksummed frames, appended at each
-// checkpoint and written afresh when most of them are out of date.
-type indexFile struct {
-	path   string
-	size   int64 // up to the last checkpoint; 0 if the file must be written afresh
-	weight int
-}
-
-// load returns the index as of the last whole checkpoint. Without one, it is an error.
-func (f *indexFile) load() (map[string]*entry, checkpoint, error) {
-	var last checkpoint
-	file, err := os.Open(f.path)
-	if err != nil {
-		return nil, last, err
-	}
-	defer file.Close()
-	in := bufio.NewReaderSize(file, 64<<10)
-	if magic, _ := in.ReadSlice('\n'); string(magic) != indexMagic {
-		return nil, last, errors.New("it is no index of this version")
-	}
-	entries, offset := map[string]*entry{}, int64(len(indexMagic))
-	var (
-		waiting []*entry
-		body    bytes.Buffer
-	)
-	for {
-		next, size, err := readFrame(in, &body)
-		if err != nil && f.size == 0 {
-			return nil, last, fmt.Errorf("it is damaged: %w", err)
-		} else if err != nil {
-			return entries, last, nil // what follows the last checkpoint is recorded again
+// transact opens a database for one transaction.
+func transact(path string, writable bool, do func(*bbolt.Tx) error) (err error) {
+	// bbolt panics on a damaged page, and faults on one that was cut off.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v", errIndexDamaged, cause)
 		}
-		offset, waiting = offset+size, append(waiting, next.Entries...)
-		if next.Checkpoint != nil {
-			for _, e := range waiting {
-				entries[e.ID] = e
-			}
-			f.size, f.weight = offset, f.weight+len(waiting)+frameWeight
-			last, waiting = *next.Checkpoint, nil
-		}
-	}
-}
-
-func readFrame(in io.Reader, body *bytes.Buffer) (next frame, size int64, err error) {
-	var head [8]byte
-	if _, err := io.ReadFull(in, head[:]); err != nil {
-		return next, 0, err
-	}
-	body.Reset()
-	if size, err = io.CopyN(body, in, int64(binary.LittleEndian.Uint32(head[:]))); err != nil {
-		return next, 0, err
-	}
-	if crc32.Checksum(body.Bytes(), castagnoli) != binary.LittleEndian.Uint32(head[4:]) {
-		return next, 0, errors.New("a checksum is wrong")
-	}
-	err = gob.NewDecoder(body).Decode(&next)
-	return next, size + int64(len(head)), err
-}
-
-// bloated reports whether an index of that many sessions should be written afresh.
-func (f *indexFile) bloated(sessions int) bool {
-	return f.size == 0 || f.weight > sessions+sessions/2+32*frameWeight
-}
-
-// append adds the entries that changed.
-func (f *indexFile) append(changed []*entry, at checkpoint) error {
-	size, err := writeFrames(f.path, f.size, changed, at)
-	if err == nil {
-		f.size, f.weight = size, f.weight+len(changed)+frameWeight
-	}
-	return err
-}
-
-// replace writes the whole index, in one step.
-func (f *indexFile) replace(all []*entry, at checkpoint) error {
-	draft := f.path + ".new"
-	size, err := writeFrames(draft, 0, all, at)
-	if err == nil {
-		err = os.Rename(draft, f.path)
-	}
+	}()
+	db, err := bbolt.Open(path, fileMode, &bbolt.Options{ReadOnly: !writable, Timeout: requestTime})
 	if err != nil {
-		_ = os.Remove(draft) // on a full disk, the room is better used by files
+		return errors.Join(errIndexDamaged, err)
+	}
+	defer db.Close()
+	if writable {
+		return db.Update(do)
+	}
+	return db.View(do)
+}
+
+func loadIndex(dir string) (entries map[string]*entry, at checkpoint, err error) {
+	entries = map[string]*entry{}
+	err = transact(filepath.Join(dir, indexName), false, func(tx *bbolt.Tx) error {
+		if tx.Bucket(stateBucket) == nil {
+			return errIndexDamaged
+		}
+		if err := json.Unmarshal(tx.Bucket(stateBucket).Get(checkpointKey), &at); err != nil {
+			return err
+		}
+		return tx.Bucket(sessionsBucket).ForEach(func(id, value []byte) error {
+			fields, text, _ := bytes.Cut(value, []byte("\n"))
+			e := &entry{ID: string(id), Tags: tags(text)}
+			entries[e.ID] = e
+			err := json.Unmarshal(fields, e)
+			// The decoder's strings would keep its whole input in memory.
+			e.State, e.Failure = unique.Make(e.State).Value(), unique.Make(e.Failure).Value()
+			return err
+		})
+	})
+	return entries, at, err
+}
+
+// updateIndex stores the entries that changed.
+func updateIndex(dir string, changed []*entry, at checkpoint) error {
+	return transact(filepath.Join(dir, indexName), true, func(tx *bbolt.Tx) error {
+		if tx.Bucket(stateBucket) == nil {
+			return errIndexDamaged // it was removed
+		}
+		return putEntries(tx, changed, at)
+	})
+}
+
+// rewriteIndex replaces the file. Deleting a key would leave its bytes in a free page.
+func rewriteIndex(dir string, all []*entry, at checkpoint) error {
+	path := filepath.Join(dir, indexName)
+	_ = os.Remove(path + ".new") // a crash may have left one
+	defer os.Remove(path + ".new")
+	if err := transact(path+".new", true, func(tx *bbolt.Tx) error { return putEntries(tx, all, at) }); err != nil {
 		return err
 	}
-	f.size, f.weight = size, len(all)
-	return syncDirectory(filepath.Dir(f.path))
+	if err := os.Rename(path+".new", path); err != nil {
+		return err
+	}
+	return removeFiles(dir, format1Name, format1Name+".new")
 }
 
-func writeFrames(path string, offset int64, entries []*entry, at checkpoint) (end int64, err error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, fileMode)
+func putEntries(tx *bbolt.Tx, entries []*entry, at checkpoint) error {
+	sessions, err := tx.CreateBucketIfNotExists(sessionsBucket)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	defer file.Close()
-	var out bytes.Buffer
-	if offset == 0 {
-		out.WriteString(indexMagic)
+	sessions.FillPercent = 0.9 // generated ids ascend
+	// bbolt splits pages only at the commit, so keys in any other order take quadratic time.
+	slices.SortFunc(entries, func(a, b *entry) int { return strings.Compare(a.ID, b.ID) })
+	for _, e := range entries {
+		fields, _ := json.Marshal(e) // strings and numbers only
+		if err := sessions.Put([]byte(e.ID), slices.Concat(fields, []byte("\n"), []byte(e.Tags))); err != nil {
+			return err
+		}
 	}
-	for done := false; !done; out.Reset() {
-		n := min(len(entries), frameEntries)
-		next := frame{Entries: slices.Clip(entries[:n])}
-		if entries, done = entries[n:], n == len(entries); done {
-			next.Checkpoint = &at
-		}
-		start := out.Len()
-		out.Write(make([]byte, 8))
-		if err := gob.NewEncoder(&out).Encode(next); err != nil {
-			return 0, err
-		}
-		head, body := out.Bytes()[start:], out.Bytes()[start+8:]
-		binary.LittleEndian.PutUint32(head, uint32(len(body)))
-		binary.LittleEndian.PutUint32(head[4:], crc32.Checksum(body, castagnoli))
-		if _, err := file.WriteAt(out.Bytes(), offset); err != nil {
-			return 0, err
-		}
-		offset += int64(out.Len())
+	state, err := tx.CreateBucketIfNotExists(stateBucket)
+	if err != nil {
+		return err
 	}
-	return offset, errors.Join(file.Truncate(offset), file.Sync())
+	value, _ := json.Marshal(at) // numbers only
+	return state.Put(checkpointKey, value)
+}
+
+func removeFiles(dir string, names ...string) error {
+	for _, name := range names {
+		if err := os.Remove(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return syncDirectory(dir)
 }

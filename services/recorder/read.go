@@ -10,8 +10,8 @@ import (
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
-// catchUpTime is how long a read waits for a recorder that is behind. The reader then takes the rest from the stream.
-const catchUpTime = 250 * time.Millisecond
+// readWait is how long a read waits for a recorder that is behind. The reader then takes the rest from the stream.
+const readWait = 250 * time.Millisecond
 
 // read answers with a page of a session's file.
 func (r *recorder) read(ctx context.Context, q control.ReadRequest) (control.ReadReply, error) {
@@ -20,10 +20,10 @@ func (r *recorder) read(ctx context.Context, q control.ReadRequest) (control.Rea
 		return reply, nil
 	}
 	if q.Offset == 0 {
-		reply.Current = r.bringUpToDate(ctx, q.Session)
+		reply.Current = r.catchUpSession(ctx, q.Session)
 	}
 	e := r.entry(q.Session)
-	if e == nil || !e.whole() {
+	if !e.whole() {
 		return reply, nil
 	}
 	if q.Offset < 0 || q.Offset > e.Size {
@@ -37,19 +37,24 @@ func (r *recorder) read(ctx context.Context, q control.ReadRequest) (control.Rea
 	return reply, r.files.read(e.ID, q.Offset, reply.Data)
 }
 
-// bringUpToDate writes what the recorder has of a session to its file, and reports whether that was all that the stream holds.
-func (r *recorder) bringUpToDate(ctx context.Context, id string) bool {
-	waiting, cancel := context.WithTimeout(ctx, catchUpTime)
+// catchUpSession writes what the recorder has of a session to its file, and reports whether that was all that the stream holds.
+func (r *recorder) catchUpSession(ctx context.Context, id string) bool {
+	waiting, cancel := context.WithTimeout(ctx, readWait)
 	defer cancel()
-	caughtUp := r.awaitStream(waiting) == nil
+	caughtUp := r.awaitDeliveries(waiting) == nil
 	r.mu.Lock()
-	if d := r.drafts[id]; d != nil {
-		r.commit(ctx, d)
+	if b := r.buffers[id]; b != nil {
+		r.flush(b)
 	}
 	r.mu.Unlock()
-	if e := r.entry(id); e != nil && !r.files.hasSize(e) {
-		r.repair(ctx, e)
+	e, wait := r.entry(id), readWait
+	if !r.files.hasSize(e) {
+		r.markDamaged(e)
 	}
+	if e.Tombstone != 0 {
+		wait = requestTime // the file is the only copy
+	}
+	r.awaitRepairs(ctx, wait, id)
 	return caughtUp
 }
 
@@ -59,18 +64,12 @@ func (r *recorder) matchesStream(ctx context.Context, e *entry) bool {
 		return false
 	}
 	r.mu.Lock()
-	created := r.stream
+	created := r.at.Stream
 	r.mu.Unlock()
-	if info, err := r.j.StreamInfo(ctx); err != nil || !info.Created.Equal(created) {
+	if info, err := r.j.StreamInfo(ctx); err != nil || info.Created.UnixNano() != created {
 		return false
 	}
 	// A session that was deleted while this recorder was away has left no message to say so.
 	stored, err := retention.Count(ctx, r.j, r.j.Names().Subject(e.ID, events.KindInput))
-	return err == nil && len(stored) > 0 && r.files.intact(e, nil)
-}
-
-func (r *recorder) entry(id string) *entry {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.index.byID[id]
+	return err == nil && len(stored) > 0 && r.files.intact(e)
 }

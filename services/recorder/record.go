@@ -1,8 +1,10 @@
 package recorder
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"strings"
 
@@ -15,125 +17,128 @@ const (
 	// maxBuffered is how many bytes of lines may wait for the next flush.
 	maxBuffered = 8 << 20
 	// Buffers are reused up to this size.
-	maxSpareBytes = 256 << 10
+	maxPooledBytes = 256 << 10
+	// The lines of a running call wait for this many flushes: opening its file costs more than writing them.
+	runningFlushes = 10
 )
 
-// draft is a session's entry as it will be once lines follow the file's first offset bytes.
-type draft struct {
+// buffer holds lines for the end of a session's file, and the entry as it will be once they are written.
+type buffer struct {
 	entry
-	offset int64
-	lines  []byte
-	passed int // how many flushes have come since it was begun
+	lines   []byte
+	flushes int // that it has waited for
 }
 
-// The methods in this file need the recorder's lock.
-
-// take records the stream's next message.
-func (r *recorder) take(ctx context.Context, record journal.Record) {
-	id := record.Session()
-	if namespace, _, _ := strings.Cut(record.Subject, "."); namespace != string(r.j.Names().Namespace) {
-		return // the stream also holds stop requests and the like
+// add appends a session's next event. On an error the buffer is as it was.
+func (b *buffer) add(record journal.Record, event events.Event) error {
+	if record.Previous() != b.Last || !b.follows(event) {
+		return fmt.Errorf("message %d: %w", record.Position, errMismatch)
 	}
-	if _, err := r.j.Peek(ctx, &record); errors.Is(err, journal.ErrForeign) {
-		r.j.SetAside(record, err)
-		return
-	}
-	d := r.drafts[id]
-	if d == nil {
-		d = r.newDraft(r.index.get(id))
-	}
-	var err error
-	switch {
-	case record.Position <= max(d.Last, d.Tombstone, d.Missed):
-		return
-	case record.Type() == events.TypePruned:
-		r.commit(ctx, d)
-		err = r.notePruned(ctx, record, false)
-	case d.Missed != 0:
-		r.miss(id, record.Position, nil)
-	case record.Previous() != d.Last || d.Last == 0 && (d.Size > 0 || d.Tombstone != 0):
-		r.commit(ctx, d)
-		err = r.catchUp(ctx, id)
-	default:
-		before := len(d.lines)
-		if err = r.add(ctx, d, record); err != nil {
-			r.commit(ctx, d)
-			break
-		}
-		r.drafts[d.ID] = d
-		if r.buffered += len(d.lines) - before; r.buffered > maxBuffered {
-			r.flush(ctx)
-		} else if len(d.lines) > maxSpareBytes/2 || record.Type().Kind() == events.KindOutcome {
-			r.commit(ctx, d) // nothing is gained by waiting, and its buffer is still one to reuse
-		}
-	}
-	if err != nil {
-		r.miss(id, record.Position, err)
-	}
-}
-
-func (r *recorder) newDraft(e entry) *draft {
-	d, _ := r.spare.Get().(*draft)
-	if d == nil {
-		d = &draft{lines: make([]byte, 0, 4<<10)}
-	}
-	*d = draft{entry: e, offset: e.Size, lines: d.lines[:0]}
-	return d
-}
-
-// add puts a session's next record in its draft, or leaves that as it was.
-func (r *recorder) add(ctx context.Context, d *draft, record journal.Record) error {
-	event, err := r.j.Peek(ctx, &record)
-	if err != nil {
-		return err
-	}
-	lines, err := events.AppendLines(d.lines, event)
+	lines, err := events.AppendLines(b.lines, event)
 	if err != nil {
 		return errors.Join(journal.ErrUnreadable, err)
 	}
-	added := lines[len(d.lines):]
-	d.lines, d.Size, d.Sum = lines, d.Size+int64(len(added)), crc32.Update(d.Sum, castagnoli, added)
-	if d.Last = record.Position; d.First == 0 {
-		d.First = record.Position
-	}
-	d.apply(event)
+	added := lines[len(b.lines):]
+	b.lines, b.Size, b.Sum = lines, b.Size+int64(len(added)), crc32.Update(b.Sum, castagnoli, added)
+	b.First, b.Last = cmp.Or(b.First, record.Position), record.Position
+	b.Messages++
+	b.apply(event)
 	return nil
 }
 
-// flush writes every draft. A session whose file cannot be written is left for mend.
-func (r *recorder) flush(ctx context.Context) {
-	for _, d := range r.drafts {
-		r.commit(ctx, d)
-	}
-	r.buffered = 0
-}
-
-// commit writes a draft, and is done with it.
-func (r *recorder) commit(ctx context.Context, d *draft) {
-	delete(r.drafts, d.ID)
-	err := r.write(d)
-	if errors.Is(err, errDamaged) {
-		err = r.rebuild(ctx, d.ID)
-	}
-	if err != nil {
-		if r.index.byID[d.ID] == nil {
-			r.index.put(entry{ID: d.ID, State: control.SessionIdle, CreatedAt: d.CreatedAt, UpdatedAt: d.UpdatedAt, Tags: d.Tags})
-		}
-		r.miss(d.ID, d.Last, err)
-	}
-	if cap(d.lines) <= maxSpareBytes {
-		r.spare.Put(d)
-	}
-}
-
-func (r *recorder) write(d *draft) error {
-	if len(d.lines) == 0 {
+func (b *buffer) writeTo(path string) error {
+	if len(b.lines) == 0 {
 		return nil
 	}
-	if err := r.files.write(d.ID, d.offset, d.lines); err != nil {
-		return err
+	lines := b.lines
+	b.lines = lines[:0]
+	return write(path, b.Size-int64(len(lines)), lines)
+}
+
+// record takes the stream's next message. It needs the lock.
+func (r *recorder) record(record journal.Record) {
+	if namespace, _, _ := strings.Cut(record.Subject, "."); namespace != string(r.j.Names().Namespace) {
+		return // the stream also holds stop requests and the like
 	}
-	r.index.put(d.entry)
-	d.offset, d.lines = d.Size, d.lines[:0]
-	return nil
+	id := record.Session()
+	var event events.Event
+	err := errMismatch // leaves a large event to a repair, which can fetch its data
+	if record.Foreign() {
+		err = journal.ErrForeign
+	} else if !record.NeedsFetch() {
+		event, err = r.j.Peek(context.Background(), &record)
+	}
+	if errors.Is(err, journal.ErrForeign) {
+		r.j.SetAside(record, err)
+		return
+	}
+	b := r.buffers[id]
+	if b == nil {
+		b = r.newBuffer(r.index.get(id))
+	}
+	if record.Position <= max(b.Last, b.Tombstone) {
+		return // a repair was ahead of the consumer
+	}
+	if pruned, ok := event.Data.(*events.Pruned); ok && b.whole() && b.Last != 0 && b.Next == pruned.Length {
+		b.Tombstone = record.Position
+		r.flush(b)
+		return
+	}
+	before := len(b.lines)
+	if err != nil || b.Behind != 0 || b.Tombstone != 0 || b.add(record, event) != nil {
+		r.markBehind(id, record.Position)
+		return
+	}
+	r.buffers[b.ID] = b
+	r.buffered += len(b.lines) - before
+	if r.buffered > maxBuffered {
+		r.flushAll()
+	} else if len(b.lines) > maxPooledBytes/2 || record.Type().Kind() == events.KindOutcome {
+		r.flush(b) // nothing is gained by waiting, and the buffer is still small enough to reuse
+	}
+}
+
+func (r *recorder) newBuffer(e entry) *buffer {
+	b, _ := r.pool.Get().(*buffer)
+	if b == nil {
+		b = &buffer{lines: make([]byte, 0, 4<<10)}
+	}
+	*b = buffer{entry: e, lines: b.lines[:0]}
+	return b
+}
+
+// flush writes a buffer and gives it up. It needs the lock.
+func (r *recorder) flush(b *buffer) {
+	delete(r.buffers, b.ID)
+	r.buffered -= len(b.lines)
+	if err := b.writeTo(r.files.path(b.ID)); err == nil {
+		r.index.put(b.entry)
+		r.writeErr = nil
+	} else {
+		if r.index.byID[b.ID] == nil {
+			r.index.put(entry{ID: b.ID, State: control.SessionIdle, CreatedAt: b.CreatedAt, UpdatedAt: b.UpdatedAt, Tags: b.Tags})
+		}
+		r.markBehind(b.ID, max(b.Last, b.Tombstone)) // the repair reports the error, if it lasts
+	}
+	if cap(b.lines) <= maxPooledBytes {
+		r.pool.Put(b)
+	}
+}
+
+// flushAll needs the lock.
+func (r *recorder) flushAll() {
+	for _, b := range r.buffers {
+		r.flush(b)
+	}
+}
+
+func (r *recorder) flushDue() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, b := range r.buffers {
+		b.flushes++
+		if b.State != control.SessionRunning || b.flushes >= runningFlushes {
+			r.flush(b)
+		}
+	}
 }

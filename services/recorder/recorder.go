@@ -1,10 +1,12 @@
 // Package recorder writes each session's log to a file, keeps an index of the
 // sessions, and serves both over NATS.
 //
-// Lines are gathered for a moment and written without a sync. Every few seconds
-// all files are synced at once, and the index records how long each is and
-// which stream position that amounts to. After a crash the recorder goes on
-// from there, and writes the same bytes to the same places.
+// Lines are buffered for a moment and written without an fsync. Every few seconds
+// all files are synced at once, and the index records how long each is and which
+// stream position that amounts to. After a crash the recorder goes on from there.
+//
+// The consumer only appends an event that follows its file and is whole in its message.
+// Everything else needs reads from the stream, and is left to a repair (repair.go).
 package recorder
 
 import (
@@ -22,15 +24,14 @@ import (
 
 	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/health"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
 const (
 	flushEvery = 100 * time.Millisecond
-	// The lines of a running call wait for this many flushes: opening its file costs more than writing them.
-	runningFlushes = 10
-	saveEvery      = 5 * time.Second
+	saveEvery  = 5 * time.Second
 	// closingTime bounds catching up at a stop. What is left waits in the stream.
 	closingTime = 5 * time.Second
 	standbyPoll = 100 * time.Millisecond
@@ -40,32 +41,36 @@ const (
 type Config struct {
 	// Dir is the data directory. Files go under sessions, and the index under recorder.
 	Dir string
+	// Health, if set, is given the recorder's check.
+	Health *health.Checks
 }
 
 type recorder struct {
-	j          *journal.Journal
-	id         string // of the archive
-	state      string // the folder of the id, the lock and the index
-	files      files
-	feedBroken chan struct{}
-	spare      sync.Pool // of drafts
-	complain   rate.Sometimes
+	j       *journal.Journal
+	id      string // of the archive
+	dir     string // holds the id, the lock and the index
+	files   files
+	gap     chan struct{} // a delivery was lost
+	pool    sync.Pool     // of buffers
+	warning rate.Sometimes
 
-	saving    sync.Mutex // guards what follows, and comes before mu
-	indexFile indexFile
-	saved     checkpoint // the index file's last
-	synced    uint64     // the files are on disk up to here
-	published uint64     // what the consumer says of that
-	feed      *feed
+	saving    sync.Mutex // guards what follows, and is locked before mu
+	saved     checkpoint // in the index file
+	synced    uint64     // the files are on disk up to this position
+	published uint64     // what the consumer's metadata says of that
+	consumer  *consumer  // nil while closed; changed under both locks
 
+	// mu guards what follows. It is never held during a network request.
 	mu       sync.Mutex
-	stream   time.Time // when the stream that the positions are in was created
-	taken    uint64    // every message up to here is in a draft, in a file, or noted as missed
+	at       checkpoint     // how far the stream has been delivered
+	latest   journal.Record // the last delivery
 	writes   journal.WholeWrites
 	index    *index
-	drafts   map[string]*draft
-	buffered int
-	troubled map[string]trouble
+	buffers  map[string]*buffer
+	buffered int // bytes
+	repairs  repairs
+	// The errors of the latest write to a file, save of the index and opening of the consumer.
+	writeErr, saveErr, openErr error
 }
 
 // Run records until ctx ends, and then catches up once more. It calls ready, if
@@ -80,20 +85,21 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 	ready = sync.OnceFunc(ready)
 	namespace := j.Names().Namespace
 	r := &recorder{
-		j: j, state: filepath.Join(config.Dir, "recorder", string(namespace)), files: filesOf(config.Dir, namespace),
-		feedBroken: make(chan struct{}, 1), complain: rate.Sometimes{First: 10, Interval: 10 * time.Second},
-		drafts: map[string]*draft{}, troubled: map[string]trouble{},
+		j: j, dir: filepath.Join(config.Dir, "recorder", string(namespace)), files: filesOf(config.Dir, namespace),
+		gap: make(chan struct{}, 1), warning: rate.Sometimes{First: 10, Interval: 10 * time.Second},
+		buffers: map[string]*buffer{}, repairs: repairs{byID: map[string]*repair{}, wake: make(chan struct{}, maxRepairs)},
 	}
-	if err := os.MkdirAll(r.state, directoryMode); err != nil {
+	if err := os.MkdirAll(r.dir, directoryMode); err != nil {
 		return err
 	}
-	lock := flock.New(filepath.Join(r.state, "lock"))
+	lock := flock.New(filepath.Join(r.dir, "lock"))
 	defer lock.Close()
 	locked, err := lock.TryLock()
 	if err == nil && !locked {
 		j.Logger().Info("another recorder has this directory, so this one stands by", "dir", config.Dir)
 		ready()
-		if _, err = lock.TryLockContext(ctx, standbyPoll); ctx.Err() != nil {
+		_, err = lock.TryLockContext(ctx, standbyPoll)
+		if ctx.Err() != nil {
 			return nil
 		}
 	}
@@ -103,27 +109,33 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 	if err != nil {
 		return err
 	}
+	defer config.Health.Add("the recorder cannot record", r.check)()
 	return r.run(ctx, ready)
 }
 
 func (r *recorder) load() (err error) {
-	if r.id, err = archiveID(filepath.Join(r.state, "id")); err != nil {
+	if r.id, err = archiveID(filepath.Join(r.dir, "id")); err != nil {
 		return err
 	}
-	r.indexFile.path = filepath.Join(r.state, "index")
-	entries, saved, err := r.indexFile.load()
+	entries, saved, err := loadIndex(r.dir)
+	rewrite := err != nil
+	if errors.Is(err, fs.ErrNotExist) {
+		entries, saved, err = loadFormat1(r.dir)
+	}
 	if err != nil {
 		if !errors.Is(err, fs.ErrNotExist) {
-			r.j.Logger().Warn("rebuilding the index from the files", "index", r.indexFile.path, "why", err)
+			r.j.Logger().Warn("rebuilding the index from the files", "dir", r.dir, "why", err)
 		}
+		saved = checkpoint{}
 		entries = r.files.surveyAll(func(id string, why error) {
 			r.j.Logger().Warn("left a file out of the index", "session", id, "why", why)
 		})
 	}
-	r.index, r.saved, r.synced, r.taken = newIndex(entries), saved, saved.Position, saved.Position
-	for id, e := range entries {
-		if e.Missed != 0 {
-			r.troubled[id] = trouble{}
+	r.index, r.saved, r.at, r.synced = newIndex(entries), saved, saved, saved.Position
+	r.index.rewrite = rewrite
+	for _, e := range r.index.byAge {
+		if e.Behind != 0 {
+			r.repairs.add(e.ID)
 		}
 	}
 	return nil
@@ -148,46 +160,55 @@ func (r *recorder) run(ctx context.Context, ready func()) error {
 	// Recording goes on after ctx has ended, for the last catching up.
 	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWork()
-	if err := r.j.Conn().Retry(ctx, func() error { return r.openFeed(working, true) }); err != nil {
+	if err := r.j.Conn().Retry(ctx, func() error { return r.openConsumer(working, true) }); err != nil {
 		return err
 	}
-	defer r.closeFeed()
-	stopAnswers, err := r.answer(ctx)
+	defer r.closeConsumer()
+	service, err := r.serve(ctx)
 	if err != nil {
 		return err
 	}
-	// The newest files are put right before anybody is told to look.
-	uninspected := r.inspect(ctx, control.Cursor{})
-	r.mend(ctx, true)
-
 	var tasks sync.WaitGroup
-	tasks.Go(func() { r.keepFed(working) })
-	tasks.Go(func() { every(working, flushEvery, func() { r.flushDue(working) }) })
-	tasks.Go(func() { every(working, saveEvery, func() { r.saveOrComplain(working) }) })
+	for range maxRepairs {
+		tasks.Go(func() { r.runRepairs(working) })
+	}
+	tasks.Go(func() { r.watchConsumer(working) })
+	tasks.Go(func() { every(working, flushEvery, r.flushDue) })
+	tasks.Go(func() { every(working, saveEvery, func() { r.saveOrWarn(working) }) })
+	// The newest files are checked before anybody is told to look, and the rest in the background.
+	unchecked := r.checkSizes(control.Cursor{})
+	r.awaitRepairs(ctx, listWait, "")
 	tasks.Go(func() {
-		for uninspected.ID != "" && ctx.Err() == nil {
-			uninspected = r.inspect(ctx, uninspected)
+		for unchecked.ID != "" && ctx.Err() == nil {
+			unchecked = r.checkSizes(unchecked)
 		}
-		every(ctx, mendSlice+flushEvery, func() { r.mend(ctx, false) })
 	})
 	ready()
 
 	<-ctx.Done()
 	defer time.AfterFunc(closingTime, stopWork).Stop()
-	stopAnswers()
+	service.Stop()
 	if r.j.Conn().IsConnected() {
-		if err := r.awaitStream(working); err != nil {
+		if err := r.catchUp(working, closingTime); err != nil {
 			r.j.Logger().Warn("the recorder stops behind the stream, and catches up at its next start", "why", err)
 		}
-		r.flushNow(working)
 	}
 	stopWork()
 	tasks.Wait()
-	r.closeFeed()
-	if _, err := r.save(working); err != nil {
+	r.closeConsumer()
+	if _, err := r.save(); err != nil {
 		r.j.Logger().Warn("the latest files will be written again at the next start", "error", err)
 	}
 	return nil
+}
+
+func (r *recorder) check(context.Context) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.repairs.byID) == 0 {
+		r.writeErr = nil
+	}
+	return errors.Join(r.openErr, r.saveErr, r.writeErr)
 }
 
 func every(ctx context.Context, period time.Duration, do func()) {

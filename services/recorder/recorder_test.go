@@ -68,7 +68,7 @@ func TestLargeEventsComeOutWhole(t *testing.T) {
 // A crash leaves an index of some earlier moment, and files in any state from that moment on.
 func TestFilesAreExactAfterACrash(t *testing.T) {
 	w := inMemory(t)
-	ids, index := []string{"a", "b", "c", "d"}, filepath.Join(w.dir, "recorder", string(w.Namespace), "index")
+	ids, index := []string{"a", "b", "c", "d"}, filepath.Join(w.dir, "recorder", string(w.Namespace), "index.db")
 	stop := w.record()
 	w.ask(ids[:2]...)
 	stop()
@@ -84,9 +84,7 @@ func TestFilesAreExactAfterACrash(t *testing.T) {
 		stop = w.record()
 		w.ask(ids...)
 		stop()
-		later, err := os.ReadFile(index)
-		w.Must(err)
-		w.Must(os.WriteFile(index, later[:len(saved)+random.IntN(len(later)-len(saved))], 0o600))
+		w.Must(os.WriteFile(index, saved, 0o600))
 		for _, id := range ids {
 			text := w.file(id)
 			torn := text[:synced[id]+random.IntN(len(text)-synced[id]+1)]
@@ -140,7 +138,7 @@ func TestTheIndexIsRebuiltFromTheFiles(t *testing.T) {
 	w.ask("live")
 	want, export := w.list(bus.SessionFilter{}), w.export("pruned")
 	stop()
-	w.Must(os.WriteFile(filepath.Join(w.dir, "recorder", string(w.Namespace), "index"), []byte("rubbish"), 0o600))
+	w.Must(os.WriteFile(filepath.Join(w.dir, "recorder", string(w.Namespace), "index.db"), []byte("rubbish"), 0o600))
 	w.record()
 	if diff := cmp.Diff(want, w.list(bus.SessionFilter{})); diff != "" {
 		t.Error(diff)

@@ -1,0 +1,183 @@
+package recorder
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/disk"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/pkg/events"
+)
+
+const (
+	// How long a list and a prune wait for a recorder that is behind, before they get what there is.
+	listWait  = 3 * time.Second
+	pruneWait = 20 * time.Second
+	// The JSON of a summary, less its text, and of a file's status take at most this many bytes.
+	summaryBytes = 512
+	statusBytes  = 192 + events.MaxIDLength
+	// maxRoutesListed keeps a session that named thousands of routes within a page.
+	maxRoutesListed = 32
+)
+
+func (r *recorder) serve(ctx context.Context) (*control.ArchiveService, error) {
+	service, err := control.NewArchiveService(r.j, r.id)
+	if err != nil {
+		return nil, err
+	}
+	err = errors.Join(
+		control.ListSessions.Serve(ctx, service, r.list),
+		control.ReadArchive.Serve(ctx, service, r.read),
+		control.ListHoldings.Serve(ctx, service, r.checkFiles),
+		control.EraseSession.Serve(ctx, service, r.erase),
+		control.MeasureArchive.Serve(ctx, service, r.measure),
+	)
+	if err != nil {
+		service.Stop()
+	} else if r.j.Conn().IsConnected() {
+		_ = r.j.Conn().FlushTimeout(requestTime) // so that the server knows the endpoints before anybody is told to ask
+	}
+	return service, err
+}
+
+func (r *recorder) list(ctx context.Context, q control.ListRequest) (control.ListReply, error) {
+	if q.After.ID == "" {
+		_ = r.catchUp(ctx, listWait) // a list that is a little behind beats none
+	}
+	reply, now, room := control.ListReply{Archive: r.id}, time.Now().UnixMilli(), r.j.InlineLimit()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var last control.Cursor
+	for e := range r.index.olderThan(q.After) {
+		if !e.matches(&q.Filter, now) {
+			continue
+		}
+		room -= summaryBytes + len(e.ID) + 6*len(e.Tags) // JSON takes up to six bytes for one of text
+		if room < 0 && last.ID != "" {
+			reply.Next = last
+			break
+		}
+		summary := e.summary(now)
+		summary.Routes = summary.Routes[:min(len(summary.Routes), maxRoutesListed)]
+		reply.Sessions, last = append(reply.Sessions, summary), e.cursor()
+		if len(reply.Sessions) == q.Filter.Limit {
+			break
+		}
+	}
+	return reply, nil
+}
+
+// checkFiles tells a prune which files are complete and on disk.
+func (r *recorder) checkFiles(ctx context.Context, q control.HoldingsRequest) (reply control.HoldingsReply, err error) {
+	if q.After.ID == "" {
+		if err := r.awaitDeliveries(ctx); err != nil {
+			return reply, err
+		}
+	}
+	r.mu.Lock()
+	reply.Known = r.at.Position
+	r.flushAll()
+	if q.After.ID == "" {
+		for _, job := range r.repairs.byID {
+			r.repairs.retryNow(job)
+		}
+	}
+	r.mu.Unlock()
+	r.awaitRepairs(ctx, pruneWait, "")
+	var entries []*entry
+	entries, reply.Next = r.page(q.After, max(r.j.InlineLimit()/statusBytes, 1))
+	for _, e := range entries {
+		status := e.status(q.IdleSince)
+		// A file that is about to be the only copy is read back.
+		if e.Tombstone == 0 && status.Whole && !r.files.intact(e) || e.Tombstone != 0 && !r.files.hasSize(e) {
+			r.markDamaged(e)
+			r.awaitRepairs(ctx, pruneWait, e.ID)
+			e = r.entry(e.ID)
+			status = e.status(q.IdleSince)
+			status.Whole = status.Whole && r.files.intact(e)
+		}
+		if max(e.Last, e.Tombstone, e.Behind) != 0 {
+			reply.Holdings = append(reply.Holdings, status)
+		}
+	}
+	// A full disk may have no room for the index, which can be rebuilt. A prune is how room is made.
+	before := r.position()
+	if synced, err := r.save(); synced < before {
+		return reply, err
+	}
+	if err := r.publishProgress(ctx); err != nil {
+		r.j.Logger().Warn("the recorder could not note its progress on its consumer", "error", err)
+	}
+	return reply, nil
+}
+
+func (e *entry) status(idleSince time.Time) control.Holding {
+	idle := e.Tombstone != 0 || !e.busy() && e.UpdatedAt <= idleSince.UnixMilli()
+	return control.Holding{
+		Session: e.ID, First: e.First, Last: e.Last, Tombstone: e.Tombstone, Length: e.Next,
+		Idle: idle, Whole: idle && e.whole(),
+	}
+}
+
+func (r *recorder) erase(ctx context.Context, id string) (had bool, err error) {
+	if err := events.ValidateID("session", id); err != nil {
+		return false, err
+	}
+	// Deliveries still on their way would bring the file back.
+	if err := r.awaitDeliveries(ctx); err != nil {
+		return false, err
+	}
+	r.lockWithoutRepairs(id)
+	if b := r.buffers[id]; b != nil {
+		r.flush(b)
+	}
+	known := r.index.byID[id] != nil
+	if had, err = r.files.erase(id); err == nil {
+		r.index.remove(id)
+	}
+	r.mu.Unlock()
+	if err != nil {
+		return had, err
+	}
+	// The id may be in use again already.
+	if last, err := r.j.Last(ctx, id); err == nil {
+		r.mu.Lock()
+		r.markBehind(id, last.Position)
+		r.mu.Unlock()
+	} else if !errors.Is(err, journal.ErrNoSession) {
+		return had, err
+	}
+	if _, err = r.save(); err != nil {
+		// With no room for a new index, the old one must still go. The next save writes it again.
+		err = removeFiles(r.dir, indexName, format1Name)
+	}
+	return had || known, err
+}
+
+func (r *recorder) measure(context.Context, struct{}) (control.ArchiveUsage, error) {
+	d := disk.Measure(r.dir)
+	return control.ArchiveUsage{Files: r.index.bytes.Load(), Disk: d.Bytes, Free: d.FreeBytes, Inodes: d.Inodes, FreeInodes: d.FreeInodes}, nil
+}
+
+// entry returns the session's entry, which is empty if it has none.
+func (r *recorder) entry(id string) *entry {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return cmp.Or(r.index.byID[id], &entry{ID: id})
+}
+
+// page returns up to limit entries that follow a cursor, and where to go on if there may be more.
+func (r *recorder) page(after control.Cursor, limit int) (entries []*entry, next control.Cursor) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for e := range r.index.olderThan(after) {
+		entries = append(entries, e)
+		if len(entries) == limit {
+			return entries, e.cursor()
+		}
+	}
+	return entries, next
+}

@@ -1,0 +1,178 @@
+package recorder
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/pkg/events"
+)
+
+// The methods in this file read from the stream, and run without the lock. They return the session's new entry.
+
+// repairFile makes a session's file agree with the stream, and never destroys a line that the stream lacks.
+func (r *recorder) repairFile(ctx context.Context, e entry) (entry, error) {
+	last, err := r.j.Last(ctx, e.ID)
+	switch {
+	case errors.Is(err, journal.ErrNoSession):
+		return r.files.survey(e.ID)
+	case err != nil:
+		return e, err
+	case last.Type() == events.TypePruned:
+		return r.repairPruned(ctx, e, last)
+	}
+	e.Tombstone, e.Lost = 0, false
+	if e.Last != 0 && last.Position > e.Last {
+		appended, err := r.copyLog(ctx, e, last, r.files.path(e.ID))
+		if !errors.Is(err, errMismatch) && !errors.Is(err, journal.ErrUnreadable) {
+			return appended, err
+		}
+	}
+	event, err := r.j.Peek(ctx, &last)
+	if err != nil {
+		return e, err
+	}
+	covered := last.Previous() != 0 && event.NextSeq() <= e.Next && event.Time.UnixMilli() <= e.UpdatedAt && r.files.intact(&e)
+	if !covered || event.NextSeq() < e.Next || event.Time.UnixMilli() < e.UpdatedAt {
+		rebuilt, err := r.rebuild(ctx, e, last)
+		if !covered || !errors.Is(err, journal.ErrUnreadable) {
+			return rebuilt, err
+		}
+	}
+	// The file ends where the stream's log does, or it holds more of a log that is broken in the stream.
+	first, err := r.j.NextOn(ctx, r.j.Names().Subject(e.ID, events.KindAny), 0)
+	e.First, e.Last = first.Position, last.Position
+	return e, err
+}
+
+// copyLog appends the log after e.Last, up to last, to a file.
+func (r *recorder) copyLog(ctx context.Context, e entry, last journal.Record, path string) (entry, error) {
+	b := &buffer{entry: e}
+	for record, err := range r.j.UpTo(ctx, last, e.Last) {
+		var event events.Event
+		if err == nil {
+			event, err = r.j.Peek(ctx, &record)
+		}
+		if err == nil {
+			err = b.add(record, event)
+		}
+		if err == nil && len(b.lines) > maxBuffered {
+			err = b.writeTo(path)
+		}
+		if err != nil {
+			return e, err
+		}
+	}
+	return b.entry, b.writeTo(path)
+}
+
+// rebuild writes the whole log to a new file, which then takes the old one's place.
+func (r *recorder) rebuild(ctx context.Context, e entry, last journal.Record) (entry, error) {
+	path, temporary := r.files.path(e.ID), filepath.Join(r.files.folder(e.ID), "rebuild.tmp")
+	_ = os.Remove(temporary) // a crash may have left one
+	defer os.Remove(temporary)
+	rebuilt, err := r.copyLog(ctx, entry{ID: e.ID}, last, temporary)
+	if err != nil {
+		return e, err
+	}
+	found, err := r.files.survey(e.ID)
+	if err != nil {
+		return e, err
+	}
+	// The old file can go if the new one has all that was recorded, and all the old
+	// one's valid lines too, unless those were edited since they were recorded.
+	edited := !startsWith(path, &e) && rebuilt.Next >= found.Next
+	if !startsWith(temporary, &e) || !startsWith(temporary, &found) && !edited {
+		if err := r.setAside(e.ID); err != nil {
+			return e, err
+		}
+		if rebuilt.busy() && rebuilt.RequestedAt <= max(e.UpdatedAt, found.UpdatedAt) && rebuilt.CreatedAt == e.CreatedAt {
+			r.abortCall(ctx, e.ID)
+		}
+	}
+	if err := syncPath(temporary, os.O_WRONLY); err != nil {
+		return e, err
+	}
+	return rebuilt, os.Rename(temporary, path)
+}
+
+// setAside renames a file that the stream cannot give back.
+func (r *recorder) setAside(id string) error {
+	aside := filepath.Join(r.files.folder(id), "session-"+events.NewID()+".jsonl")
+	if err := os.Rename(r.files.path(id), aside); errors.Is(err, os.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	r.j.Logger().Error(dataLoss+" of a session, or has another log under its id. Its file was set aside", "session", id, "file", aside)
+	return nil
+}
+
+// abortCall ends a call whose later events the stream has lost. The services have
+// acknowledged its messages, so nothing else would, and its session would stay busy.
+func (r *recorder) abortCall(ctx context.Context, id string) {
+	stop := journal.Stop{Session: id, Lost: true}
+	err := r.j.View(ctx, id, func(s *events.State) {
+		if s.Call != nil {
+			stop.CallID = s.Call.Request.CallID
+		}
+	})
+	if err == nil && stop.CallID != "" {
+		err = r.j.RequestStop(ctx, stop)
+	}
+	if err != nil {
+		r.j.Logger().Error("a call has lost its end: abort it with `llmbus cancel`", "session", id, "error", err)
+	}
+}
+
+// repairPruned checks the file of a session that lives on in it alone. The
+// events behind the tombstone, until they are purged, are the last chance to rebuild it.
+func (r *recorder) repairPruned(ctx context.Context, e entry, tombstone journal.Record) (entry, error) {
+	event, err := r.j.Decode(ctx, tombstone)
+	if err != nil {
+		return e, err
+	}
+	pruned, ok := event.Data.(*events.Pruned)
+	if !ok {
+		return e, journal.ErrUnreadable
+	}
+	if e.Lost || e.Size == 0 || e.Next != pruned.Length || !r.files.intact(&e) {
+		if e, err = r.salvage(ctx, e, pruned.Length); err != nil {
+			return e, err
+		}
+	}
+	e.Tombstone = tombstone.Position
+	if e.UpdatedAt == 0 {
+		e.CreatedAt, e.UpdatedAt = event.Time.UnixMilli(), event.Time.UnixMilli()
+	}
+	return e, nil
+}
+
+// salvage recovers a pruned session of that length, from the stream or else from its file.
+func (r *recorder) salvage(ctx context.Context, e entry, length int64) (entry, error) {
+	last, err := r.j.LastBeforeTombstone(ctx, e.ID)
+	if err == nil && last.Position != 0 {
+		var rebuilt entry
+		if rebuilt, err = r.rebuild(ctx, e, last); err == nil {
+			return rebuilt, nil
+		}
+	}
+	if err != nil && !errors.Is(err, journal.ErrUnreadable) {
+		return e, err
+	}
+	found, err := r.files.survey(e.ID)
+	if err != nil {
+		return e, err
+	}
+	if found.Size > 0 && found.Next == length {
+		found.First, found.Last = e.First, e.Last
+		return found, nil
+	}
+	if e.Size > 0 && !e.Lost {
+		r.j.Logger().Warn("a pruned session's file is missing or cut short, and the stream no longer has it", "file", r.files.path(e.ID))
+	}
+	e.Lost, e.Size, e.Next = true, r.files.size(e.ID), length
+	return e, nil
+}
