@@ -1,6 +1,6 @@
 # A three-node NATS cluster and one container for each service, with the mock as
-# the provider. See docs/operating.md. The passwords are for trying it out on
-# one machine: set your own in .env.
+# the provider. See docs/operating.md. The default passwords are public, so the
+# caller serves a route with a key only once you have set your own in .env.
 name: llmbus
 
 x-hardened: &hardened
@@ -63,6 +63,7 @@ x-llmbus-environment: &llmbus-environment
   LLMBUS_NATS: nats://nats-1:4222,nats://nats-2:4222,nats://nats-3:4222
   LLMBUS_CONFIG: /etc/llmbus.yaml
   LLMBUS_HEALTH: 127.0.0.1:8081
+  LLMBUS_DRAIN: 25s
 
 services:
   nats-1:
@@ -110,6 +111,19 @@ services:
       <<: *llmbus-environment
       LLMBUS_NATS_USER: caller
       LLMBUS_NATS_PASSWORD: ${CALLER_PASSWORD:-local-caller}
+      # It learns whether each password is set, and not what it is.
+      LLMBUS_KEYS_REQUIRE: >-
+        LLMBUS_TOKEN=${LLMBUS_TOKEN:-}
+        ROUTE_PASSWORD=${ROUTE_PASSWORD:+set}
+        ADMIN_PASSWORD=${ADMIN_PASSWORD:+set}
+        AGENT_PASSWORD=${AGENT_PASSWORD:+set}
+        OBSERVER_PASSWORD=${OBSERVER_PASSWORD:+set}
+        CALLER_PASSWORD=${CALLER_PASSWORD:+set}
+        ASSEMBLER_PASSWORD=${ASSEMBLER_PASSWORD:+set}
+        RETRIER_PASSWORD=${RETRIER_PASSWORD:+set}
+        RECORDER_PASSWORD=${RECORDER_PASSWORD:+set}
+        REPLAYER_PASSWORD=${REPLAYER_PASSWORD:+set}
+        GATEWAY_PASSWORD=${GATEWAY_PASSWORD:+set}
       # Provider keys come from your shell or .env, and reach this container alone.
       OPENAI_API_KEY:
       ANTHROPIC_API_KEY:

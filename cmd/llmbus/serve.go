@@ -39,6 +39,9 @@ func serve(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := s.checkCredentials(); err != nil {
+		return err
+	}
 	var addresses []any
 	if s.runs("gateway") {
 		if s.Listener, err = guard.Listen(c.String("http"), s.Token); err != nil {
@@ -98,7 +101,8 @@ func serveSettings(c *cli.Context) (settings, error) {
 	}
 	s.Services = strings.Fields(strings.ToLower(strings.ReplaceAll(c.String("only"), ",", " ")))
 	s.Drain = max(c.Duration("drain"), time.Nanosecond) // 0 would mean the default
-	if opensPort := s.natsURL == "" || s.runs("gateway") || c.String("metrics") != ""; !opensPort {
+	opensPort := s.natsURL == "" || s.runs("gateway") || c.String("metrics") != ""
+	if !opensPort {
 		return s, nil
 	}
 	s.Token, err = guard.Token(s.Token)

@@ -96,6 +96,11 @@ func (c Config) Describe(name string) (control.RouteInfo, bool) {
 	return control.RouteInfo{Name: name, Dialect: r.dialect(), Model: r.Model}, ok
 }
 
+// MayHoldSecret reports whether a route sends anything that could be a credential.
+func MayHoldSecret(r Route) bool {
+	return r.APIKeyEnv != "" || len(r.Headers) > 0 || strings.ContainsAny(r.BaseURL, "@?")
+}
+
 // shown hides a variable's name that looks like the key itself, pasted in the wrong place.
 func shown(variable string) string {
 	if looksLikeKey(variable) {

@@ -18,6 +18,7 @@ var notRun = map[string]string{
 	`^go run \./(internal/release|bench)`:     "it takes minutes",
 	`^export \w+_API_KEY=`:                    "the mock stands in for the vendor",
 	`docker compose|:8080/|--nats-user agent`: "it needs compose, which test/stack runs as processes",
+	`^docker (build|run|exec) `:               "it needs Docker; test/stack runs the image as a chroot",
 	`nats\.example\.com`:                      "it needs the reader's own cluster",
 	`^nats consumer rm .*_recorder-`:          "it names the reader's own archive",
 	`npm install`:                             "it needs Node and its registry",

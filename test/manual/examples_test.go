@@ -20,7 +20,7 @@ var (
 		"context": "context", "errors": "errors", "fmt": "fmt", "testing": "testing", "time": "time",
 		"bus": module + "/pkg/bus", "bustest": module + "/bustest", "events": module + "/pkg/events", "llm": module + "/pkg/llm",
 		"anthropic": module + "/pkg/llm/anthropic", "mock": module + "/mock", "retry": module + "/pkg/retry",
-		"nats": "github.com/nats-io/nats.go", "jetstream": "github.com/nats-io/nats.go/jetstream",
+		"llmbus": module, "nats": "github.com/nats-io/nats.go", "jetstream": "github.com/nats-io/nats.go/jetstream",
 	}
 	declaration = regexp.MustCompile(`(?m)^(\w+(?:, \w+)*) := `)
 	testName    = regexp.MustCompile(`(?m)^func (Test\w+)`)
@@ -91,5 +91,13 @@ func TestGoExamples(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestAProgramServesACallOnItsOwnServer(t *testing.T) {
+	t.Parallel()
+	needPrograms(t)
+	if output := newDesk(t, page{}).run("examples -test.v -test.run '^TestOwnServer$'"); !strings.Contains(output, "--- PASS: TestOwnServer") {
+		t.Error(output)
 	}
 }

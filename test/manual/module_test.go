@@ -34,7 +34,7 @@ var build = sync.OnceValue(func() error {
 	requirements := strings.Replace(string(must(os.ReadFile(filepath.Join(root, "go.mod")))), "module "+module, "module examples", 1)
 	write(filepath.Join(dir, "go.mod"), fmt.Sprintf("%s\nrequire %s v0.0.0\nreplace %[2]s => %q\n", requirements, module, root))
 	write(filepath.Join(dir, "go.sum"), string(must(os.ReadFile(filepath.Join(root, "go.sum")))))
-	write(filepath.Join(dir, "setting_test.go"), string(must(os.ReadFile("testdata/setting_test.go"))))
+	must(0, os.CopyFS(dir, os.DirFS("testdata")))
 	for _, p := range pages {
 		for n, block := range p.blocks("go") {
 			write(filepath.Join(dir, exampleName(p, n)+"_test.go"), exampleSource(exampleName(p, n), block))

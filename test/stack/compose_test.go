@@ -95,17 +95,23 @@ func TestEachServiceHasAContainerAndAUserOfItsOwn(t *testing.T) {
 		if !slices.Equal([]string(s.Command[:3]), []string{"serve", "--only", service.Name}) || *s.Environment["LLMBUS_NATS_USER"] != service.Name {
 			t.Errorf("%s runs %v as %s", service.Name, s.Command, *s.Environment["LLMBUS_NATS_USER"])
 		}
-		if grace := time.Duration(*s.StopGracePeriod); grace <= caller.DefaultDrain {
-			t.Errorf("%s is killed after %s, before it has drained", service.Name, grace)
+		if grace := time.Duration(*s.StopGracePeriod); grace <= caller.DefaultDrain || *s.Environment["LLMBUS_DRAIN"] != caller.DefaultDrain.String() {
+			t.Errorf("%s is killed after %s, before it has drained, or keeps the image's short drain", service.Name, grace)
 		}
 	}
 }
 
-func TestTheClusterSyncsEveryWriteToAVolume(t *testing.T) {
+// ownCredentials sets every variable that has a public default.
+func ownCredentials() map[string]string {
 	shell := map[string]string{}
-	for _, variable := range regexp.MustCompile(`\$\{(\w+_PASSWORD)`).FindAllStringSubmatch(projectFile("compose.yaml"), -1) {
+	for _, variable := range regexp.MustCompile(`\$\{(\w+):-local-`).FindAllStringSubmatch(projectFile("compose.yaml"), -1) {
 		shell[variable[1]] = "1k-" + variable[1] // NATS would read it as a number, were it not quoted
 	}
+	return shell
+}
+
+func TestTheClusterSyncsEveryWriteToAVolume(t *testing.T) {
+	shell := ownCredentials()
 	project := loadCompose(t, shell)
 	for _, name := range nodes {
 		node := project.Services[name]
