@@ -16,7 +16,7 @@ const (
 )
 
 // cacheBytes bounds the states of sessions that nobody is using.
-var cacheBytes = int(memory.Target() / 32)
+var cacheBytes = int(memory.Target() / 40)
 
 // session is the fold of one log, as far as this process has seen it.
 type session struct {

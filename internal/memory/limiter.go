@@ -27,16 +27,16 @@ func Target() int64 {
 	return defaultTarget
 }
 
-// Limiter bounds the bytes in flight. It has a queue for large work and one for
-// the rest, each served in order of arrival and each with the whole capacity.
+// Limiter bounds the bytes in flight. It has a queue for large work and one for the rest, each served in order of arrival.
 type Limiter struct {
 	capacity      int64
 	medium, large *semaphore.Weighted
 }
 
-// NewLimiter returns a limiter of that many bytes.
+// NewLimiter returns a limiter of that many bytes of large work, and of three times as many for the
+// rest. The buffers that large work passes through stay large, and the collector doubles them.
 func NewLimiter(capacity int64) *Limiter {
-	return &Limiter{capacity, semaphore.NewWeighted(capacity), semaphore.NewWeighted(capacity)}
+	return &Limiter{capacity, semaphore.NewWeighted(3 * capacity), semaphore.NewWeighted(capacity)}
 }
 
 // Acquire waits until size bytes are free. Work larger than the capacity runs alone.

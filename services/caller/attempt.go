@@ -186,7 +186,8 @@ func (c *caller) attempt(call context.Context, hangUp func(), job *job, plan Pla
 	var release func()
 	plan.Attempt.Owner, release = c.owner.NewToken()
 	defer release()
-	stored, err := c.update(c.storing, job, events.Queued, func(*events.State) []events.Data { return []events.Data{&plan.Attempt} })
+	attempt := plan.Attempt // a copy: caches keep the event, and a pointer into the plan would keep the whole request
+	stored, err := c.update(c.storing, job, events.Queued, func(*events.State) []events.Data { return []events.Data{&attempt} })
 	if len(stored) == 0 {
 		return err
 	}

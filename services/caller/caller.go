@@ -63,7 +63,7 @@ type caller struct {
 // Config.Drain. It calls ready, if not nil, once it is listening.
 func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) error {
 	c := &caller{Config: config, j: j, gates: newGates(config.Routes)}
-	c.memory = memory.NewLimiter(cmp.Or(config.Memory, memory.Target()) / 12)
+	c.memory = memory.NewLimiter(cmp.Or(config.Memory, memory.Target()) / 20)
 	var done func()
 	c.attempting, done = outlive(ctx, config.drainLeft, llm.Failf(llm.CodeTransport, "the caller shut down before the attempt ended"))
 	defer done()

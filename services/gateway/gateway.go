@@ -93,7 +93,7 @@ func Run(ctx context.Context, j *journal.Journal, c Config, ready func()) error 
 	defer end(nil)
 	g := &gateway{Config: c, j: j, client: bus.On(j), logger: j.Logger(), draining: ctx, life: life}
 	target := cmp.Or(c.Memory, memory.Target())
-	g.uploads, g.requests, g.largeReplies = semaphore.NewWeighted(target/16), memory.NewLimiter(target/64), memory.NewLimiter(target/32)
+	g.uploads, g.requests, g.largeReplies = semaphore.NewWeighted(target/32), memory.NewLimiter(target/64), memory.NewLimiter(target/32)
 
 	if c.Listener != nil {
 		defer c.Listener.Close()
