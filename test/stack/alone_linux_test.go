@@ -79,8 +79,14 @@ func upAlone(t *testing.T) (s *stack, serve *process) {
 		flags: map[string][]string{"mock": {"--text", answer, "--weights", "success=40,partial_disconnect=1,server_error=1"}},
 	})
 	s.launch("mock", "mock")
+	return s, s.serveAlone(s.localize("", "http://mock:8000"))
+}
+
+// serveAlone starts a `llmbus serve` that has its own server, and one route to a provider.
+func (s *stack) serveAlone(provider string) (serve *process) {
+	t := s.t
 	data, config := filepath.Join(s.dir, "data"), filepath.Join(s.dir, "llmbus.yaml")
-	route := s.localize("", `routes: {main: {dialect: openai-chat, baseURL: "http://mock:8000/v1", model: m, retry: {initialDelay: 1ms}}}`)
+	route := fmt.Sprintf(`routes: {main: {dialect: openai-chat, baseURL: "%s/v1", model: m, retry: {initialDelay: 1ms}}}`, provider)
 	check(t, os.WriteFile(config, []byte(route), 0o600))
 	web := s.localize("serve", "127.0.0.1:4280")
 	serve = &process{
@@ -92,7 +98,7 @@ func upAlone(t *testing.T) (s *stack, serve *process) {
 	if s.awaitHealth(s.all()...); t.Failed() {
 		t.FailNow()
 	}
-	return s, serve
+	return serve
 }
 
 // auditAlone is audit for clients that, when their connection breaks, cannot tell whether their call was accepted.
