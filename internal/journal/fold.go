@@ -6,7 +6,6 @@ import (
 
 	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 // View calls look with the session's state as the stream's leader has it now.
@@ -68,12 +67,12 @@ func (j *Journal) refresh(ctx context.Context, s *session) error {
 // foldUpTo folds in r and whatever is missing before it. It skips the chunks of calls that have ended.
 func (j *Journal) foldUpTo(ctx context.Context, s *session, r Record) error {
 	// A session in use is not evicted, so only a few large ones are loaded at a time.
-	// The size is known only afterwards, and is taken to be the most that a request may have.
+	// Their size is known only afterwards.
 	reserved, before := memory.Reservation{Limiter: j.largeFolds}, s.size
 	defer reserved.Release()
 	for record, err := range j.walk(ctx, r, s.position, true) {
 		if err == nil && !reserved.Held() && (record.NeedsFetch() || s.size-before > StockMaxPayload) {
-			err = reserved.Reserve(ctx, llm.MaxRequestBytes)
+			err = reserved.Reserve(ctx, memory.Huge)
 		}
 		if err == nil {
 			err = j.fold(ctx, s, &record)

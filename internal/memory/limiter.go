@@ -4,6 +4,7 @@ package memory
 import (
 	"context"
 	"math"
+	"runtime"
 	"runtime/debug"
 	"sync"
 
@@ -15,6 +16,8 @@ const (
 	Small = 64 << 10
 	// large work has a queue of its own, so that nothing smaller waits behind it.
 	large = 2 << 20
+	// Work larger than Huge leaves many times its size in garbage, so its bytes are free only after a GC cycle.
+	Huge = 16 << 20
 
 	defaultTarget = 2 << 30
 )
@@ -53,7 +56,16 @@ func (l *Limiter) Acquire(ctx context.Context, size int) (release func(), err er
 	if queue.Acquire(ctx, weight) != nil {
 		return func() {}, context.Cause(ctx)
 	}
-	return sync.OnceFunc(func() { queue.Release(weight) }), nil
+	return sync.OnceFunc(func() {
+		if size <= Huge {
+			queue.Release(weight)
+			return
+		}
+		go func() {
+			runtime.GC()
+			queue.Release(weight)
+		}()
+	}), nil
 }
 
 // Reservation holds one admission at a time. One goroutine may use it at a time.
