@@ -19,7 +19,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-func (w *world) open(client *bus.Client, id string) *bus.Session {
+func openSession(w *rig.World, client *bus.Client, id string) *bus.Session {
 	s, err := client.Session(id, nil)
 	w.Must(err)
 	return s
@@ -42,24 +42,24 @@ func (l lapsing) Err() error {
 
 func TestAContextThatTimesOutEndsACallWithALaterDeadline(t *testing.T) {
 	t.Parallel()
-	w := running(t, "", mock.Stall)
-	s, req := w.open(w.client, "s"), withID("c", bus.Prompt("hi"))
+	w := rig.Running(t, "", mock.Stall)
+	s, req := openSession(w, w.Bus, "s"), withID("c", bus.Prompt("hi"))
 	req.Deadline = time.Now().Add(time.Hour)
-	call := send(t, s, req)
-	until(t, call, bus.Started)
+	call := rig.Send(t, s, req)
+	rig.Until(t, call, bus.Started)
 	ctx, lapse := context.WithCancel(rig.Context(t))
 	defer lapse()
 	if _, err := s.Stream(lapsing{ctx}, req, func(bus.Update) { lapse() }); err == nil {
 		t.Fatal("no error")
 	}
-	wantFailure(t, call, llm.CodeAborted, 1)
+	rig.WantFailure(t, call, llm.CodeAborted, 1)
 }
 
 func TestTheEarlierDeadlineIsTheCalls(t *testing.T) {
 	t.Parallel()
-	w := idle(t, "")
-	w.start("retrier")
-	s, req := w.open(w.client, "s"), withID("c", queued("hi"))
+	w := rig.Idle(t, "")
+	w.Start("retrier")
+	s, req := openSession(w, w.Bus, "s"), withID("c", rig.Queued("hi"))
 	req.Deadline = time.Now().Add(time.Hour)
 	for patience := 50 * time.Millisecond; ; patience *= 2 {
 		ctx, cancel := context.WithTimeout(rig.Context(t), patience)
@@ -69,7 +69,7 @@ func TestTheEarlierDeadlineIsTheCalls(t *testing.T) {
 		}
 		if call, err := s.Join(rig.Context(t), "c"); !errors.Is(err, bus.ErrNoCall) { // or time ran out before it was stored
 			w.Must(err)
-			wantFailure(t, call, llm.CodeDeadline, 0)
+			rig.WantFailure(t, call, llm.CodeDeadline, 0)
 			return
 		}
 	}
@@ -77,9 +77,9 @@ func TestTheEarlierDeadlineIsTheCalls(t *testing.T) {
 
 func TestADeadlineBoundsTheWaitForABusySession(t *testing.T) {
 	t.Parallel()
-	w := idle(t, "")
-	s, late := w.open(w.client, "s"), withID("late", queued("two"))
-	send(t, s, queued("one"))
+	w := rig.Idle(t, "")
+	s, late := openSession(w, w.Bus, "s"), withID("late", rig.Queued("two"))
+	rig.Send(t, s, rig.Queued("one"))
 	late.Deadline = time.Now().Add(20 * time.Millisecond)
 	if _, err := s.Ask(rig.Context(t), late); bus.FailureOf(err).Code != llm.CodeDeadline {
 		t.Errorf("Ask: %v, want DEADLINE", err)
@@ -91,29 +91,29 @@ func TestADeadlineBoundsTheWaitForABusySession(t *testing.T) {
 
 func TestADeletedSessionsCallsHaveNoHoldOnItsSuccessor(t *testing.T) {
 	t.Parallel()
-	w := running(t, quickRetries, mock.Say("old"), mock.ServerError, mock.Say("new"))
-	s, req := w.open(w.client, "s"), withID("c", bus.Prompt("hi"))
-	old := send(t, s, req)
-	wantText(t, old, "old", 1)
+	w := rig.Running(t, rig.QuickRetries, mock.Say("old"), mock.ServerError, mock.Say("new"))
+	s, req := openSession(w, w.Bus, "s"), withID("c", bus.Prompt("hi"))
+	old := rig.Send(t, s, req)
+	rig.WantText(t, old, "old", 1)
 	// Another process deletes it, so this one still has the call in its cache.
-	_, err := w.open(w.Client(), "s").Delete(rig.Context(t))
+	_, err := openSession(w, w.Client(), "s").Delete(rig.Context(t))
 	w.Must(err)
 	w.Must(old.Cancel(rig.Context(t)))
-	wantText(t, send(t, s, req), "new", 2)
+	rig.WantText(t, rig.Send(t, s, req), "new", 2)
 }
 
 func TestAFollowerNeverGetsTheOutcomeOfASessionsSuccessor(t *testing.T) {
 	t.Parallel()
-	w := idle(t, "", mock.Say("not yours"))
-	w.start("retrier")
-	s := w.open(w.client, "s")
-	send(t, s, queued("one"))
+	w := rig.Idle(t, "", mock.Say("not yours"))
+	w.Start("retrier")
+	s := openSession(w, w.Bus, "s")
+	rig.Send(t, s, rig.Queued("one"))
 	old, err := s.Current(rig.Context(t))
 	w.Must(err)
 	_, err = s.Delete(rig.Context(t))
 	w.Must(err)
-	w.start("assembler", "caller")
-	wantText(t, send(t, s, bus.Prompt("two")), "not yours", 1)
+	w.Start("assembler", "caller")
+	rig.WantText(t, rig.Send(t, s, bus.Prompt("two")), "not yours", 1)
 	if outcome, err := old.Wait(rig.Context(t)); !errors.Is(err, bus.ErrNoSession) {
 		t.Errorf("the deleted call ended in %q, %v", outcome.Text(), err)
 	}
@@ -121,21 +121,21 @@ func TestAFollowerNeverGetsTheOutcomeOfASessionsSuccessor(t *testing.T) {
 
 func TestChangingAnOutcomeOrAHistoryChangesNothingElse(t *testing.T) {
 	t.Parallel()
-	w := idle(t, "", mock.ToolCallSuccess, mock.Say("answer"), mock.Success)
-	w.pipeline.Journal = rig.JournalOf(w.client) // as in a test kit
-	w.start()
-	s, ctx := w.open(w.client, "s"), rig.Context(t)
+	w := rig.Idle(t, "", mock.ToolCallSuccess, mock.Say("answer"), mock.Success)
+	w.Pipeline.Journal = rig.JournalOf(w.Bus) // as in a test kit
+	w.Start()
+	s, ctx := openSession(w, w.Bus, "s"), rig.Context(t)
 	asked, err := s.Ask(ctx, bus.Prompt("hi"))
 	w.Must(err)
-	call := send(t, s, bus.Request{Messages: []llm.Message{llm.ToolResult(asked.Message.ToolCalls()[0].ID, llm.Text("result"))}})
-	wantText(t, call, "answer", 1).Message.Content[0].Text = "tampered"
-	wantText(t, call, "answer", 1)
+	call := rig.Send(t, s, bus.Request{Messages: []llm.Message{llm.ToolResult(asked.Message.ToolCalls()[0].ID, llm.Text("result"))}})
+	rig.WantText(t, call, "answer", 1).Message.Content[0].Text = "tampered"
+	rig.WantText(t, call, "answer", 1)
 	history, err := s.History(ctx)
 	w.Must(err)
 	history[2].Content[0].Content[0].Text = "tampered"
 	_, err = s.Ask(ctx, bus.Prompt("and?"))
 	w.Must(err)
-	if body := string(w.provider.Requests()[2].Body); strings.Contains(body, "tampered") {
+	if body := string(w.Provider.Requests()[2].Body); strings.Contains(body, "tampered") {
 		t.Errorf("the provider got %s", body)
 	}
 }
@@ -173,8 +173,8 @@ func (c *tardyConn) Read(p []byte) (int, error) {
 
 func TestAskCancelsACallThatItWasNeverToldIsStored(t *testing.T) {
 	t.Parallel()
-	w := idle(t, "")
-	w.start("retrier")
+	w := rig.Idle(t, "")
+	w.Start("retrier")
 	ctx, cancel := context.WithCancel(rig.Context(t))
 	defer cancel()
 	conn := &tardyConn{released: make(chan struct{}), onRequest: cancel}
@@ -183,10 +183,30 @@ func TestAskCancelsACallThatItWasNeverToldIsStored(t *testing.T) {
 	w.Must(err)
 	defer client.Close()
 	defer conn.onStop()
-	if _, err := w.open(client, "s").Ask(ctx, withID("c", queued("hi"))); !errors.Is(err, context.Canceled) {
+	if _, err := openSession(w, client, "s").Ask(ctx, withID("c", rig.Queued("hi"))); !errors.Is(err, context.Canceled) {
 		t.Fatalf("Ask: %v, want the context's error", err)
 	}
-	call, err := w.open(w.client, "s").Join(rig.Context(t), "c")
+	call, err := openSession(w, w.Bus, "s").Join(rig.Context(t), "c")
 	w.Must(err)
-	wantFailure(t, call, llm.CodeAborted, 0)
+	rig.WantFailure(t, call, llm.CodeAborted, 0)
+}
+
+func TestAskCancelsItsCallWithItsContext(t *testing.T) {
+	t.Parallel()
+	w := rig.Running(t, "", mock.Stall.WithText("so far"))
+	ctx, cancel := context.WithCancel(rig.Context(t))
+	defer cancel()
+	session, req := w.Bus.NewSession(nil), bus.Prompt("hi")
+	req.ID = "c1"
+	_, err := session.Stream(ctx, req, func(u bus.Update) {
+		if u.Kind == bus.Streamed {
+			cancel()
+		}
+	})
+	if !errors.Is(err, context.Canceled) || bus.FailureOf(err).Code != llm.CodeAborted {
+		t.Errorf("err = %v", err)
+	}
+	call, err := session.Join(rig.Context(t), "c1")
+	w.Must(err)
+	rig.WantFailure(t, call, llm.CodeAborted, 1)
 }

@@ -17,7 +17,7 @@ func BenchmarkOneCallSessions(b *testing.B) {
 	r := rig.New(b, topology.Storage{})
 	provider := mock.StartConfig(b, mock.Config{Script: []mock.Step{mock.Success}, RepeatLast: true, Keep: 1})
 	j := r.Journal()
-	r.Run(host.Pipeline{Journal: j, Caller: caller.Config{Routes: rig.Routes(b, "routes:\n"+route("main", provider, ""))}}, "retrier", "assembler", "caller")
+	r.Run(host.Pipeline{Journal: j, Caller: caller.Config{Routes: rig.Routes(b, "routes:\n"+rig.MockRoute("main", provider, ""))}}, "retrier", "assembler", "caller")
 	client, req := bus.On(j), bus.Prompt(strings.Repeat("word ", 400))
 	b.ReportAllocs()
 	b.SetParallelism(32)

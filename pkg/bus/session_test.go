@@ -47,7 +47,7 @@ func wantHistory(t *testing.T, s *bus.Session, want ...string) {
 
 func TestCallIDsAreIdempotent(t *testing.T) {
 	t.Parallel()
-	w := running(t, "", mock.Say("once"))
+	w := rig.Running(t, "", mock.Say("once"))
 	req := bus.Prompt("hi")
 	req.ID = "order-7"
 	var senders sync.WaitGroup
@@ -61,10 +61,10 @@ func TestCallIDsAreIdempotent(t *testing.T) {
 	}
 	senders.Wait()
 
-	w.stop["caller"]()
+	w.Stop["caller"]()
 	session, _ := w.Client().Session("s", nil)
-	if u := until(t, send(t, session, req), bus.Done); u.SoFar != "once" || len(w.provider.Requests()) != 1 {
-		t.Errorf("joined %q after %d requests", u.SoFar, len(w.provider.Requests()))
+	if u := rig.Until(t, rig.Send(t, session, req), bus.Done); u.SoFar != "once" || len(w.Provider.Requests()) != 1 {
+		t.Errorf("joined %q after %d requests", u.SoFar, len(w.Provider.Requests()))
 	}
 	req.System = "something else"
 	if _, err := session.Ask(rig.Context(t), req); !errors.Is(err, bus.ErrIDReused) {
@@ -75,35 +75,35 @@ func TestCallIDsAreIdempotent(t *testing.T) {
 func TestASecondCallWaitsItsTurn(t *testing.T) {
 	t.Parallel()
 	gate := make(chan struct{})
-	w := running(t, "", mock.Say("first answer").WithGate(gate), mock.Say("second answer"))
-	one, _ := w.client.Session("s", nil)
+	w := rig.Running(t, "", mock.Say("first answer").WithGate(gate), mock.Say("second answer"))
+	one, _ := w.Bus.Session("s", nil)
 	two, _ := w.Client().Session("s", nil)
-	send(t, one, bus.Prompt("a"))
+	rig.Send(t, one, bus.Prompt("a"))
 	impatient := bus.Prompt("never")
 	impatient.NoWait = true
 	if _, err := two.Send(rig.Context(t), impatient); !errors.Is(err, bus.ErrBusy) {
 		t.Errorf("NoWait: %v", err)
 	}
 	go close(gate)
-	ask(t, two, "b")
+	rig.Ask(t, two, "b")
 	wantHistory(t, one, "user:a", "assistant:first answer", "user:b", "assistant:second answer")
 }
 
 func TestAnOverflowingAgentSummarisesAndCarriesOn(t *testing.T) {
 	t.Parallel()
-	w := running(t, "", mock.Say("A"), mock.Say("B"), mock.ContextOverflow, mock.Say("C"))
-	session := w.client.NewSession(nil)
-	ask(t, session, "old-a")
-	ask(t, session, "b")
-	wantFailure(t, send(t, session, bus.Prompt("oversized")), llm.CodeContextWindow, 1)
+	w := rig.Running(t, "", mock.Say("A"), mock.Say("B"), mock.ContextOverflow, mock.Say("C"))
+	session := w.Bus.NewSession(nil)
+	rig.Ask(t, session, "old-a")
+	rig.Ask(t, session, "b")
+	rig.WantFailure(t, rig.Send(t, session, bus.Prompt("oversized")), llm.CodeContextWindow, 1)
 	w.Must(session.Replace(rig.Context(t), 0, 2, llm.User(llm.Text("summary"))))
 	w.Must(session.Record(rig.Context(t), "agent/compacted", struct{ Kept int }{2}))
-	ask(t, session, "c")
+	rig.Ask(t, session, "c")
 	wantHistory(t, session, "user:summary", "user:b", "assistant:B", "user:c", "assistant:C")
-	if sent := string(w.provider.Requests()[3].Body); strings.Contains(sent, "old-a") || strings.Contains(sent, "oversized") || !strings.Contains(sent, "summary") {
+	if sent := string(w.Provider.Requests()[3].Body); strings.Contains(sent, "old-a") || strings.Contains(sent, "oversized") || !strings.Contains(sent, "summary") {
 		t.Errorf("sent %s", sent)
 	}
-	if own := dataOf[*events.Custom](logOf(t, session)); len(own) != 1 || string(own[0].Data) != `{"Kept":2}` {
+	if own := rig.DataOf[*events.Custom](rig.LogOf(t, session)); len(own) != 1 || string(own[0].Data) != `{"Kept":2}` {
 		t.Errorf("own events = %+v", own)
 	}
 }
@@ -116,7 +116,7 @@ func TestToolLoop(t *testing.T) {
 	t.Parallel()
 	half := mock.PartialDisconnect
 	half.ToolCalls = []mock.ToolCall{{Name: "weather", Arguments: `{"city":"Atlantis"}`}}
-	w := running(t, quickRetries, half,
+	w := rig.Running(t, rig.QuickRetries, half,
 		mock.CallTools(mock.ToolCall{Name: "weather", Arguments: `{"city":"Oslo"}`}, mock.ToolCall{Name: "weather", Arguments: `{"city":`}, mock.ToolCall{Name: "nope", Arguments: "{}"}),
 		mock.Say("cold"))
 	var asked []string
@@ -124,7 +124,7 @@ func TestToolLoop(t *testing.T) {
 		asked = append(asked, args.City)
 		return "-3", nil
 	})}}
-	session, req := w.client.NewSession(nil), bus.Prompt("weather?")
+	session, req := w.Bus.NewSession(nil), bus.Prompt("weather?")
 	req.ID, req.System, req.Options.ToolChoice = "run", "be brief", &llm.ToolChoice{Mode: llm.ToolRequired}
 	for range 2 { // the second run finds every step stored
 		outcome, err := agent.Run(rig.Context(t), session, req)
@@ -134,39 +134,39 @@ func TestToolLoop(t *testing.T) {
 	}
 	wantHistory(t, session, "user:weather?", "assistant:call weathercall weathercall nope",
 		"user:result -3 error=false", "user:result bad argument error=true", "user:result there is no  error=true", "assistant:cold")
-	second := dataOf[*events.Request](logOf(t, session))[1]
+	second := rig.DataOf[*events.Request](rig.LogOf(t, session))[1]
 	if second.System != "" || second.Tools != nil || second.SystemSeq == nil || second.ToolsSeq == nil {
 		t.Errorf("an unchanged system and tools must be stored by reference: %+v", second)
 	}
-	if sent := string(w.provider.Requests()[2].Body); !strings.Contains(sent, "be brief") || !strings.Contains(sent, `"where"`) || strings.Contains(sent, "tool_choice") {
+	if sent := string(w.Provider.Requests()[2].Body); !strings.Contains(sent, "be brief") || !strings.Contains(sent, `"where"`) || strings.Contains(sent, "tool_choice") {
 		t.Errorf("sent %s", sent)
 	}
 }
 
 func TestUnansweredToolCallsAreClosedByNewInput(t *testing.T) {
 	t.Parallel()
-	w := running(t, "", mock.CallTool("t", "{}"), mock.AuthError, mock.Say("fine"))
-	session := w.client.NewSession(nil)
+	w := rig.Running(t, "", mock.CallTool("t", "{}"), mock.AuthError, mock.Say("fine"))
+	session := w.Bus.NewSession(nil)
 	if _, err := (bus.Agent{MaxSteps: 1}).Run(rig.Context(t), session, bus.Prompt("go")); !errors.Is(err, bus.ErrTooManySteps) {
 		t.Fatalf("err = %v", err)
 	}
-	wantFailure(t, send(t, session, bus.Prompt("lost")), llm.CodeAuth, 1)
-	ask(t, session, "kept")
+	rig.WantFailure(t, rig.Send(t, session, bus.Prompt("lost")), llm.CodeAuth, 1)
+	rig.Ask(t, session, "kept")
 	wantHistory(t, session, "user:go", "assistant:call t", "user:result The tool cal error=true", "user:kept", "assistant:fine")
 }
 
 func TestLargeInputAndOutputOnAStockServer(t *testing.T) {
 	t.Parallel()
 	prompt, reply := strings.Repeat("prompt é\n", 1<<20), strings.Repeat("reply \"世\" ", 260_000)
-	w := running(t, "", mock.Say(reply), mock.Say("ok"))
-	session := w.client.NewSession(nil)
-	call := send(t, session, bus.Prompt(prompt))
+	w := rig.Running(t, "", mock.Say(reply), mock.Say("ok"))
+	session := w.Bus.NewSession(nil)
+	call := rig.Send(t, session, bus.Prompt(prompt))
 	var streamed strings.Builder
 	for u, err := range call.Updates(rig.Context(t)) {
 		w.Must(err)
 		streamed.WriteString(u.Text)
 	}
-	wantText(t, call, reply, 1)
+	rig.WantText(t, call, reply, 1)
 	cold, _ := w.Client().Session(session.ID(), nil)
 	if history := historyOf(t, cold); streamed.String() != reply || history[0] != "user:"+prompt || history[1] != "assistant:"+reply {
 		t.Error("the text did not come out whole")
@@ -175,7 +175,7 @@ func TestLargeInputAndOutputOnAStockServer(t *testing.T) {
 
 func TestBadInputIsRefusedAndStoresNothing(t *testing.T) {
 	t.Parallel()
-	w := running(t, "")
+	w := rig.Running(t, "")
 	with := func(change func(*bus.Request)) bus.Request {
 		req := bus.Prompt("hi")
 		change(&req)
@@ -185,7 +185,7 @@ func TestBadInputIsRefusedAndStoresNothing(t *testing.T) {
 	for i := range 33 {
 		many[fmt.Sprint(i)] = ""
 	}
-	session := w.client.NewSession(nil)
+	session := w.Bus.NewSession(nil)
 	for want, req := range map[string]bus.Request{
 		"at least one message": {},
 		"bad call id":          with(func(r *bus.Request) { r.ID = "a.b" }),
@@ -205,11 +205,11 @@ func TestBadInputIsRefusedAndStoresNothing(t *testing.T) {
 		t.Errorf("something was stored: %v", err)
 	}
 	for _, id := range []string{"", "a.b", "a b", "*", "../x", strings.Repeat("a", 129)} {
-		if _, err := w.client.Session(id, nil); !errors.Is(err, bus.ErrInvalid) {
+		if _, err := w.Bus.Session(id, nil); !errors.Is(err, bus.ErrInvalid) {
 			t.Errorf("session id %q: %v", id, err)
 		}
 	}
-	failure := wantFailure(t, send(t, session, with(func(r *bus.Request) { r.Route = "mian" })), llm.CodeNoRoute, 1).Failure
+	failure := rig.WantFailure(t, rig.Send(t, session, with(func(r *bus.Request) { r.Route = "mian" })), llm.CodeNoRoute, 1).Failure
 	if !strings.Contains(failure.Message, `"mian" (routes: main)`) {
 		t.Errorf("message = %q", failure.Message)
 	}

@@ -1,4 +1,4 @@
-package bus_test
+package caller_test
 
 import (
 	"context"
@@ -106,7 +106,7 @@ func TestEveryBehaviourThroughThePipeline(t *testing.T) {
 				if n := len(providers[name].Requests()); n != requests {
 					t.Errorf("the provider got %d requests, want %d", n, requests)
 				}
-				if n := len(dataOf[*events.Attempt](logOf(t, session))); n != want[b].attempts {
+				if n := len(rig.DataOf[*events.Attempt](rig.LogOf(t, session))); n != want[b].attempts {
 					t.Errorf("the log has %d attempts, want %d", n, want[b].attempts)
 				}
 			})
