@@ -25,6 +25,8 @@ type Config struct {
 
 	// Namespace is the first token of every subject. The default is "llmbus".
 	Namespace string
+	// Domain is the JetStream domain, if the server is a leaf node and JetStream is elsewhere.
+	Domain string
 	// Services picks from caller, assembler, retrier, recorder, replayer and gateway. The default is all.
 	Services []string
 	// DataDir is where the recorder keeps session files. Without it, no recorder runs.

@@ -57,8 +57,8 @@ func Start(ctx context.Context, nc *nats.Conn, config Config) (_ *Pipeline, err 
 	if services, err = config.services(); err != nil {
 		return nil, err
 	}
-	options := journal.Options{Namespace: events.Namespace(config.Namespace), Logger: cmp.Or(config.Logger, slog.Default())}
-	if err := provision(ctx, nc, options, config.resolved().Topology()); err != nil {
+	options := journal.Options{Namespace: events.Namespace(config.Namespace), Domain: config.Domain, Logger: cmp.Or(config.Logger, slog.Default())}
+	if err := provision(ctx, nc, options, config.resolved().Topology(config.Domain)); err != nil {
 		return nil, err
 	}
 	j, err := journal.Open(ctx, nc, options)

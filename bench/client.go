@@ -94,7 +94,7 @@ func checkWhole(model, text string) error {
 }
 
 func (c *child) streamInfo(ctx context.Context) (*jetstream.StreamInfo, error) {
-	conn, err := natsconn.New(c.conn)
+	conn, err := natsconn.New(c.conn, "")
 	if err != nil {
 		return nil, err
 	}

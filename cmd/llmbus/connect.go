@@ -42,6 +42,9 @@ func connect(ctx context.Context, s settings) (_ *connection, err error) {
 		conn.cleanups = []func(){conn.nc.Close}
 		return conn, usage(err)
 	}
+	if s.Domain != "" {
+		return nil, usagef("--nats-domain needs --nats: the embedded server has no JetStream domain")
+	}
 	server := embedded.Options{StoreDir: s.DataDir, Listen: s.natsListen, Token: s.Token, Logger: s.Logger}
 	if conn.local, err = embedded.Open(ctx, server, s.Namespace, logNATS(s.Logger)...); err != nil {
 		return nil, usage(err)
@@ -68,7 +71,7 @@ func (conn *connection) first() bool {
 }
 
 func (conn *connection) provision(ctx context.Context) error {
-	return topology.Provision(ctx, conn.nc, events.Namespace(conn.settings.Namespace), conn.settings.file().Topology())
+	return topology.Provision(ctx, conn.nc, events.Namespace(conn.settings.Namespace), conn.settings.file().Topology(conn.settings.Domain))
 }
 
 // start runs the services that the settings name, after hook has seen them.
@@ -92,7 +95,7 @@ func (conn *connection) start(ctx context.Context, hook func(*host.Pipeline) err
 
 // openClient is start for a command that runs no service.
 func (conn *connection) openClient(ctx context.Context) (err error) {
-	options := journal.Options{Namespace: events.Namespace(conn.settings.Namespace), Logger: conn.settings.Logger}
+	options := journal.Options{Namespace: events.Namespace(conn.settings.Namespace), Domain: conn.settings.Domain, Logger: conn.settings.Logger}
 	if conn.Journal, err = journal.Open(ctx, conn.nc, options); err != nil {
 		return usage(err)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/llmbus/llmbus/internal/console"
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 )
@@ -21,15 +22,20 @@ func deleteCommand() *cli.Command {
 }
 
 func deleteSession(c *cli.Context) error {
-	return withSession(c, func(session *bus.Session) error {
-		report, err := session.Delete(c.Context)
+	id, err := sessionArgument(c)
+	if err != nil {
+		return err
+	}
+	return withBus(c, func(conn connection) error {
+		progress := showProgress(c.App.ErrWriter, "erased %d of %d messages; if interrupted, delete again\n")
+		report, err := retention.Delete(c.Context, conn.Journal, id, progress)
 		if err != nil {
 			return err
 		}
 		if c.Bool("json") {
 			err = json.NewEncoder(c.App.Writer).Encode(report)
 		} else {
-			showDelete(c.App.Writer, session.ID(), report)
+			showDelete(c.App.Writer, id, report)
 		}
 		if len(report.Unreached) > 0 {
 			return fmt.Errorf("an archive whose recorder is not running may still hold the file (%s): start it, and delete again", strings.Join(report.Unreached, ", "))
@@ -43,8 +49,8 @@ func showDelete(w io.Writer, id string, r bus.DeleteReport) {
 		fmt.Fprintln(w, "cancelled call", console.Line(r.Cancelled, events.MaxIDLength))
 	}
 	fmt.Fprintln(w, "deleted session", id)
-	if !r.Overwritten {
-		fmt.Fprintln(w, "some of its bytes may stay on the NATS server's disk until that compacts its store")
+	for _, what := range r.MayRemain {
+		fmt.Fprintln(w, "may remain on the NATS server's disk, unreadable through NATS:", what)
 	}
 	for _, fork := range r.Forks {
 		fmt.Fprintf(w, "fork %s holds a copy\n", fork)

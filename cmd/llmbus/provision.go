@@ -37,7 +37,7 @@ func provision(c *cli.Context) (err error) {
 	case c.Bool("print") && c.IsSet("permissions"):
 		return usagef("give either --print or --permissions")
 	case c.IsSet("permissions"):
-		config, err := access.ServerConfig(names, strings.Split(strings.ToLower(strings.ReplaceAll(c.String("permissions"), " ", "")), ",")...)
+		config, err := access.ServerConfig(names, s.Domain, strings.Split(strings.ToLower(strings.ReplaceAll(c.String("permissions"), " ", "")), ",")...)
 		if err != nil {
 			return usagef("--permissions: %w", err)
 		}
@@ -47,7 +47,7 @@ func provision(c *cli.Context) (err error) {
 		out := json.NewEncoder(c.App.Writer)
 		out.SetIndent("", "  ")
 		out.SetEscapeHTML(false)
-		return out.Encode(topology.NewPlan(names, s.file().Topology()))
+		return out.Encode(topology.NewPlan(names, s.file().Topology(s.Domain)))
 	}
 	conn, err := connect(c.Context, s)
 	if err != nil {
@@ -63,8 +63,10 @@ func provision(c *cli.Context) (err error) {
 		return err
 	}
 	stream, limit := conn.Journal.Stream().CachedInfo().Config, "none"
-	if stream.MaxBytes > 0 {
-		limit = humanize.IBytes(uint64(stream.MaxBytes))
+	if bytes := topology.LimitOf(stream); bytes > 0 {
+		limit = humanize.IBytes(uint64(bytes))
+	} else if stream.MaxBytes > 0 {
+		limit = humanize.IBytes(uint64(stream.MaxBytes)) + " for the stream, since the account requires one"
 	}
 	_, err = fmt.Fprintf(c.App.Writer, "provisioned namespace %s (replicas: %d, size limit: %s)\n", s.Namespace, stream.Replicas, limit)
 	return err

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/llmbus/llmbus/internal/console"
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/bus"
 )
 
@@ -37,13 +38,8 @@ func prune(c *cli.Context) error {
 		return usagef("--older-than: %w", err)
 	}
 	return withBus(c, func(conn connection) error {
-		said := time.Now()
-		report, err := conn.client.PruneWatched(c.Context, age, func(purged, total int) {
-			if time.Since(said) > progressEvery {
-				said = time.Now()
-				fmt.Fprintf(c.App.ErrWriter, "purged %d of %d sessions; if interrupted, the next prune goes on from here\n", purged, total)
-			}
-		})
+		progress := showProgress(c.App.ErrWriter, "purged %d of %d sessions; if interrupted, the next prune goes on from here\n")
+		report, err := retention.Prune(c.Context, conn.Journal, age, progress)
 		if err != nil {
 			return err
 		}
@@ -53,6 +49,17 @@ func prune(c *cli.Context) error {
 		showPrune(c.App.Writer, report)
 		return nil
 	})
+}
+
+// showProgress prints how much is done, and the total, at most every progressEvery.
+func showProgress(w io.Writer, format string) retention.Progress {
+	shown := time.Now()
+	return func(done, total int) {
+		if time.Since(shown) > progressEvery {
+			shown = time.Now()
+			fmt.Fprintf(w, format, done, total)
+		}
+	}
 }
 
 func showPrune(w io.Writer, r bus.PruneReport) {

@@ -26,6 +26,7 @@ func replayCommand() *cli.Command {
 			&cli.StringFlag{Name: "to", Usage: "the subjects' `PREFIX`; never a live namespace", DefaultText: "llmbus-replay"},
 			&cli.StringFlag{Name: "to-nats", Usage: "publish on the server at `URL`, which gets none of the bus's credentials"},
 			&cli.StringFlag{Name: "to-nats-creds", Usage: "user credentials `FILE` for that server"},
+			&cli.StringFlag{Name: "to-nats-domain", Usage: "publish in the JetStream domain `NAME`"},
 			&cli.Float64Flag{Name: "speed", Usage: "go at `X` times the recorded pace", DefaultText: "no waiting"},
 			jsonFlag("where the events went as one JSON object"),
 		)...),
@@ -38,7 +39,7 @@ func replay(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	opts := bus.ReplayOptions{To: c.String("to"), Speed: c.Float64("speed")}
+	opts := bus.ReplayOptions{To: c.String("to"), TargetDomain: c.String("to-nats-domain"), Speed: c.Float64("speed")}
 	if opts.Since, opts.Until, err = period(c); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/llmbus/llmbus"
 	"github.com/llmbus/llmbus/internal/config"
+	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
@@ -28,6 +29,7 @@ func busFlags(own ...cli.Flag) []cli.Flag {
 		text(where, "nats", "LLMBUS_NATS", "use the NATS server or cluster at `URL`, not an embedded one"),
 		text(where, "namespace", "LLMBUS_NAMESPACE", "first token of every subject, `NAME` (default: llmbus)"),
 		text(where, "config", "LLMBUS_CONFIG", "configuration `FILE`"),
+		text(access, "nats-domain", "LLMBUS_NATS_DOMAIN", "JetStream domain `NAME`, if the server is a leaf node and JetStream is elsewhere"),
 		text(access, "nats-creds", "LLMBUS_NATS_CREDS", "user credentials `FILE`"),
 		text(access, "nats-nkey", "LLMBUS_NATS_NKEY", "NKey seed `FILE`"),
 		text(access, "nats-user", "LLMBUS_NATS_USER", "user `NAME`; the password is read from LLMBUS_NATS_PASSWORD, a token from LLMBUS_NATS_TOKEN"),
@@ -54,8 +56,9 @@ func readSettings(c *cli.Context, level slog.Level) (s settings, err error) {
 	s.Token = os.Getenv(tokenVariable)
 	s.Logger = slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: level}))
 	s.natsURL = c.String("nats")
+	s.Domain = c.String("nats-domain")
 	s.natsOptions, err = natsOptions(c)
-	return s, usage(cmp.Or(err, events.Namespace(s.Namespace).Validate()))
+	return s, usage(cmp.Or(err, events.Namespace(s.Namespace).Validate(), natsconn.ValidateDomain(s.Domain)))
 }
 
 func (s settings) file() config.Config {

@@ -34,13 +34,13 @@ func Roles(n topology.Names) []Role {
 	var (
 		read = Grant{
 			Name: "read", Subscribe: []string{inboxes},
-			Publish: append([]string{api("STREAM.INFO", log), api("STREAM.MSG.GET", log), api("DIRECT.GET", objects, ">")}, watch(objects)...),
+			Publish: append([]string{api("STREAM.INFO", log), api("STREAM.MSG.GET", log), api("DIRECT.GET", log), api("DIRECT.GET", objects, ">")}, watch(objects)...),
 		}
 		follow = Grant{Name: "follow", Subscribe: []string{n.Live("*")}}
 		// The list of consumers names the archives. The gateway's metrics take the backlog from it too.
 		files = Grant{Name: "read files", Publish: []string{n.Control("archive.*.list"), n.Control("archive.*.read"), api("CONSUMER.LIST", log)}}
-		// Deleting the object of an append that lost its race purges its chunks.
-		spill = Grant{Name: "store large data", Publish: []string{"$O." + n.Objects() + ".>", api("STREAM.PURGE", objects)}}
+		// An append that loses its race erases its object.
+		spill = Grant{Name: "store large data", Publish: []string{"$O." + n.Objects() + ".>", api("STREAM.MSG.DELETE", objects)}}
 		call  = Grant{Name: "call", Publish: []string{n.Subject("*", events.KindInput), n.Stop("*"), n.Control("ping.>")}}
 		scan  = ownConsumers(n)
 		ask   = Grant{Name: "use the NATS API", Publish: []string{endpoint(n, "call"), endpoint(n, "cancel"), endpoint(n, "routes")}}
@@ -72,7 +72,7 @@ func ownConsumers(n topology.Names) Grant {
 
 func caller(n topology.Names) Grant {
 	g := worker(n, control.Caller, n.Requests("*"), n.DueRetries("*"))
-	g.Subscribe = append(g.Subscribe, n.Control("owner.*"), n.Control("callers"), n.Stop("*"))
+	g.Subscribe = append(g.Subscribe, n.Control("owner.*"), n.Quotas(), n.Control("callers"), n.Stop("*"))
 	g.Publish = slices.Concat(g.Publish,
 		[]string{n.Control("owner.*"), n.Control("callers"), n.Control("ping.caller"), "$KV." + n.Cooldowns() + ".*"}, watch("KV_"+n.Cooldowns()),
 		[]string{"$JS.API.INFO", n.Control("archive.any.usage")}, // how full storage is
@@ -100,8 +100,8 @@ func replayer(n topology.Names) Grant {
 	objects := "OBJ_" + n.ReplayObjects()
 	return Grant{Name: "be the replayer", Subscribe: []string{endpoint(n, "replay")}, Publish: []string{
 		inboxes, n.ReplayPrefix() + ".>", "$JS.API.STREAM.NAMES", api("STREAM.INFO", topology.Names{Namespace: events.Namespace(n.ReplayPrefix())}.Stream()),
-		api("STREAM.CREATE", topology.ReplayStream(n.ReplayPrefix())),
-		api("STREAM.INFO", objects), api("STREAM.CREATE", objects), api("DIRECT.GET", objects, ">"), "$O." + n.ReplayObjects() + ".>",
+		api("STREAM.CREATE", topology.ReplayStream(n.ReplayPrefix())), "$JS.API.INFO", // the account may require a size
+		api("STREAM.INFO", objects), api("STREAM.CREATE", objects), "$O." + n.ReplayObjects() + ".>",
 	}}
 }
 

@@ -126,8 +126,8 @@ func decode(body ast.Node, c *Config) error {
 }
 
 // Topology returns what provisioning needs of the configuration.
-func (c Config) Topology() topology.Storage {
-	return topology.Storage{Replicas: c.Storage.Replicas, MaxBytes: c.Storage.MaxBytes}
+func (c Config) Topology(domain string) topology.Storage {
+	return topology.Storage{Domain: domain, Replicas: c.Storage.Replicas, MaxBytes: c.Storage.MaxBytes}
 }
 
 // resolve returns a path from the file as seen from the file's own folder.

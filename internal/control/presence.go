@@ -34,10 +34,6 @@ var ErrNotRunning = errors.New("not running")
 type Presence struct {
 	DefaultRoute string      `json:"defaultRoute,omitempty"`
 	Routes       []RouteInfo `json:"routes,omitempty"`
-	// Refusal says why new calls are not being accepted.
-	Refusal *llm.Failure `json:"refusal,omitempty"`
-	// NearlyFull says that a refusal may come at any moment, so this answer is good for one call only.
-	NearlyFull bool `json:"nearlyFull,omitempty"`
 }
 
 // RouteInfo is what a client may know of a route.

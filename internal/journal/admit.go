@@ -7,6 +7,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/llmbus/llmbus/internal/memory"
+	"github.com/llmbus/llmbus/internal/natsconn"
 )
 
 type reservationKey struct{}
@@ -19,7 +20,7 @@ func WithReservation(ctx context.Context, r *memory.Reservation) context.Context
 
 // admitFetch waits until there is memory for the object that a dataref names.
 func (j *Journal) admitFetch(ctx context.Context, ref string) (release func(), err error) {
-	size := StockMaxPayload
+	size := natsconn.StockMaxPayload
 	// If the object cannot be found, the fetch says why.
 	_ = j.withObjects(ctx, func(ctx context.Context, store jetstream.ObjectStore) error {
 		info, err := store.GetInfo(ctx, strings.TrimPrefix(ref, j.refPrefix()))
@@ -34,14 +35,4 @@ func (j *Journal) admitFetch(ctx context.Context, ref string) (release func(), e
 		}
 	}
 	return j.transfers.Acquire(ctx, size)
-}
-
-// putAdmitted is PutData that waits its turn: the server refuses too much at once.
-func (j *Journal) putAdmitted(ctx context.Context, session string, data []byte) (string, error) {
-	release, err := j.transfers.Acquire(ctx, len(data))
-	defer release()
-	if err != nil {
-		return "", err
-	}
-	return j.PutData(ctx, session, data)
 }

@@ -24,23 +24,19 @@ func (j *Journal) append(ctx context.Context, s *session, decided []events.Event
 	if err != nil {
 		return err
 	}
-	msgs, refs, err := j.messages(ctx, s, decided, sealed)
+	release, err := j.admitInput(ctx, sealed)
 	if err != nil {
-		j.discard(ctx, refs)
 		return err
 	}
-	var first uint64
-	store := func() (err error) {
-		first, err = j.store(ctx, s, msgs, len(decided))
+	defer release()
+	msgs, objects, err := j.messages(ctx, s, decided, sealed)
+	if err != nil {
+		j.discard(ctx, objects)
 		return err
 	}
-	if closes(decided[0]) {
-		err = j.withOverdraft(ctx, msgs, store)
-	} else {
-		err = store()
-	}
+	first, err := j.store(ctx, s, msgs, len(decided))
 	if errors.Is(err, ErrConflict) || errors.Is(err, ErrFull) {
-		j.discard(ctx, refs)
+		j.discard(ctx, objects)
 	}
 	if err != nil {
 		return err
@@ -93,18 +89,21 @@ func (s *session) seal(decided []events.Event) ([]events.Envelope, error) {
 // Header values that messages share.
 var contentType, adjacentValue = []string{events.ContentType}, []string{adjacent}
 
-// messages returns a message for each event, then one for a request's deadline. It also returns the objects that it stored.
-func (j *Journal) messages(ctx context.Context, s *session, decided []events.Event, sealed []events.Envelope) (msgs []*nats.Msg, refs []string, err error) {
+// messages returns a message for each event, then one for a request's deadline.
+// It also returns the stream sequences of the objects that it stored, even if it fails.
+func (j *Journal) messages(ctx context.Context, s *session, decided []events.Event, sealed []events.Envelope) (msgs []*nats.Msg, objects []uint64, err error) {
 	for i, envelope := range sealed {
 		if len(envelope.Raw) > j.InlineLimit() {
-			if envelope.DataRef, err = j.putAdmitted(ctx, s.id, envelope.Raw); err != nil {
-				return nil, refs, err
+			var stored []uint64
+			envelope.DataRef, stored, err = j.putObject(ctx, s.id, envelope.Raw)
+			objects = append(objects, stored...)
+			if err != nil {
+				return nil, objects, err
 			}
-			refs = append(refs, envelope.DataRef)
 		}
 		msg := &nats.Msg{Subject: j.names.Subject(s.id, envelope.Type.Kind()), Header: j.headers(s, decided[i], i == 0)}
 		if msg.Data, err = envelope.Marshal(j.names.Namespace); err != nil {
-			return nil, refs, err
+			return nil, objects, err
 		}
 		msgs = append(msgs, msg)
 		j.recent.add(msg.Data, decided[i], envelope)
@@ -115,7 +114,7 @@ func (j *Journal) messages(ctx context.Context, s *session, decided []events.Eve
 	for _, msg := range msgs[:len(msgs)-1] {
 		msg.Header.Set(headerMore, "1")
 	}
-	return msgs, refs, nil
+	return msgs, objects, nil
 }
 
 // headers gives a message its links and, if it is a write's first, the condition that fences other writers.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"strconv"
 
 	"github.com/goccy/go-json"
 	"github.com/nats-io/nats.go"
@@ -46,28 +47,66 @@ func (j *Journal) Messages(ctx context.Context, filter string, after uint64) ite
 	}
 }
 
-// get asks the stream's leader for one message. It returns the zero Record if
-// there is none. The client library's own call would ask any replica if an
-// operator allowed direct gets, and decodes the reply several times slower.
-func (j *Journal) get(ctx context.Context, q query) (r Record, err error) {
+// get returns one message, or the zero Record if there is none.
+func (j *Journal) get(ctx context.Context, q query) (Record, error) {
 	select {
 	case j.readers <- struct{}{}:
 		defer func() { <-j.readers }()
 	case <-ctx.Done():
-		return r, context.Cause(ctx)
+		return Record{}, context.Cause(ctx)
 	}
-	request, _ := json.Marshal(q) // strings and numbers only
+	if j.remote && j.stream.CachedInfo().Config.AllowDirect {
+		return j.getRemote(ctx, q)
+	}
+	return j.getFromLeader(ctx, q)
+}
+
+// getRemote is get across a leaf link. The leader answers in base64, which for a message above the inline
+// limit (from format 1, or foreign) exceeds max_payload and drops the link. A direct get is not encoded, but
+// may come from a replica that is behind. So it goes first, and the leader is asked only about what is newer.
+func (j *Journal) getRemote(ctx context.Context, q query) (Record, error) {
+	r, err := j.request(ctx, "DIRECT.GET.", q, parseDirect)
+	if err != nil || r.Position != 0 && q.LastOn == "" {
+		return r, err
+	}
+	if r.Position != 0 {
+		newer, err := j.getFromLeader(ctx, query{Position: r.Position + 1, NextOn: q.LastOn})
+		if err != nil || newer.Position == 0 {
+			return r, err
+		}
+	}
+	return j.getFromLeader(ctx, q)
+}
+
+// getFromLeader makes the request itself, since nats.go's call would ask any replica, and decodes several times slower.
+func (j *Journal) getFromLeader(ctx context.Context, q query) (Record, error) {
+	return j.request(ctx, "STREAM.MSG.GET.", q, parseStored)
+}
+
+func (j *Journal) request(ctx context.Context, api string, q query, parse func(*nats.Msg) (Record, error)) (r Record, err error) {
+	body, _ := json.Marshal(q) // strings and numbers only
 	err = j.conn.RetryRequest(ctx, func(ctx context.Context) error {
-		reply, err := j.conn.RequestWithContext(ctx, jetstream.DefaultAPIPrefix+"STREAM.MSG.GET."+j.names.Stream(), request)
+		reply, err := j.conn.RequestWithContext(ctx, j.conn.API(api+j.names.Stream()), body)
 		if err == nil {
-			r, err = readStored(reply.Data)
+			r, err = parse(reply)
 		}
 		return err
 	})
 	return r, err
 }
 
-func readStored(reply []byte) (Record, error) {
+// parseDirect returns the zero Record for any status, such as 404: the leader then decides.
+func parseDirect(reply *nats.Msg) (Record, error) {
+	// The server adds these after the stored headers, which may have the same names.
+	subjects, sequences := reply.Header.Values(jetstream.SubjectHeader), reply.Header.Values(jetstream.SequenceHeader)
+	if len(subjects) == 0 || len(sequences) == 0 {
+		return Record{}, nil
+	}
+	position, err := strconv.ParseUint(sequences[len(sequences)-1], 10, 64)
+	return Record{Subject: subjects[len(subjects)-1], Position: position, Header: reply.Header, Body: reply.Data}, err
+}
+
+func parseStored(reply *nats.Msg) (Record, error) {
 	var got struct {
 		Error   *jetstream.APIError `json:"error"`
 		Message struct {
@@ -77,7 +116,7 @@ func readStored(reply []byte) (Record, error) {
 			Body     []byte `json:"data"`
 		} `json:"message"`
 	}
-	switch err := json.Unmarshal(reply, &got); {
+	switch err := json.Unmarshal(reply.Data, &got); {
 	case err != nil:
 		return Record{}, fmt.Errorf("read a stored message: %w", err)
 	case got.Error == nil:

@@ -42,6 +42,7 @@ var (
 // Options configure a Journal. The zero value is right for most uses.
 type Options struct {
 	Namespace events.Namespace // default "llmbus"
+	Domain    string           // the JetStream domain, if any
 	Logger    *slog.Logger     // default slog.Default()
 }
 
@@ -59,8 +60,8 @@ type Journal struct {
 	transfers  *memory.Limiter // of objects
 	largeFolds *memory.Limiter
 	onAppend   atomic.Pointer[[]AppendObserver]
-
-	overdraft overdraft
+	admit      atomic.Pointer[Admit]
+	remote     bool
 
 	objectsMu sync.Mutex
 	objects   jetstream.ObjectStore
@@ -68,7 +69,7 @@ type Journal struct {
 
 // Open connects to a namespace that has been provisioned. The connection stays the caller's to close.
 func Open(ctx context.Context, nc *nats.Conn, opts Options) (*Journal, error) {
-	conn, err := natsconn.New(nc)
+	conn, err := natsconn.New(nc, opts.Domain)
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +81,7 @@ func Open(ctx context.Context, nc *nats.Conn, opts Options) (*Journal, error) {
 	if j.stream, err = topology.OpenStream(ctx, conn, j.names); err != nil {
 		return nil, err
 	}
+	j.remote = conn.IsRemote(j.stream.CachedInfo())
 	if j.appender, err = startAppender(nc); err != nil {
 		return nil, err
 	}
@@ -97,6 +99,9 @@ func (j *Journal) Names() topology.Names { return j.names }
 
 // Conn returns the journal's connection.
 func (j *Journal) Conn() *natsconn.Conn { return j.conn }
+
+// Remote reports whether a leaf link may lie between this process and the stream.
+func (j *Journal) Remote() bool { return j.remote }
 
 // Stream returns the stream that holds the logs.
 func (j *Journal) Stream() jetstream.Stream { return j.stream }

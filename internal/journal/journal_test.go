@@ -143,8 +143,12 @@ func TestLargeEventsLeaveNoObjectWhenTheyLose(t *testing.T) {
 
 func TestAFullStreamRefusesOnlyWhatDoesNotFit(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, topology.Storage{MaxBytes: 100_000})
+	r := rig.New(t, topology.Storage{})
 	j := r.Journal()
+	config := j.Stream().CachedInfo().Config
+	config.MaxBytes = 100_000
+	_, err := j.Conn().JS.UpdateStream(t.Context(), config)
+	r.Must(err)
 	var writers sync.WaitGroup
 	for i := range 20 {
 		writers.Go(func() {

@@ -12,15 +12,13 @@ import (
 
 	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/natsconn"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
 const (
-	// StockMaxPayload is what a NATS server takes by default. Staying under it
-	// even where more is allowed lets a log move to any server.
-	StockMaxPayload = 1 << 20
-	// EnvelopeRoom covers a CloudEvent's attributes and a message's headers.
-	EnvelopeRoom = 4 << 10
+	// StockMaxPayload is what a NATS server takes by default.
+	StockMaxPayload = natsconn.StockMaxPayload
 	// RefScheme begins a dataref.
 	RefScheme = "nats-object:"
 	// ObjectTimeout bounds moving one object.
@@ -28,12 +26,7 @@ const (
 )
 
 // InlineLimit is the most data that an event carries itself.
-func (j *Journal) InlineLimit() int {
-	if limit := j.conn.MaxPayload(); limit > 0 && limit < StockMaxPayload {
-		return int(limit) - EnvelopeRoom
-	}
-	return StockMaxPayload - EnvelopeRoom
-}
+func (j *Journal) InlineLimit() int { return j.conn.Base64Limit() }
 
 // Objects returns the namespace's object store. An object's name begins with its session and a slash.
 func (j *Journal) Objects(ctx context.Context) (jetstream.ObjectStore, error) {
@@ -70,16 +63,30 @@ func (j *Journal) refPrefix() string { return RefScheme + j.names.Objects() + "/
 
 // PutData stores data that is too large for a message as an object of a session, and returns its dataref.
 func (j *Journal) PutData(ctx context.Context, session string, data []byte) (string, error) {
+	ref, stored, err := j.putObject(ctx, session, data)
+	if err != nil {
+		j.discard(ctx, stored)
+	}
+	return ref, err
+}
+
+// putObject also returns the stream sequences of the messages that it stored, even if it fails.
+func (j *Journal) putObject(ctx context.Context, session string, data []byte) (ref string, stored []uint64, err error) {
+	release, err := j.transfers.Acquire(ctx, len(data)) // the server refuses too much at once
+	defer release()
+	if err != nil {
+		return "", nil, err
+	}
 	name := session + "/" + events.NewID()
-	meta := jetstream.ObjectMeta{Name: name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: uint32(j.InlineLimit())}}
-	err := j.withObjects(ctx, func(ctx context.Context, store jetstream.ObjectStore) error {
-		_, err := store.Put(ctx, meta, bytes.NewReader(data))
+	err = j.withObjects(ctx, func(ctx context.Context, _ jetstream.ObjectStore) error {
+		sequences, err := j.conn.PutObject(ctx, j.names.Objects(), name, data)
+		stored = append(stored, sequences...)
 		return err
 	})
 	if natsconn.IsFull(err) {
 		err = fmt.Errorf("%w: %w", ErrFull, err)
 	}
-	return j.refPrefix() + name, err
+	return j.refPrefix() + name, stored, err
 }
 
 func (j *Journal) fetch(ctx context.Context, session, ref string) (data []byte, err error) {
@@ -106,14 +113,12 @@ func (j *Journal) fetch(ctx context.Context, session, ref string) (data []byte, 
 	}
 }
 
-// discard deletes the objects of an append that was refused.
-func (j *Journal) discard(ctx context.Context, refs []string) {
-	for _, ref := range refs {
-		err := j.withObjects(ctx, func(ctx context.Context, store jetstream.ObjectStore) error {
-			return store.Delete(ctx, strings.TrimPrefix(ref, j.refPrefix()))
-		})
-		if err != nil {
-			j.logger.Warn("an unused object stays until its session is deleted", "object", ref, "error", err)
+// discard erases the objects of an append that was refused. Were they only purged, a later delete could not overwrite them.
+func (j *Journal) discard(ctx context.Context, sequences []uint64) {
+	for _, sequence := range sequences {
+		if err := j.conn.EraseMessage(ctx, topology.ObjectStream(j.names.Objects()), sequence); err != nil {
+			j.logger.Warn("an unused object stays until its session is deleted", "error", err)
+			return
 		}
 	}
 }
@@ -144,5 +149,5 @@ func (j *Journal) GetData(ctx context.Context, ref string, limit uint64) (sessio
 
 // NeedsFetch reports whether the record's data may be in the object store.
 func (r Record) NeedsFetch() bool {
-	return len(r.Body) < EnvelopeRoom && bytes.Contains(r.Body, []byte(`"dataref"`))
+	return len(r.Body) < natsconn.EnvelopeBytes && bytes.Contains(r.Body, []byte(`"dataref"`))
 }

@@ -54,8 +54,5 @@ func (j *Journal) stopMessage(s Stop) *nats.Msg {
 
 // RequestStop stores a request to end a call.
 func (j *Journal) RequestStop(ctx context.Context, s Stop) error {
-	msgs := []*nats.Msg{j.stopMessage(s)}
-	return j.withOverdraft(ctx, msgs, func() error {
-		return j.conn.Retry(ctx, func() error { return j.AppendBeside(ctx, msgs...) })
-	})
+	return j.conn.Retry(ctx, func() error { return j.AppendBeside(ctx, j.stopMessage(s)) })
 }

@@ -17,6 +17,8 @@ const (
 	codeClusterUnavailable = 10008
 	codeNotLeader          = 10009
 	codeServerFull         = 10023
+	codeSequenceNotFound   = 10043
+	codeDeleteFailed       = 10057
 	codeStoreFailed        = 10077
 	codeStreamOffline      = 10118
 	codeBatchIncomplete    = 10176
@@ -62,7 +64,7 @@ func HasCode(err error, codes ...jetstream.ErrorCode) bool {
 
 // isShuttingDown goes by the description, since a closed store and a full one share a code.
 func isShuttingDown(api *jetstream.APIError) bool {
-	return api.ErrorCode == codeStoreFailed && api.Description == "store is closed"
+	return HasCode(api, codeStoreFailed, codeDeleteFailed) && api.Description == "store is closed"
 }
 
 func apiError(err error) *jetstream.APIError {

@@ -3,10 +3,11 @@ package retention_test
 import (
 	"testing"
 
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/retention"
 )
 
-func TestWatermarks(t *testing.T) {
+func TestAReserveRefusesCallsAndItsSecondHalfEndsAttempts(t *testing.T) {
 	const gib = 1 << 30
 	for _, c := range []struct {
 		used, limit    int64
@@ -21,9 +22,10 @@ func TestWatermarks(t *testing.T) {
 		{100*gib - 512<<20, 100 * gib, true, false},
 		{100*gib - 256<<20, 100 * gib, true, true},
 	} {
-		room := retention.Room{{Name: "roomy", Limit: 1000 * gib}, {Name: "tight", Used: c.used, Limit: c.limit}}
-		if refuses, stops := room.Refusal() != nil, room.Cutoff() != nil; refuses != c.refuses || stops != c.stops || refuses != (room.Left() <= 0) {
-			t.Errorf("%d of %d: refuses %t, stops %t, with %d left", c.used, c.limit, refuses, stops, room.Left())
+		quotas := retention.Quotas{{Name: "large", Limit: 1000 * gib}, {Name: "tight", Used: c.used, Limit: c.limit}}
+		refuses, stops := quotas.Refusal(journal.Size{}) != nil, quotas.Cutoff() != nil
+		if refuses != c.refuses || stops != c.stops {
+			t.Errorf("%d of %d: refuses %t, stops %t", c.used, c.limit, refuses, stops)
 		}
 	}
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/journal"
-	"github.com/llmbus/llmbus/internal/retention"
 )
 
 // pageTimeout is how long a recorder may take over a page that the stream could supply too.
@@ -43,12 +42,9 @@ func findFile(ctx context.Context, j *journal.Journal, session string, streamErr
 	if errors.Is(fileErr, control.ErrNotRunning) {
 		return nil, fmt.Errorf("%w; %w", streamErr, fileErr)
 	}
-	readers, _ := retention.Readers(ctx, j) // without the permission to list them, the first answer stands
-	for _, reader := range readers {
-		if reader.Archive == "" {
-			continue
-		}
-		if f, _ := openFileIn(ctx, j, reader.Archive, session); f != nil {
+	archives, _ := control.Archives(ctx, j) // without the permission to list them, the first answer stands
+	for _, archive := range archives {
+		if f, _ := openFileIn(ctx, j, archive, session); f != nil {
 			return f, nil
 		}
 	}

@@ -43,6 +43,9 @@ func (n Names) Stop(session string) string { return string(n.Namespace) + "-stop
 // Control is a request subject between the parts of llmbus. Nothing on it is stored.
 func (n Names) Control(topic string) string { return string(n.Namespace) + "-ctl." + topic }
 
+// Quotas is where callers say how full storage is.
+func (n Names) Quotas() string { return n.Control("ping.quotas") }
+
 // Consumer is a durable consumer of the log. It has one filter, because a
 // second makes the server far slower once there are many sessions.
 type Consumer struct {

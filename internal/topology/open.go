@@ -24,19 +24,21 @@ func OpenStream(ctx context.Context, conn *natsconn.Conn, names Names) (stream j
 	ctx, stop := conn.UntilDenied(ctx)
 	defer stop()
 	err = conn.RetryRequest(ctx, func(ctx context.Context) error {
-		stream, err = openStream(ctx, conn.JS, names)
+		stream, err = openStream(ctx, conn, names)
 		return err
 	})
 	return stream, err
 }
 
-func openStream(ctx context.Context, js jetstream.JetStream, names Names) (jetstream.Stream, error) {
-	stream, err := js.Stream(ctx, names.Stream())
+func openStream(ctx context.Context, conn *natsconn.Conn, names Names) (jetstream.Stream, error) {
+	stream, err := conn.JS.Stream(ctx, names.Stream())
 	switch {
 	case errors.Is(err, jetstream.ErrStreamNotFound):
 		return nil, fmt.Errorf("namespace %s: %w", names.Namespace, ErrNotProvisioned)
+	case errors.Is(err, nats.ErrNoResponders) && conn.Domain != "":
+		return nil, fmt.Errorf("no JetStream answers in domain %s: check its name, and that the leaf link is up: %w", conn.Domain, jetstream.ErrJetStreamNotEnabled)
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, jetstream.ErrJetStreamNotEnabled), errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
-		return nil, fmt.Errorf("the NATS server has no JetStream for this account (start it with -js): %w", jetstream.ErrJetStreamNotEnabled)
+		return nil, fmt.Errorf("the NATS server has no JetStream for this account (start it with -js, or on a leaf node give the JetStream domain): %w", jetstream.ErrJetStreamNotEnabled)
 	case err != nil:
 		return nil, fmt.Errorf("open stream %s: %w", names.Stream(), err)
 	}

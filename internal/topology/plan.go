@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"math"
 	"strconv"
 	"time"
 
@@ -20,6 +21,14 @@ const Lease = 6 * time.Second
 // replyLifetime is how long a tool may take before a gateway client's loop needs a named session.
 const replyLifetime = 7 * 24 * time.Hour
 
+// closingReserve is how much the stream takes beyond Storage.MaxBytes. New input is held to the limit
+// before it is sent, so this is left for the events that end calls, should a burst outrun the quotas.
+const closingReserve = 64 << 20
+
+// unreachableCount, as a limit for each subject, makes the server use blocks of 4 MiB in place
+// of 8 for a stream with no size. Erasing or reading an old message costs a whole block.
+const unreachableCount = 1 << 40
+
 // Keys of the metadata on streams and consumers.
 const (
 	// FormatKey holds the format of a log's stream.
@@ -28,12 +37,15 @@ const (
 	SyncedKey = "llmbus.synced"
 	// ReplayOfKey, on a stream that a replay created, names the namespace that was replayed.
 	ReplayOfKey = "llmbus.replayOf"
+	// limitKey holds Storage.MaxBytes, or -1 for none. The stream's own size differs from it.
+	limitKey = "llmbus.maxBytes"
 	// planKey holds the digest of the last plan that was applied in full.
 	planKey = "llmbus.plan"
 )
 
-// Storage says how a namespace is stored. A zero field keeps what is there, or the default.
+// Storage says where and how a namespace is stored. A zero field keeps what is there, or the default.
 type Storage struct {
+	Domain   string // the JetStream domain
 	Replicas int
 	MaxBytes int64
 	InMemory bool // for tests: nothing outlives the server
@@ -56,17 +68,22 @@ func NewPlan(names Names, storage Storage) Plan {
 	}
 	replicas := cmp.Or(storage.Replicas, 1)
 	logs := names.Subject("*", events.KindAny)
+	limit, size := int64(-1), int64(-1)
+	if storage.MaxBytes > 0 {
+		limit = storage.MaxBytes
+		size = limit + min(closingReserve, math.MaxInt64-limit)
+	}
 	plan := Plan{
 		Stream: jetstream.StreamConfig{
 			Name: names.Stream(), Subjects: []string{logs, names.Stop("*"), names.Claims("*")},
 			Storage: medium, Replicas: replicas,
 			// A full stream refuses what is new. It never drops what is old.
-			MaxBytes: cmp.Or(storage.MaxBytes, -1), Discard: jetstream.DiscardNew,
+			MaxBytes: size, Discard: jetstream.DiscardNew, MaxMsgsPerSubject: unreachableCount,
 			AllowAtomicPublish: true,
-			// A replica can miss a message just acknowledged, so reads go to the leader.
-			AllowDirect: false,
+			// Reads go to the leader, but across a leaf link only a direct get can carry a large message.
+			AllowDirect: true,
 			RePublish:   &jetstream.RePublish{Source: logs, Destination: names.Live("{{wildcard(1)}}")},
-			Metadata:    map[string]string{FormatKey: strconv.Itoa(events.FormatVersion)},
+			Metadata:    map[string]string{FormatKey: strconv.Itoa(events.FormatVersion), limitKey: strconv.FormatInt(limit, 10)},
 		},
 		Objects:   jetstream.ObjectStoreConfig{Bucket: names.Objects(), Storage: medium, Replicas: replicas},
 		Cooldowns: jetstream.KeyValueConfig{Bucket: names.Cooldowns(), Storage: medium, Replicas: replicas},
@@ -97,6 +114,14 @@ func (s Storage) over(existing jetstream.StreamConfig) Storage {
 	s.Replicas, s.MaxBytes = cmp.Or(s.Replicas, existing.Replicas), cmp.Or(s.MaxBytes, LimitOf(existing))
 	s.InMemory = existing.Storage == jetstream.MemoryStorage
 	return s
+}
+
+// LimitOf returns the Storage.MaxBytes that a log's stream was provisioned with, or -1 for none.
+func LimitOf(config jetstream.StreamConfig) int64 {
+	if limit, err := strconv.ParseInt(config.Metadata[limitKey], 10, 64); err == nil {
+		return limit
+	}
+	return config.MaxBytes // format 1 had no reserve
 }
 
 func (p Plan) digest() string {

@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,8 +16,12 @@ import (
 
 // JetStream error codes that provisioning meets.
 const (
-	codeNoPeers      = 10005
-	codeNotClustered = 10074
+	codeNoPeers         = 10005
+	codeMemoryExceeded  = 10028
+	codeStorageExceeded = 10047
+	codeNotClustered    = 10074
+	codeSizeRequired    = 10113
+	codeNoSuchTier      = 10120
 )
 
 // settleTime is how long nodes may take to join, and other provisioners to get out of the way.
@@ -27,7 +32,7 @@ const settleTime = 20 * time.Second
 // once. Without the rights, it fails promptly with nats.ErrPermissionViolation.
 func Provision(ctx context.Context, nc *nats.Conn, namespace events.Namespace, storage Storage) error {
 	names := NamesOf(namespace)
-	conn, err := natsconn.New(nc)
+	conn, err := natsconn.New(nc, storage.Domain)
 	if err != nil {
 		return err
 	}
@@ -35,11 +40,11 @@ func Provision(ctx context.Context, nc *nats.Conn, namespace events.Namespace, s
 	defer stop()
 	start := time.Now()
 	return conn.Retry(ctx, func() error {
-		plan, _, err := currentPlan(ctx, conn, names, storage)
+		plan, err := currentPlan(ctx, conn, names, storage)
 		if err != nil {
 			return err
 		}
-		err = plan.apply(ctx, conn.JS)
+		err = plan.apply(ctx, conn)
 		switch {
 		case natsconn.HasCode(err, codeNotClustered):
 			return fmt.Errorf("storage.replicas is %d, but the NATS server is not part of a cluster: %w", plan.Stream.Replicas, err)
@@ -53,37 +58,46 @@ func Provision(ctx context.Context, nc *nats.Conn, namespace events.Namespace, s
 }
 
 // Provisioned reports whether Provision has been run with these settings. It needs no admin rights.
-func Provisioned(ctx context.Context, nc *nats.Conn, namespace events.Namespace, storage Storage) (done bool, err error) {
+func Provisioned(ctx context.Context, nc *nats.Conn, namespace events.Namespace, storage Storage) (bool, error) {
 	names := NamesOf(namespace)
-	conn, err := natsconn.New(nc)
+	conn, err := natsconn.New(nc, storage.Domain)
 	if err != nil {
 		return false, err
 	}
-	_, done, err = currentPlan(ctx, conn, names, storage)
-	return done, err
-}
-
-// currentPlan returns the plan for a namespace as it now is, and whether that plan has been applied.
-func currentPlan(ctx context.Context, conn *natsconn.Conn, names Names, storage Storage) (plan Plan, done bool, err error) {
 	stream, err := OpenStream(ctx, conn, names)
 	if errors.Is(err, ErrNotProvisioned) {
-		return NewPlan(names, storage), false, nil
+		return false, nil
 	}
 	if err != nil {
-		return plan, false, err
+		return false, err
 	}
 	existing := stream.CachedInfo().Config
-	plan = NewPlan(names, storage.over(existing))
-	return plan, existing.Metadata[planKey] == plan.digest(), nil
+	return existing.Metadata[planKey] == NewPlan(names, storage.over(existing)).digest(), nil
 }
 
-func (p Plan) apply(ctx context.Context, js jetstream.JetStream) error {
-	// The limit never goes under what is stored, lest a server drop messages to meet it.
-	var stored int64
-	if existing, err := js.Stream(ctx, p.Stream.Name); err == nil {
-		stored = int64(existing.CachedInfo().State.Bytes)
+// currentPlan fills in what storage leaves open from the stream that is there, or else from the account.
+func currentPlan(ctx context.Context, conn *natsconn.Conn, names Names, storage Storage) (Plan, error) {
+	stream, err := OpenStream(ctx, conn, names)
+	if err == nil {
+		return NewPlan(names, storage.over(stream.CachedInfo().Config)), nil
 	}
-	stream, err := js.CreateOrUpdateStream(ctx, WithLimit(p.Stream, p.Stream.MaxBytes, stored))
+	if !errors.Is(err, ErrNotProvisioned) {
+		return Plan{}, err
+	}
+	account, err := ReadAccount(ctx, conn)
+	storage.Replicas = cmp.Or(storage.Replicas, account.fewestReplicas())
+	return NewPlan(names, storage), err
+}
+
+func (p Plan) apply(ctx context.Context, conn *natsconn.Conn) error {
+	digest, limit := p.digest(), LimitOf(p.Stream)
+	sizer := sizer{conn, p.Stream.Storage, p.Stream.Replicas}
+	var stream jetstream.Stream
+	err := sizer.create(ctx, size{stream: p.Stream.Name, wanted: p.Stream.MaxBytes, least: limit, share: logShare}, func(maxBytes int64) (err error) {
+		p.Stream.MaxBytes = maxBytes
+		stream, err = conn.JS.CreateOrUpdateStream(ctx, p.Stream)
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("create stream %s: %w", p.Stream.Name, err)
 	}
@@ -92,17 +106,27 @@ func (p Plan) apply(ctx context.Context, js jetstream.JetStream) error {
 			return fmt.Errorf("create consumer %s: %w", config.Durable, err)
 		}
 	}
-	if _, err := js.CreateOrUpdateObjectStore(ctx, p.Objects); err != nil {
-		return fmt.Errorf("create object store %s: %w", p.Objects.Bucket, err)
-	}
 	for _, config := range []jetstream.KeyValueConfig{p.Cooldowns, p.Replies} {
-		if _, err := js.CreateOrUpdateKeyValue(ctx, config); err != nil {
+		err := sizer.create(ctx, size{stream: "KV_" + config.Bucket, share: bucketShare}, func(maxBytes int64) error {
+			config.MaxBytes = maxBytes
+			_, err := conn.JS.CreateOrUpdateKeyValue(ctx, config)
+			return err
+		})
+		if err != nil {
 			return fmt.Errorf("create bucket %s: %w", config.Bucket, err)
 		}
 	}
-	// The mark comes last, so that a run which is cut short is taken up by the next.
-	p.Stream.Metadata[planKey] = p.digest()
-	if _, err := js.UpdateStream(ctx, WithLimit(p.Stream, p.Stream.MaxBytes, stored)); err != nil {
+	err = sizer.create(ctx, size{stream: ObjectStream(p.Objects.Bucket), wanted: limit, share: objectsShare}, func(maxBytes int64) error {
+		p.Objects.MaxBytes = maxBytes
+		_, err := conn.JS.CreateOrUpdateObjectStore(ctx, p.Objects)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("create object store %s: %w", p.Objects.Bucket, err)
+	}
+	// The digest comes last, so that a run which is cut short is taken up by the next.
+	p.Stream.Metadata[planKey] = digest
+	if _, err := conn.JS.UpdateStream(ctx, p.Stream); err != nil {
 		return fmt.Errorf("update stream %s: %w", p.Stream.Name, err)
 	}
 	return nil

@@ -24,6 +24,7 @@ import (
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/natsconn"
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
@@ -34,6 +35,7 @@ const presenceLifetime = 500 * time.Millisecond
 type Options struct {
 	Namespace string        // default "llmbus"
 	NATS      []nats.Option // credentials, TLS and the like
+	Domain    string        // the JetStream domain, if the server is a leaf node and JetStream is elsewhere
 	Logger    *slog.Logger  // default slog.Default()
 }
 
@@ -69,16 +71,21 @@ func Connect(ctx context.Context, url string, opts Options) (*Client, error) {
 
 // New returns a client on a connection that stays yours to close.
 func New(ctx context.Context, nc *nats.Conn, opts Options) (*Client, error) {
-	j, err := journal.Open(ctx, nc, journal.Options{Namespace: events.Namespace(opts.Namespace), Logger: opts.Logger})
+	j, err := journal.Open(ctx, nc, journal.Options{Namespace: events.Namespace(opts.Namespace), Domain: opts.Domain, Logger: opts.Logger})
 	if err != nil {
 		return nil, err
 	}
-	return &Client{j: j, close: j.Close}, nil
+	client := On(j)
+	client.close = j.Close
+	return client, nil
 }
 
 // On returns a client that shares a journal with llmbus's own services, which alone can call it.
 // The chunks and failures in its updates are shared with them, and must not be changed.
-func On(j *journal.Journal) *Client { return &Client{j: j, close: func() {}} }
+func On(j *journal.Journal) *Client {
+	retention.EnforceQuotas(j)
+	return &Client{j: j, close: func() {}}
+}
 
 // Close releases the client. Calls under way carry on without it.
 func (c *Client) Close() { c.close() }
@@ -98,7 +105,7 @@ func (c *Client) caller(ctx context.Context, session string) (control.Presence, 
 		return known.Presence, nil
 	}
 	p, err := control.Ping(ctx, c.j, control.Caller, session)
-	if err == nil && p.Refusal == nil && !p.NearlyFull {
+	if err == nil {
 		c.presence.Store(&presence{p, time.Now()})
 	}
 	return p, err

@@ -1,7 +1,6 @@
 package bus
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -27,8 +26,7 @@ func (c *Client) Replay(ctx context.Context, source string, opts ReplayOptions) 
 
 // ReplayFile is Replay for a session file or a DeepSeek Harness log. Nothing of a damaged file is published.
 func (c *Client) ReplayFile(ctx context.Context, path string, opts ReplayOptions) (Replayed, error) {
-	opts.Target = cmp.Or(opts.Target, c.j.Conn().Conn)
-	return publish.FromFile(ctx, c.j.Names(), path, opts)
+	return publish.FromFile(ctx, c.j.Names(), path, publish.OrOwnServer(opts, c.j))
 }
 
 // ReplayFile is [Client.ReplayFile] with no bus but opts.Target, where the namespace need not exist.

@@ -81,10 +81,7 @@ func (s *Session) SendOnTerms(ctx context.Context, req Request, terms control.Te
 }
 
 func (s *Session) admit(ctx context.Context, queue bool) error {
-	caller, err := s.client.caller(ctx, s.id)
-	if err == nil && caller.Refusal != nil {
-		return caller.Refusal
-	}
+	_, err := s.client.caller(ctx, s.id)
 	if queue && errors.Is(err, ErrNotRunning) {
 		return nil
 	}

@@ -180,7 +180,7 @@ func (c *caller) run(ctx, call context.Context, hangUp func(), job *job) error {
 
 // attempt stores the llm/attempt and then, if no other caller was first, makes it.
 func (c *caller) attempt(call context.Context, hangUp func(), job *job, plan Plan) error {
-	if cutoff := c.gauge.read().Cutoff(); cutoff != nil {
+	if cutoff := c.quotas.Current(c.storing).Cutoff(); cutoff != nil {
 		plan.Route.Unusable = cutoff
 	}
 	var release func()

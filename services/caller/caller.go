@@ -12,6 +12,7 @@ import (
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/memory"
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/internal/worker"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -49,7 +50,7 @@ type caller struct {
 	j         *journal.Journal
 	gates     map[string]*gate
 	stops     *stops
-	gauge     *gauge
+	quotas    *retention.Monitor
 	owner     *control.Owner
 	callers   *control.Callers
 	orphans   *orphans
@@ -76,8 +77,10 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 		return err
 	}
 	defer c.stops.close()
-	c.gauge = watchRoom(c.storing, j, c.stops)
-	defer c.gauge.close()
+	if c.quotas, done, err = watchQuotas(c.storing, j, c.stops); err != nil {
+		return err
+	}
+	defer done()
 	if c.owner, err = control.NewOwner(j); err != nil {
 		return err
 	}
@@ -106,10 +109,7 @@ func (c *caller) work(consumer topology.Consumer, wakesOn events.Type) worker.Wo
 }
 
 func (c *caller) presence() control.Presence {
-	room := c.gauge.read()
-	p := c.callers.Routes(c.Routes.describe(), c.Session)
-	p.Refusal, p.NearlyFull = room.Refusal(), room.near()
-	return p
+	return c.callers.Routes(c.Routes.describe(), c.Session)
 }
 
 func (rs Routes) describe() control.Presence {

@@ -204,7 +204,7 @@ func (a *natsAPI) call(msg micro.Request) ([]byte, error) {
 func (a *natsAPI) fit(outcome bus.Outcome) ([]byte, error) {
 	j := a.j
 	body, err := json.Marshal(outcome)
-	if err != nil || len(body) <= j.InlineLimit() {
+	if err != nil || len(body) <= j.Conn().MessageLimit() {
 		return body, err
 	}
 	ref, err := j.PutData(a.life, outcome.Session, body)

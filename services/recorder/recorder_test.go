@@ -235,9 +235,9 @@ func TestEachArchiveGetsEverything(t *testing.T) {
 func TestLostDeliveriesAreFetchedAgain(t *testing.T) {
 	w := inMemory(t)
 	w.record()()
-	readers, err := retention.Readers(w.ctx, rig.JournalOf(w.client))
+	archives, err := control.Archives(w.ctx, rig.JournalOf(w.client))
 	w.Must(err)
-	name := readers[slices.IndexFunc(readers, func(r retention.Reader) bool { return r.Archive != "" })].Name
+	name := rig.JournalOf(w.client).Names().Recorder(archives[0])
 	// A pull that is first in line takes deliveries that the recorder then never sees.
 	nc := w.Conn()
 	thief, err := nc.SubscribeSync(nc.NewInbox())

@@ -28,7 +28,7 @@ import (
 var names = topology.Names{Namespace: events.DefaultNamespace}
 
 func TestTheDeployedAndDocumentedPermissionsAreTheRoles(t *testing.T) {
-	if projectFile("deploy/nats/permissions.conf") != must(access.ServerConfig(names, "all")) {
+	if projectFile("deploy/nats/permissions.conf") != must(access.ServerConfig(names, "", "all")) {
 		t.Error("out of date: run `go run ./cmd/llmbus provision --permissions all > deploy/nats/permissions.conf`")
 	}
 	if table := permissionTables(); !strings.Contains(projectFile("docs/permissions.md"), table) {

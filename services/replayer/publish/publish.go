@@ -14,6 +14,7 @@ import (
 	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/input"
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/events"
 )
@@ -34,6 +35,8 @@ type Options struct {
 
 	// Target is the server to publish on. The default is the client's own.
 	Target *nats.Conn `json:"-"`
+	// TargetDomain is the JetStream domain to publish in. With no Target, the default is the client's own.
+	TargetDomain string `json:"-"`
 	// Started, if set, is called once the stream exists, before the first event goes out.
 	Started func(Result) `json:"-"`
 }
@@ -50,10 +53,17 @@ type Result struct {
 	WithoutPruned bool `json:"withoutPruned,omitempty"`
 }
 
+// OrOwnServer directs a replay that names no target to the journal's server.
+func OrOwnServer(opts Options, j *journal.Journal) Options {
+	if opts.Target == nil {
+		opts.Target, opts.TargetDomain = j.Conn().Conn, cmp.Or(opts.TargetDomain, j.Conn().Domain)
+	}
+	return opts
+}
+
 // FromStream replays a session, or the events that a subject filter matches. It returns once the target stream holds them all.
 func FromStream(ctx context.Context, j *journal.Journal, source string, opts Options) (Result, error) {
-	opts.Target = cmp.Or(opts.Target, j.Conn().Conn)
-	r := &replay{Options: opts, names: j.Names()}
+	r := &replay{Options: OrOwnServer(opts, j), names: j.Names()}
 	return r.run(ctx, func() error { return r.fromStream(ctx, j, source) })
 }
 
@@ -81,7 +91,7 @@ func (r *replay) validate() error {
 	case r.Target == nil:
 		return errors.New("a replay needs a target server")
 	}
-	return errors.Join(r.names.Validate(), events.Labels(r.Labels).Validate())
+	return errors.Join(r.names.Validate(), natsconn.ValidateDomain(r.TargetDomain), events.Labels(r.Labels).Validate())
 }
 
 func (r *replay) run(ctx context.Context, publishAll func() error) (Result, error) {
@@ -104,7 +114,7 @@ func (r *replay) open(ctx context.Context) (err error) {
 	if r.publisher != nil {
 		return nil
 	}
-	r.publisher, err = openPublisher(ctx, r.Target, r.names, cmp.Or(r.To, r.names.ReplayPrefix()))
+	r.publisher, err = openPublisher(ctx, r.Target, r.TargetDomain, r.names, cmp.Or(r.To, r.names.ReplayPrefix()))
 	if err != nil {
 		return err
 	}

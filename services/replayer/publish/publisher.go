@@ -1,7 +1,6 @@
 package publish
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/llmbus/llmbus/internal/input"
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -41,26 +41,25 @@ type publisher struct {
 	// First is the stream sequence of the first event, once Flush has returned. It is zero if there was none.
 	First uint64
 
-	names   topology.Names
-	js      jetstream.JetStream
-	storage jetstream.StorageType
-	limit   int // the most bytes in a body
-	objects jetstream.ObjectStore
-	unacked []jetstream.PubAckFuture
-	bytes   int
+	names     topology.Names
+	conn      *natsconn.Conn
+	storage   jetstream.StorageType
+	hasBucket bool
+	unacked   []jetstream.PubAckFuture
+	bytes     int
 }
 
 // openPublisher prepares to replay events of the namespace to a prefix on any server with JetStream.
-func openPublisher(ctx context.Context, nc *nats.Conn, names topology.Names, prefix string) (*publisher, error) {
-	js, err := jetstream.New(nc, jetstream.WithPublishAsyncTimeout(ackTimeout))
+func openPublisher(ctx context.Context, nc *nats.Conn, domain string, names topology.Names, prefix string) (*publisher, error) {
+	conn, err := natsconn.NewAnyVersion(nc, domain, jetstream.WithPublishAsyncTimeout(ackTimeout))
 	if err != nil {
 		return nil, err
 	}
-	p := &publisher{Prefix: prefix, ID: events.NewID(), names: names, js: js, limit: int(nc.MaxPayload()) - journal.EnvelopeRoom/2}
+	p := &publisher{Prefix: prefix, ID: events.NewID(), names: names, conn: conn}
 	if err := p.refuseLive(ctx); err != nil {
 		return nil, err
 	}
-	if log, err := js.Stream(ctx, names.Stream()); err == nil {
+	if log, err := conn.JS.Stream(ctx, names.Stream()); err == nil {
 		p.storage = log.CachedInfo().Config.Storage
 	}
 	config := jetstream.StreamConfig{
@@ -68,14 +67,18 @@ func openPublisher(ctx context.Context, nc *nats.Conn, names topology.Names, pre
 		MaxAge: maxAge, Discard: jetstream.DiscardNew, Storage: p.storage,
 		Metadata: map[string]string{topology.ReplayOfKey: string(names.Namespace)},
 	}
-	if p.storage == jetstream.FileStorage {
-		config.PersistMode = jetstream.AsyncPersistMode // a copy can be made again, so it needs no sync for each message
-	}
 	// A stream that already takes the subjects is used as it is: an earlier replay's, or the user's own.
-	p.Stream, err = js.StreamNameBySubject(ctx, config.Subjects[0])
+	p.Stream, err = conn.JS.StreamNameBySubject(ctx, config.Subjects[0])
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		p.Stream = config.Name
-		_, err = js.CreateStream(ctx, config)
+		err = topology.CreateForReplay(ctx, conn, p.storage, func(replicas int, maxBytes int64) error {
+			config.Replicas, config.MaxBytes, config.PersistMode = replicas, maxBytes, jetstream.DefaultPersistMode
+			if p.storage == jetstream.FileStorage && replicas == 1 {
+				config.PersistMode = jetstream.AsyncPersistMode // a copy can be made again, so it needs no fsync for each message
+			}
+			_, err := conn.JS.CreateStream(ctx, config)
+			return err
+		})
 	}
 	if err != nil {
 		return nil, fmt.Errorf("prepare a stream for %s: %w", config.Subjects[0], err)
@@ -98,7 +101,7 @@ func (p *publisher) refuseLive(ctx context.Context) error {
 		namespace := topology.NamesOf(events.Namespace(candidate))
 		live := namespace == p.names || namespace.Namespace == events.DefaultNamespace
 		if !live {
-			stream, err := p.js.Stream(ctx, namespace.Stream())
+			stream, err := p.conn.JS.Stream(ctx, namespace.Stream())
 			if err != nil && !errors.Is(err, jetstream.ErrStreamNotFound) {
 				return err
 			}
@@ -114,7 +117,7 @@ func (p *publisher) refuseLive(ctx context.Context) error {
 // Publish sends an event without waiting for the server. v.Raw holds its data.
 // body, if not nil, is the event as it was stored, and goes out unchanged if the server takes that much.
 func (p *publisher) Publish(ctx context.Context, v events.Envelope, body []byte, finish llm.FinishKind) (err error) {
-	if body == nil && len(v.Raw) > min(p.limit, journal.StockMaxPayload)-journal.EnvelopeRoom/2 || len(body) > p.limit {
+	if body == nil && len(v.Raw) > p.conn.Base64Limit() || len(body) > int(p.conn.MaxPayload())-natsconn.EnvelopeBytes/2 {
 		v.DataRef, body = journal.RefScheme+p.names.ReplayObjects()+"/"+v.Session+"/"+events.NewID(), nil
 	}
 	if v.DataRef != "" {
@@ -134,7 +137,7 @@ func (p *publisher) Publish(ctx context.Context, v events.Envelope, body []byte,
 		header.Set(journal.HeaderFinish, string(finish))
 	}
 	msg := &nats.Msg{Subject: events.Namespace(p.Prefix).Subject(v.Session, v.Type.Kind()), Header: header, Data: body}
-	ack, err := p.js.PublishMsgAsync(msg, jetstream.WithRetryAttempts(0)) // a resend could overtake
+	ack, err := p.conn.JS.PublishMsgAsync(msg, jetstream.WithRetryAttempts(0)) // a resend could overtake
 	if err == nil {
 		p.unacked, p.bytes = append(p.unacked, ack), p.bytes+len(body)
 	}
@@ -144,16 +147,13 @@ func (p *publisher) Publish(ctx context.Context, v events.Envelope, body []byte,
 func (p *publisher) putObject(ctx context.Context, v events.Envelope) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, journal.ObjectTimeout)
 	defer cancel()
-	if p.objects == nil {
-		bucket := p.names.ReplayObjects()
-		if p.objects, err = p.js.ObjectStore(ctx, bucket); errors.Is(err, jetstream.ErrBucketNotFound) {
-			p.objects, err = p.js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: bucket, TTL: maxAge + time.Hour, Storage: p.storage})
-		}
+	if !p.hasBucket {
+		err = p.createBucket(ctx)
+		p.hasBucket = err == nil
 	}
 	if err == nil {
 		_, name, _ := strings.Cut(v.DataRef, "/")
-		chunkSize := uint32(min(p.limit, journal.StockMaxPayload-journal.EnvelopeRoom))
-		_, err = p.objects.Put(ctx, jetstream.ObjectMeta{Name: name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: chunkSize}}, bytes.NewReader(v.Raw))
+		_, err = p.conn.PutObject(ctx, p.names.ReplayObjects(), name, v.Raw)
 	}
 	if err != nil {
 		return fmt.Errorf("store large data in %s: %w", p.names.ReplayObjects(), err)
@@ -161,11 +161,23 @@ func (p *publisher) putObject(ctx context.Context, v events.Envelope) (err error
 	return nil
 }
 
+func (p *publisher) createBucket(ctx context.Context) error {
+	config := jetstream.ObjectStoreConfig{Bucket: p.names.ReplayObjects(), TTL: maxAge + time.Hour, Storage: p.storage}
+	if _, err := p.conn.JS.ObjectStore(ctx, config.Bucket); !errors.Is(err, jetstream.ErrBucketNotFound) {
+		return err
+	}
+	return topology.CreateForReplay(ctx, p.conn, p.storage, func(replicas int, maxBytes int64) error {
+		config.Replicas, config.MaxBytes = replicas, maxBytes
+		_, err := p.conn.JS.CreateObjectStore(ctx, config)
+		return err
+	})
+}
+
 // Flush returns once the stream holds all that was published.
 func (p *publisher) Flush(ctx context.Context) error { return p.await(ctx, 0, 0) }
 
 // Close releases the publisher. What it published stays.
-func (p *publisher) Close() { p.js.CleanupPublisher() }
+func (p *publisher) Close() { p.conn.JS.CleanupPublisher() }
 
 func (p *publisher) await(ctx context.Context, messages, size int) error {
 	for len(p.unacked) > messages || p.bytes > size {

@@ -1,13 +1,11 @@
-package recorder_test
+package retention_test
 
 import (
 	"bytes"
 	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -19,7 +17,6 @@ import (
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/replayer"
 )
 
@@ -179,103 +176,13 @@ func TestPruneAfterPruneKeepsEveryTombstoneAndClaim(t *testing.T) {
 	w.exact("a000000", "b000019", "c000007")
 }
 
-func TestDeleteErasesASessionEverywhere(t *testing.T) {
-	const secret = "a secret that must go"
-	w, second := newWorld(t, topology.Storage{}, mock.Success, mock.Say(secret)), t.TempDir()
-	w.record()
-	w.recordIn(second)
-	w.ask("other")
-	s, err := w.client.Session("s", map[string]string{"customer": secret})
-	w.Must(err)
-	request := bus.Prompt(secret)
-	request.Deadline = time.Now().Add(time.Hour)
-	_, err = s.Ask(w.ctx, request)
-	w.Must(err)
-	w.prune(time.Hour) // puts the labels in the index files
-
-	report, err := s.Delete(w.ctx)
-	if err != nil || !report.Overwritten || len(report.Unreached)+len(report.Forks) > 0 {
-		t.Errorf("delete = %+v, %v", report, err)
-	}
-	for _, dir := range []string{w.Dir, w.dir, second} {
-		w.Must(filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
-			if text, _ := os.ReadFile(path); bytes.Contains(text, []byte(secret)) {
-				t.Errorf("%s still has the secret", path)
-			}
-			return nil
-		}))
-	}
-	if got := w.ids(bus.SessionFilter{}); w.stored("llmbus.s.*")+w.stored("llmbus-stop.s") != 0 || !slices.Equal(got, []string{"other"}) {
-		t.Errorf("sessions = %v, or the stream still has some of s", got)
-	}
-	if _, err := s.Delete(w.ctx); !errors.Is(err, bus.ErrNoSession) {
-		t.Errorf("a second delete: %v, want ErrNoSession", err)
-	}
-	w.ask("s")
-	if history, err := s.History(w.ctx); err != nil || len(history) != 2 {
-		t.Errorf("the id's next session has %d messages (%v), want its own 2", len(history), err)
-	}
-	w.prune(time.Hour)
-	w.exact("s", "other")
-}
-
-func TestDeleteListsForksAndArchivesThatAreAway(t *testing.T) {
-	w, away := inMemory(t), t.TempDir()
-	w.record()
-	stop := w.recordIn(away)
-	_, err := w.session("s").Ask(w.ctx, bus.Prompt(strings.Repeat("large ", 200_000)))
-	w.Must(err)
-	for _, pair := range [][2]string{{"s", "child"}, {"child", "grandchild"}} {
-		_, err := w.session(pair[0]).Fork(w.ctx, bus.ForkOptions{ID: pair[1]})
-		w.Must(err)
-	}
-	stop()
-	report, err := w.session("s").Delete(w.ctx)
-	if err != nil || !slices.Equal(report.Forks, []string{"child", "grandchild"}) || len(report.Unreached) != 1 {
-		t.Errorf("delete = %+v, %v", report, err)
-	}
-	if left, err := retention.PurgeObjects(w.ctx, rig.JournalOf(w.client), func(id string) bool { return id == "s" }); err != nil || left != 0 {
-		t.Errorf("%d objects are left (%v)", left, err)
-	}
-	w.exact("child", "grandchild")
-
-	w.recordIn(away)
-	w.dir = away
-	w.file("s")
-	if report, err := w.session("s").Delete(w.ctx); err != nil || len(report.Unreached) != 0 {
-		t.Errorf("a second delete = %+v, %v", report, err)
-	}
-	if _, err := os.Stat(filepath.Dir(w.path("s"))); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("the other archive's folder: %v", err)
-	}
-}
-
-func TestDeleteCancelsARunningCall(t *testing.T) {
-	w := inMemory(t, mock.Stall)
-	w.record()
-	call, err := w.session("s").Send(w.ctx, bus.Prompt("hi"))
-	w.Must(err)
-	w.eventually("the provider has the request", func() bool { return len(w.provider.Requests()) == 1 })
-	if report, err := w.session("s").Delete(w.ctx); err != nil || report.Cancelled != call.Ref().CallID {
-		t.Errorf("delete = %+v, %v", report, err)
-	}
-	if _, err := call.Wait(w.ctx); bus.FailureOf(err).Code != llm.CodeAborted {
-		t.Errorf("the call ended with %v, want ABORTED", err)
-	}
-	_, err = w.provider.WaitEnded(w.ctx, 1)
-	w.Must(err)
-	if got := w.ids(bus.SessionFilter{}); len(got)+w.stored("llmbus.*.*") != 0 {
-		t.Errorf("sessions = %v, or the stream is not empty", got)
-	}
-}
-
 func TestPruneBehindASessionThatStaysReportsItsProgress(t *testing.T) {
 	w := unserved(t, topology.Storage{InMemory: true})
 	w.Must(w.session("live").Record(w.ctx, "note", 1))
 	fill(w, "s", 3, time.Now().Add(-2*time.Hour))
 	w.record()
 	var progress [][2]int
-	_, err := w.client.PruneWatched(w.ctx, time.Hour, func(purged, total int) { progress = append(progress, [2]int{purged, total}) })
+	_, err := retention.Prune(w.ctx, rig.JournalOf(w.client), time.Hour, func(purged, total int) { progress = append(progress, [2]int{purged, total}) })
 	if want := [][2]int{{1, 3}, {2, 3}, {3, 3}}; err != nil || !slices.Equal(progress, want) {
 		t.Errorf("progress = %v (%v), want %v", progress, err, want)
 	}

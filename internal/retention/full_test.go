@@ -1,6 +1,8 @@
-package recorder_test
+package retention_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -8,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/journal"
@@ -25,11 +28,17 @@ import (
 
 func isFull(err error) bool { return err != nil && bus.FailureOf(err).Code == llm.CodeStorageFull }
 
-// stuff writes notes to some new sessions until the server takes not even a small one.
-func stuff(w *world) (sessions int) {
+// unchecked returns a client that is not held to the quotas, as the writers of a burst are not by each other's.
+func unchecked(j *journal.Journal) *bus.Client {
+	j.AdmitWith(func(context.Context, journal.Size) (func(), error) { return func() {}, nil })
+	return rig.ClientOn(j)
+}
+
+// stuff writes notes to some new sessions until not even a small one is taken.
+func stuff(w *world, client *bus.Client) (sessions int) {
 	all := make([]*bus.Session, 20)
 	for i := range all {
-		all[i] = w.client.NewSession(nil)
+		all[i] = client.NewSession(nil)
 		w.Must(all[i].Record(w.ctx, "note", i))
 	}
 	for size := 16 << 10; size > 0; size /= 4 {
@@ -74,8 +83,8 @@ func TestFullStorageRefusesCallsUntilAPrune(t *testing.T) {
 	w.list(bus.SessionFilter{})
 	stored, err := retention.StoredBytes(w.ctx, rig.JournalOf(w.client))
 	w.Must(err)
-	if room, err := retention.Measure(w.ctx, rig.JournalOf(w.client)); err != nil || room[0].Files == 0 || room[0].Used != stored+room[0].Files {
-		t.Errorf("room = %+v (%v), want the stream's %d bytes and the files", room, err, stored)
+	if quotas, err := retention.Measure(w.ctx, rig.JournalOf(w.client)); err != nil || quotas[0].Files == 0 || quotas[0].Used != stored+quotas[0].Files {
+		t.Errorf("quotas = %+v (%v), want the stream's %d bytes and the files", quotas, err, stored)
 	}
 	w.prune(0)
 	w.eventually("calls are accepted again", func() bool {
@@ -84,13 +93,12 @@ func TestFullStorageRefusesCallsUntilAPrune(t *testing.T) {
 	})
 }
 
-func TestTheSecondWatermarkEndsRunningAttempts(t *testing.T) {
+func TestHalfOfTheReserveEndsRunningAttempts(t *testing.T) {
 	w := newWorld(t, topology.Storage{MaxBytes: 2 << 20, InMemory: true}, mock.Stall)
 	call, err := w.session("s").Send(w.ctx, bus.Prompt("hi"))
 	w.Must(err)
 	w.eventually("the provider has the request", func() bool { return len(w.provider.Requests()) == 1 })
-	// An object is outside the stream, so only the watermark can notice it.
-	w.Must(w.session("large").Record(w.ctx, "note", strings.Repeat("x", 19<<20/10)))
+	w.Must(unchecked(w.Journal()).NewSession(nil).Record(w.ctx, "note", strings.Repeat("x", 19<<20/10)))
 	if outcome, err := call.Wait(w.ctx); !isFull(err) || outcome.Attempts != 1 {
 		t.Errorf("the call ended with %v after %d attempts, want STORAGE_FULL after 1", err, outcome.Attempts)
 	}
@@ -105,17 +113,15 @@ func TestCallsEndThoughABurstFilledTheStream(t *testing.T) {
 	request := bus.Prompt("hi")
 	request.Queue = true
 	var calls []*bus.Call
-	for {
-		call, err := w.client.NewSession(nil).Send(w.ctx, request)
-		if isFull(err) {
-			break
-		}
+	burst, j := unchecked(w.Journal()), rig.JournalOf(w.client)
+	for stored := int64(0); stored < limit; {
+		call, err := burst.NewSession(nil).Send(w.ctx, request)
 		w.Must(err)
 		calls = append(calls, call)
+		stored, err = retention.StoredBytes(w.ctx, j)
+		w.Must(err)
 	}
-	for range 40 { // more than the room that the refused call left
-		w.Must(calls[0].Cancel(w.ctx))
-	}
+	w.Must(calls[0].Cancel(w.ctx))
 	routes := rig.Routes(t, fmt.Sprintf("routes: {main: {dialect: openai-chat, baseURL: %q, model: m}}", provider.URL))
 	w.Run(host.Pipeline{Caller: caller.Config{Routes: routes}}, "retrier", "assembler", "caller")
 	for i, call := range calls {
@@ -126,28 +132,79 @@ func TestCallsEndThoughABurstFilledTheStream(t *testing.T) {
 	if got := len(provider.Requests()); got != 0 {
 		t.Errorf("the provider got %d requests whose replies could not be stored", got)
 	}
-	// Provisioning again must neither adopt the lifted limit nor drop what is over the real one.
+	// Provisioning again must neither take the reserve for the limit nor drop what is over it.
 	w.Must(topology.Provision(w.ctx, w.Conn(), w.Namespace, topology.Storage{}))
 	w.record()
 	if report := w.prune(0); report.Purged != len(calls) {
 		t.Errorf("prune = %+v, want %d sessions", report, len(calls))
 	}
-	if info, err := rig.JournalOf(w.client).StreamInfo(w.ctx); err != nil || info.Config.MaxBytes != limit {
-		t.Errorf("the limit is %d (%v), want it back at %d", info.Config.MaxBytes, err, limit)
+	info, err := j.StreamInfo(w.ctx)
+	w.Must(err)
+	if first := j.Stream().CachedInfo().Config; topology.LimitOf(info.Config) != limit || info.Config.MaxBytes != first.MaxBytes {
+		t.Errorf("the limit is %d in a stream of %d, want them as provisioned", topology.LimitOf(info.Config), info.Config.MaxBytes)
 	}
+}
+
+func TestInputLargerThanWhatIsLeftIsRefusedWhole(t *testing.T) {
+	storage := topology.Storage{MaxBytes: 4 << 20, InMemory: true}
+	for name, w := range map[string]*world{"with a caller": newWorld(t, storage), "with none": unserved(t, storage)} {
+		text := strings.Repeat("x", 3500<<10)
+		request := bus.Prompt(text)
+		request.Queue = true
+		_, sendErr := w.session("s").Send(w.ctx, request)
+		for _, err := range []error{sendErr, w.session("s").Record(w.ctx, "note", text)} {
+			if !isFull(err) || !strings.Contains(err.Error(), "the request needs 3.4 MiB") {
+				t.Errorf("%s: %v, want STORAGE_FULL with the size", name, err)
+			}
+		}
+		objects, err := rig.JournalOf(w.client).Conn().StreamInfo(w.ctx, "OBJ_llmbus_objects")
+		w.Must(err)
+		if objects.State.LastSeq != 0 || w.stored("llmbus.*.*") != 0 {
+			t.Errorf("%s: some of it reached the server", name)
+		}
+		w.Must(w.session("s").Record(w.ctx, "note", text[:1<<20]))
+	}
+}
+
+func TestRequestsAtOnceDoNotReachTheReserveTogether(t *testing.T) {
+	const limit = 10 << 20
+	w := unserved(t, topology.Storage{MaxBytes: limit, InMemory: true})
+	var writing sync.WaitGroup
+	for range 12 {
+		writing.Go(func() {
+			if err := w.client.NewSession(nil).Record(w.ctx, "note", strings.Repeat("x", 3<<20)); err != nil && !isFull(err) {
+				t.Error(err)
+			}
+		})
+	}
+	writing.Wait()
+	if stored, err := retention.StoredBytes(w.ctx, rig.JournalOf(w.client)); err != nil || stored < 3<<20 || stored > limit/5*4 {
+		t.Errorf("%d bytes are stored (%v), want one or two of the notes", stored, err)
+	}
+}
+
+func TestADiskThatIsShortOfInodesRefusesCalls(t *testing.T) {
+	w := inMemory(t)
+	usage := []byte(`{"disk":1000000000000,"free":1000000000000,"inodes":8192,"freeInodes":1000}`)
+	nc := w.Conn()
+	_, err := nc.Subscribe("llmbus-ctl.archive.any.usage", func(msg *nats.Msg) { _ = msg.Respond(usage) })
+	w.Must(errors.Join(err, nc.Flush()))
+	w.eventually("the inodes are named", func() bool {
+		err := w.client.NewSession(nil).Record(w.ctx, "note", 1)
+		return isFull(err) && strings.Contains(err.Error(), "7,192 of the inodes")
+	})
 }
 
 func TestPruneWorksOnAFullStream(t *testing.T) {
 	w := unserved(t, topology.Storage{MaxBytes: 256 << 10})
 	w.record()
-	sessions := stuff(w)
+	sessions := stuff(w, w.client)
 	if report := w.prune(0); report.Purged != sessions {
 		t.Errorf("prune = %+v, want %d sessions", report, sessions)
 	}
 	w.Must(w.session("s").Record(w.ctx, "note", 1))
 }
 
-// An account's limit cannot be lifted.
 func TestAFullAccountRefusesCallsAndCanBePruned(t *testing.T) {
 	ns, err := server.NewServer(&server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: t.TempDir(), NoSigs: true})
 	if err != nil {
@@ -178,7 +235,10 @@ func TestAFullAccountRefusesCallsAndCanBePruned(t *testing.T) {
 
 	w.ask("first", "second")
 	want := w.export("first")
-	sessions := 2 + stuff(w)
+	other, err := journal.Open(w.ctx, nc, journal.Options{Logger: w.Logger})
+	w.Must(err)
+	t.Cleanup(other.Close)
+	sessions := 2 + stuff(w, unchecked(other))
 	w.eventually("the account is named", func() bool {
 		_, err := w.session("third").Send(w.ctx, bus.Prompt("hi"))
 		return isFull(err) && strings.Contains(err.Error(), "account's storage")
@@ -195,8 +255,8 @@ func TestAFullAccountRefusesCallsAndCanBePruned(t *testing.T) {
 func TestWithNoMaxBytesTheDiskAndTheServerAreTheLimits(t *testing.T) {
 	w := unserved(t, topology.Storage{})
 	w.record()
-	room, err := retention.Measure(w.ctx, rig.JournalOf(w.client))
-	if err != nil || len(room) != 2 || !strings.Contains(room[0].Name, "disk") || !strings.Contains(room[1].Name, "account") {
-		t.Errorf("room = %+v (%v), want the disk and the server's own limit", room, err)
+	quotas, err := retention.Measure(w.ctx, rig.JournalOf(w.client))
+	if err != nil || len(quotas) < 2 || !strings.Contains(quotas[0].Name, "disk") || !strings.Contains(quotas[len(quotas)-1].Name, "account") {
+		t.Errorf("quotas = %+v (%v), want the disk and the server's own limit", quotas, err)
 	}
 }

@@ -1,0 +1,149 @@
+package retention
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/pkg/events"
+)
+
+// cancelWait is how long a delete waits for the outcome of a call that it has cancelled.
+const cancelWait = 6 * time.Second
+
+// DeleteReport says what a delete did, and where a copy of the session may remain.
+type DeleteReport struct {
+	// Cancelled is the id of the call that was under way, if any.
+	Cancelled string `json:"cancelled,omitempty"`
+	// Forks began from this session, or from such a fork. Each holds its own copy.
+	Forks []string `json:"forks,omitempty"`
+	// Unreached names the consumers of archives whose recorders are not running. Delete again once they are.
+	Unreached []string `json:"unreached,omitempty"`
+	// Overwritten says that MayRemain is empty.
+	Overwritten bool `json:"overwritten"`
+	// MayRemain says, for people, what may stay on the NATS server's disk because its API cannot reach it.
+	MayRemain []string `json:"mayRemain,omitempty"`
+}
+
+// Delete erases a session from the server and from every running archive. progress counts erased messages.
+func Delete(ctx context.Context, j *journal.Journal, id string, progress Progress) (DeleteReport, error) {
+	d := &deleter{j: j, id: id, progress: progress}
+	switch err := d.run(ctx); {
+	case err != nil:
+		return d.report, fmt.Errorf("delete session %s: %w", id, err)
+	case d.erased == 0 && !d.hadFile:
+		return d.report, fmt.Errorf("session %s: %w", id, journal.ErrNoSession)
+	}
+	d.report.Overwritten = len(d.report.MayRemain) == 0
+	return d.report, nil
+}
+
+// deleter is one delete. No state outlives it: the next finds what is left to do.
+type deleter struct {
+	j        *journal.Journal
+	id       string
+	progress Progress
+
+	report  DeleteReport
+	erased  int // messages
+	hadFile bool
+}
+
+func (d *deleter) run(ctx context.Context) error {
+	if err := d.cancelCall(ctx); err != nil {
+		return err
+	}
+	resumed, err := d.appendTombstone(ctx)
+	if err != nil {
+		return err
+	}
+	if err := d.eraseMessages(ctx, resumed); err != nil {
+		return err
+	}
+	if err := d.eraseFiles(ctx); err != nil {
+		return err
+	}
+	d.report.Forks, err = d.listForks(ctx)
+	return err
+}
+
+// cancelCall gives the call under way an outcome, for those who wait for it. If none comes, the tombstone fences its caller.
+func (d *deleter) cancelCall(ctx context.Context) error {
+	delays := backoff.Exponential{First: 5 * time.Millisecond, Max: 200 * time.Millisecond}
+	for start := time.Now(); time.Since(start) < cancelWait; {
+		var running string
+		err := d.j.View(ctx, d.id, func(state *events.State) {
+			if state.Call != nil && !state.Pruned {
+				running = state.Call.Request.CallID
+			}
+		})
+		if err == nil && running != "" && running != d.report.Cancelled {
+			d.report.Cancelled = running
+			err = control.Cancel(ctx, d.j, d.id, running)
+		}
+		if err != nil || running == "" {
+			return unlessUnwritable(err)
+		}
+		if err := delays.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// appendTombstone keeps anything from being added to a log that is half erased. It reports whether the log already had one.
+func (d *deleter) appendTombstone(ctx context.Context) (had bool, err error) {
+	_, err = d.j.Update(ctx, d.id, func(state *events.State) ([]events.Event, error) {
+		had = state.Pruned
+		if had || state.Header == nil {
+			return nil, nil
+		}
+		return journal.Data(&events.Pruned{Length: state.Next}), nil
+	})
+	return had, unlessUnwritable(err)
+}
+
+// unlessUnwritable lets a delete go on with a log to which nobody else can append either.
+func unlessUnwritable(err error) error {
+	if errors.Is(err, journal.ErrUnreadable) || errors.Is(err, journal.ErrFull) {
+		return nil
+	}
+	return err
+}
+
+func (d *deleter) eraseFiles(ctx context.Context) error {
+	archives, err := control.Archives(ctx, d.j)
+	for _, archive := range archives {
+		had, failure := control.EraseSession.Ask(ctx, d.j, archive, d.id)
+		d.hadFile = d.hadFile || had
+		if errors.Is(failure, control.ErrNotRunning) {
+			d.report.Unreached = append(d.report.Unreached, d.j.Names().Recorder(archive))
+		} else {
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+// listForks returns the session's forks, and theirs.
+func (d *deleter) listForks(ctx context.Context) ([]string, error) {
+	family, seen := []string{d.id}, map[string]bool{d.id: true}
+	for i := 0; i < len(family); i++ {
+		for fork, err := range control.Sessions(ctx, d.j, control.SessionFilter{Parent: family[i]}) {
+			switch {
+			case errors.Is(err, control.ErrNotRunning):
+				return nil, nil
+			case err != nil:
+				return nil, err
+			case !seen[fork.ID]:
+				seen[fork.ID] = true
+				family = append(family, fork.ID)
+			}
+		}
+	}
+	return family[1:], nil
+}
