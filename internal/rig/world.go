@@ -14,6 +14,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/caller"
 )
 
 // World is a bus whose services and client each have a journal of their own, as separate processes would.
@@ -177,4 +178,28 @@ func TypesOf(log []events.Event) string {
 		types = append(types, string(e.Type()))
 	}
 	return strings.Join(slices.Compact(types), " ")
+}
+
+// Fold returns the state of a session whose one call has a request, and then the events that next returns in turn.
+func Fold(t *testing.T, request events.Request, next ...func(*events.State) []events.Data) *events.State {
+	t.Helper()
+	s := &events.State{Header: &events.Header{ID: "s"}}
+	data, err := s.Submit(events.Submission{Request: request, Messages: []llm.Message{llm.User(llm.Text("hi"))}})
+	for _, step := range append([]func(*events.State) []events.Data{func(*events.State) []events.Data { return data }}, next...) {
+		for _, d := range step(s) {
+			err = errors.Join(err, s.Apply(events.Event{Seq: s.Next, Data: d}))
+		}
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+// Attempted is a step for Fold: the attempt that routes plan, with these chunks.
+func Attempted(routes caller.Routes, chunks ...llm.Chunk) func(*events.State) []events.Data {
+	return func(s *events.State) []events.Data {
+		a := routes.Plan(s).Attempt
+		return []events.Data{&a, &events.Run{Turn: a.Turn, Step: a.Step, Attempt: a.Attempt, Chunks: chunks}}
+	}
 }

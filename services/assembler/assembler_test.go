@@ -2,6 +2,7 @@ package assembler_test
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +15,8 @@ import (
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/assembler"
+	"github.com/llmbus/llmbus/services/caller"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -68,5 +71,37 @@ func TestHalfAnAnswerIsEvidenceAndNeverHistory(t *testing.T) {
 	rig.Ask(t, session, "and then?")
 	if next := string(w.Provider.Requests()[2].Body); strings.Contains(next, "HALF") || !strings.Contains(next, "whole") {
 		t.Errorf("the next turn sent %s", next)
+	}
+}
+
+func TestDecide(t *testing.T) {
+	t.Parallel()
+	text := llm.Chunk{Type: llm.ChunkTextDelta, Text: "hello"}
+	finish := func(kind llm.FinishKind) llm.Chunk {
+		return llm.Chunk{Type: llm.ChunkFinish, Reason: &llm.Finish{Kind: kind}}
+	}
+	for name, c := range map[string]struct {
+		chunks []llm.Chunk
+		want   string
+	}{
+		"no finish yet":              {[]llm.Chunk{text}, ""},
+		"a stop":                     {[]llm.Chunk{text, finish(llm.FinishStop)}, `"hello" from seqs [3 4]`},
+		"a stop with no content":     {[]llm.Chunk{finish(llm.FinishStop)}, "EMPTY_RESPONSE"},
+		"the limit, with no content": {[]llm.Chunk{finish(llm.FinishMaxTokens)}, `"" from seqs [3]`},
+		"a failure after content":    {[]llm.Chunk{text, llm.FailedChunk(llm.Failf(llm.CodeServer, "no"))}, "SERVER"},
+		"an unknown finish":          {[]llm.Chunk{text, finish("new")}, "MALFORMED_RESPONSE"},
+	} {
+		var got string
+		for _, d := range assembler.Decide(rig.Fold(t, events.Request{}, rig.Attempted(caller.Routes{}, c.chunks...))) {
+			switch d := d.(type) {
+			case *events.Message:
+				got += fmt.Sprintf("%q from seqs %v", d.Message.Text(), d.SourceEventSeqs)
+			case *events.RequestError:
+				got += string(d.Failure.Code)
+			}
+		}
+		if got != c.want {
+			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
 	}
 }

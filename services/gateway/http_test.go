@@ -12,10 +12,12 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/gateway"
 )
 
@@ -268,4 +270,16 @@ func TestCancelFromElsewhereReachesTheClient(t *testing.T) {
 	s.Must(control.Cancel(s.ctx, rig.JournalOf(s.bus), "s", running.Header.Get("X-Llmbus-Call")))
 	wantNotIn(t, running.want(http.StatusOK, "ABORTED"), "[DONE]")
 	s.await("s", events.TypeFailed)
+}
+
+func TestEveryCallersRoutesAreListedAndResolved(t *testing.T) {
+	t.Parallel()
+	s := start(t, gateway.Config{}, "")
+	added := mock.StartConfig(t, mock.Config{Script: []mock.Step{mock.Say("from the new route")}, RepeatLast: true})
+	s.Run(host.Pipeline{Caller: caller.Config{Routes: rig.Routes(t, "routes:\n"+rig.MockRoute("added", added, ""))}}, "caller")
+	for range 4 { // a new gateway asks afresh, and either caller may answer first
+		g := s.withGateway(gateway.Config{})
+		g.do(http.MethodGet, "/v1/models", "").want(http.StatusOK, `"added/added-model"`, `"gemini/m"`)
+		g.chat(`{"model":"added/other","messages":[{"role":"user","content":"hi"}]}`).want(http.StatusOK, "from the new route", `"model":"other"`)
+	}
 }

@@ -1,0 +1,67 @@
+package gateway_test
+
+import (
+	"bufio"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/llmbus/llmbus/mock"
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/gateway"
+)
+
+// tight leaves 2 MiB for uploads, and room for one large request and one large reply at a time.
+var tight = gateway.Config{Memory: 64 << 20}
+
+func TestLargeRequestsQueueAndNoUploaderStarvesThem(t *testing.T) {
+	t.Parallel()
+	const requests = 4
+	s := start(t, tight, "", slices.Repeat([]mock.Step{mock.Success}, requests+1)...)
+	for range 3 {
+		s.dial(fmt.Sprint("Content-Length: ", llm.MaxRequestBytes), "")
+	}
+	large := turns(strings.Repeat("x", 2200<<10)) // more than all uploads together may hold
+	const sentFirst = 100 << 10
+	slow := s.dial(fmt.Sprint("Content-Length: ", len(large)), large[:sentFirst])
+
+	var clients sync.WaitGroup
+	for range requests {
+		clients.Go(func() { s.chat(large).want(http.StatusOK) })
+	}
+	clients.Wait()
+
+	_, err := slow.Write([]byte(large[sentFirst:]))
+	s.Must(err)
+	status, err := bufio.NewReader(slow).ReadString('\n')
+	s.Must(err)
+	wantIn(t, status, " 200 ")
+	s.wantRequests(requests + 1)
+}
+
+func TestALargeReplyWaitsForAStalledReaderAndASmallOneDoesNot(t *testing.T) {
+	t.Parallel()
+	s := start(t, tight, "", mock.Step{Behaviour: "success", Text: strings.Repeat("x", 8<<20), DeltaSize: 1 << 16}, mock.Say("small"))
+	stalled := s.dial(fmt.Sprintf("%s: k\r\nContent-Length: %d", keyHeader, len(hello)), hello)
+	s.Must(stalled.(*net.TCPConn).SetReadBuffer(1 << 10))
+	_, err := stalled.Read(make([]byte, 1))
+	s.Must(err)
+
+	answered := make(chan reply, 1)
+	go func() { answered <- s.chat(hello, keyHeader, "k") }()
+	s.chat(hello).want(http.StatusOK, "small")
+	select {
+	case <-answered:
+		t.Fatal("a second large reply was in memory beside the first")
+	case <-time.After(time.Second):
+	}
+	stalled.Close()
+	if body := (<-answered).want(http.StatusOK); len(body) < 8<<20 {
+		t.Errorf("the reply has %d bytes", len(body))
+	}
+}
