@@ -91,13 +91,13 @@ func On(j *journal.Journal) *Client {
 func (c *Client) Close() { c.close() }
 
 type (
-	// Routes is what a running caller offers.
+	// Routes is what the running callers offer.
 	Routes = control.Presence
 	// Route is what a client may know of one route.
 	Route = control.RouteInfo
 )
 
-// Routes returns the routes that a running caller offers.
+// Routes returns the routes that the running callers offer.
 func (c *Client) Routes(ctx context.Context) (Routes, error) { return c.caller(ctx, "") }
 
 func (c *Client) caller(ctx context.Context, session string) (control.Presence, error) {

@@ -17,8 +17,8 @@ import (
 
 const clientKey = "sk-client-own-key"
 
-// heard is what an official SDK made of a reply.
-type heard struct {
+// received is what an official SDK made of a reply.
+type received struct {
 	Text, Reasoning string
 	Calls           []mock.ToolCall
 	Stop            string // in OpenAI's words
@@ -31,7 +31,7 @@ type sdk interface {
 	show(mediaType, base64 string)
 	answer(call mock.ToolCall, result string)
 	// ask adds the reply to the conversation. onText is called as text streams in.
-	ask(ctx context.Context, onText func()) (heard, error)
+	ask(ctx context.Context, onText func()) (received, error)
 }
 
 type sdkConfig struct {
@@ -139,7 +139,7 @@ func reasoningIn(raw string) string {
 	return extra.Reasoning
 }
 
-func (o *openAI) ask(ctx context.Context, onText func()) (h heard, err error) {
+func (o *openAI) ask(ctx context.Context, onText func()) (h received, err error) {
 	var whole *openai.ChatCompletion
 	if o.stream {
 		var sum openai.ChatCompletionAccumulator
@@ -192,7 +192,7 @@ func (c *claude) show(mediaType, base64 string) {
 	c.add(anthropic.NewTextBlock("What is this?"), anthropic.NewImageBlockBase64(mediaType, base64))
 }
 
-func (c *claude) ask(ctx context.Context, onText func()) (h heard, err error) {
+func (c *claude) ask(ctx context.Context, onText func()) (h received, err error) {
 	whole := &anthropic.Message{}
 	if c.stream {
 		stream := c.Messages.NewStreaming(ctx, c.params)
@@ -212,7 +212,7 @@ func (c *claude) ask(ctx context.Context, onText func()) (h heard, err error) {
 	if err != nil {
 		return h, err
 	}
-	h = heard{Input: int(whole.Usage.InputTokens), Output: int(whole.Usage.OutputTokens)}
+	h = received{Input: int(whole.Usage.InputTokens), Output: int(whole.Usage.OutputTokens)}
 	h.Stop = map[anthropic.StopReason]string{"end_turn": "stop", "tool_use": "tool_calls", "max_tokens": "length"}[whole.StopReason]
 	for _, b := range whole.Content {
 		if h.Text, h.Reasoning = h.Text+b.Text, h.Reasoning+b.Thinking; b.Type == "tool_use" {

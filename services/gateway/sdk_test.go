@@ -29,7 +29,7 @@ func forEveryClient(t *testing.T, s *stack, test func(t *testing.T, c sdkConfig,
 	}
 }
 
-func mustAsk(t *testing.T, client sdk) heard {
+func mustAsk(t *testing.T, client sdk) received {
 	t.Helper()
 	h, err := client.ask(t.Context(), nil)
 	if err != nil {
@@ -47,7 +47,7 @@ func TestTextReasoningAndUsage(t *testing.T) {
 		for _, stop := range []string{"stop", "length"} {
 			client.say("Say <hello> \"twice\"\n")
 			got, sent := mustAsk(t, client), s.sent()
-			want := heard{Text: mock.DefaultText, Reasoning: sent.Reasoning, Stop: stop, Input: sent.InputTokens, Output: sent.OutputTokens}
+			want := received{Text: mock.DefaultText, Reasoning: sent.Reasoning, Stop: stop, Input: sent.InputTokens, Output: sent.OutputTokens}
 			if diff := cmp.Diff(want, got); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
@@ -79,7 +79,7 @@ var toolLoop = []mock.Step{
 	mock.Say("Sunny all over."),
 }
 
-func runToolLoop(t *testing.T, client sdk) (steps []heard) {
+func runToolLoop(t *testing.T, client sdk) (steps []received) {
 	t.Helper()
 	client.say("How is the weather?")
 	for {
@@ -207,7 +207,7 @@ func survives(ctx context.Context, client sdk, c sdkConfig, fault mock.Step) err
 	case err != nil && mayBreak && strings.Contains(describe(err), "TRANSPORT") && h.Text != "" && strings.HasPrefix(fault.Text, h.Text):
 		return nil
 	default:
-		return errors.Join(fmt.Errorf("%v %v: heard %+v", c, c.headers, h), err)
+		return errors.Join(fmt.Errorf("%v %v: received %+v", c, c.headers, h), err)
 	}
 }
 
@@ -231,7 +231,7 @@ func TestBreakAfterContentIsRaisedAndCancels(t *testing.T) {
 			}
 		})
 		if !strings.Contains(describe(err), "TRANSPORT") || !strings.HasPrefix(h.Text, "one") {
-			t.Errorf("heard %+v with the error %v", h, err)
+			t.Errorf("received %+v with the error %v", h, err)
 		}
 		s.wantAborted(session)
 	})
