@@ -2,12 +2,12 @@ package journal
 
 import (
 	"context"
-	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/internal/natsconn"
+	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 type reservationKey struct{}
@@ -18,21 +18,22 @@ func WithReservation(ctx context.Context, r *memory.Reservation) context.Context
 	return context.WithValue(ctx, reservationKey{}, r)
 }
 
-// admitFetch waits until there is memory for the object that a dataref names.
-func (j *Journal) admitFetch(ctx context.Context, ref string) (release func(), err error) {
-	size := natsconn.StockMaxPayload
+// admitFetch waits until there is memory for an object, and returns about its size.
+func (j *Journal) admitFetch(ctx context.Context, name string) (size int, release func(), err error) {
+	size = natsconn.StockMaxPayload
 	// If the object cannot be found, the fetch says why.
 	_ = j.withObjects(ctx, func(ctx context.Context, store jetstream.ObjectStore) error {
-		info, err := store.GetInfo(ctx, strings.TrimPrefix(ref, j.refPrefix()))
+		info, err := store.GetInfo(ctx, name)
 		if err == nil {
-			size = int(info.Size)
+			size = int(min(info.Size, 2*llm.MaxRequestBytes)) // the size is only what its writer claims
 		}
 		return err
 	})
 	if r, ok := ctx.Value(reservationKey{}).(*memory.Reservation); ok {
 		if err := r.Reserve(ctx, size); err != nil {
-			return nil, err
+			return 0, nil, err
 		}
 	}
-	return j.transfers.Acquire(ctx, size)
+	release, err = j.transfers.Acquire(ctx, size)
+	return size, release, err
 }

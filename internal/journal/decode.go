@@ -67,15 +67,9 @@ func (j *Journal) Envelope(ctx context.Context, body []byte) (events.Envelope, e
 	if err != nil {
 		return envelope, fmt.Errorf("%w: %w", ErrForeign, err)
 	}
-	if envelope.DataRef == "" {
-		return envelope, nil
+	if envelope.DataRef != "" {
+		envelope.Raw, err = j.fetch(ctx, envelope.Session, envelope.DataRef)
 	}
-	release, err := j.admitFetch(ctx, envelope.DataRef)
-	if err != nil {
-		return envelope, err
-	}
-	defer release()
-	envelope.Raw, err = j.fetch(ctx, envelope.Session, envelope.DataRef)
 	return envelope, err
 }
 

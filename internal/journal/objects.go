@@ -94,11 +94,23 @@ func (j *Journal) fetch(ctx context.Context, session, ref string) (data []byte, 
 	if !ok || !strings.HasPrefix(name, session+"/") {
 		return nil, fmt.Errorf("%w: dataref %.200q is not an object of session %s", ErrUnreadable, ref, session)
 	}
+	size, release, err := j.admitFetch(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	// Objects are read from any replica, and one may be a moment behind.
 	delays := backoff.Exponential{First: 10 * time.Millisecond, Max: time.Second}
 	for start := time.Now(); ; {
-		err = j.withObjects(ctx, func(ctx context.Context, store jetstream.ObjectStore) (err error) {
-			data, err = store.GetBytes(ctx, name)
+		err = j.withObjects(ctx, func(ctx context.Context, store jetstream.ObjectStore) error {
+			object, err := store.Get(ctx, name)
+			if err != nil {
+				return err
+			}
+			defer object.Close()
+			buffer := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead)) // growing would copy it several times
+			_, err = buffer.ReadFrom(object)
+			data = buffer.Bytes()
 			return err
 		})
 		if !errors.Is(err, jetstream.ErrObjectNotFound) {
