@@ -40,6 +40,8 @@ type Outcome struct {
 	Message *llm.Message `json:"message,omitempty"`
 	Finish  *llm.Finish  `json:"finish,omitempty"`
 	Usage   *llm.Usage   `json:"usage,omitempty"` // of the winning attempt; nil if unknown
+	// Response has the provider's own ids, model name, stop reason and account of usage.
+	Response *llm.Response `json:"response,omitempty"`
 
 	Failure  *llm.Failure            `json:"failure,omitempty"`
 	Failures []events.AttemptFailure `json:"failures,omitempty"`
@@ -115,6 +117,7 @@ func (c *Call) conclude(ctx context.Context, r journal.Record) (Outcome, error) 
 	switch d := e.Data.(type) {
 	case *events.Message:
 		last, outcome.Message, outcome.Finish, outcome.Usage = d.AttemptRef, &d.Message, &d.Finish, d.Usage
+		outcome.Response = d.Response
 	case *events.Failed:
 		last, outcome.Failure, outcome.Failures = d.AttemptRef, &d.Failure, d.Failures
 	}

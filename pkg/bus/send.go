@@ -28,6 +28,8 @@ type Request struct {
 	Model string // default: the route's model
 
 	System string
+	// SystemBlocks follow System. They are for a system prompt in parts, each with its own cache mark.
+	SystemBlocks []llm.Block
 	// Messages is what is new: a prompt, or the results of tool calls.
 	// Assistant messages among them, and all before those, become history at once.
 	Messages []llm.Message
@@ -162,7 +164,7 @@ func (s *Session) send(ctx context.Context, req Request, sub events.Submission, 
 func (r Request) submission() (events.Submission, error) {
 	sub := events.Submission{Messages: r.Messages, Request: events.Request{
 		CallRef: events.CallRef{CallID: r.ID}, Route: r.Route, Model: r.Model,
-		System: r.System, Tools: r.Tools, Options: r.Options, Labels: r.Labels,
+		System: llm.Request{System: r.System, SystemBlocks: r.SystemBlocks}.SystemText(), Tools: r.Tools, Options: r.Options, Labels: r.Labels,
 	}}
 	if err := sub.Request.Labels.Validate(); err != nil {
 		return sub, err

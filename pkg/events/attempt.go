@@ -32,6 +32,8 @@ type Changes struct {
 	// StrippedReplayState counts the messages whose provider-private state was issued elsewhere.
 	StrippedReplayState int `json:"strippedReplayState,omitempty"`
 	DroppedImages       int `json:"droppedImages,omitempty"`
+	// Request lists what the route's adapter changed.
+	Request []llm.Change `json:"request,omitempty"`
 }
 
 // Run is one or more consecutive chunks of an attempt. Chunk i has seq Event.Seq+i.
@@ -82,8 +84,9 @@ type Timing struct {
 // Message is the outcome of a call that succeeded.
 type Message struct {
 	AttemptEnd
-	Message llm.Message `json:"message"`
-	Finish  llm.Finish  `json:"finish"`
+	Message  llm.Message   `json:"message"`
+	Finish   llm.Finish    `json:"finish"`
+	Response *llm.Response `json:"response,omitempty"`
 	// SourceEventSeqs are the seqs of the winning attempt's chunks.
 	SourceEventSeqs []int64 `json:"sourceEventSeqs,omitempty"`
 	// Interrupted marks what DeepSeek Harness keeps of a cancelled reply. llmbus never sets it.

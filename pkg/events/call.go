@@ -99,7 +99,7 @@ func (c *Call) Apply(e Event) error {
 			c.chunks++
 			if d.Chunks[i].Reason != nil {
 				c.Phase, c.Timing.FinishedAt = Finished, unixMs(d.ChunkTime(e.Time, i))
-			} else if c.Timing.FirstChunkAt == 0 && d.Chunks[i].Type != llm.ChunkUsage {
+			} else if c.Timing.FirstChunkAt == 0 && d.Chunks[i].Type != llm.ChunkUsage && d.Chunks[i].Type != llm.ChunkNativeEvent {
 				c.Timing.FirstChunkAt = unixMs(d.ChunkTime(e.Time, i))
 			}
 		}

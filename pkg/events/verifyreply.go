@@ -27,6 +27,9 @@ func (v *verifier) checkAgainstChunks(m *Message, reply llm.Reply, seqs spans) {
 	if !same(m.Message.Source.ReplayState, reply.ReplayState) {
 		differences = append(differences, "its replayState is not that of the finish")
 	}
+	if !same(m.Response, reply.Response) {
+		differences = append(differences, "its response is not that of the finish")
+	}
 	if cited := spansOf(m.SourceEventSeqs); !slices.Equal(cited, seqs) {
 		differences = append(differences, fmt.Sprintf("its sourceEventSeqs are %s, and the chunks are at %s", cited, seqs))
 	}

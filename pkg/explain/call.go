@@ -109,6 +109,7 @@ func (c *openCall) chunk(chunk *llm.Chunk) {
 	switch {
 	case chunk.Reason != nil:
 		c.finish(chunk.Reason)
+	case chunk.Type == llm.ChunkNativeEvent: // it is no content
 	case chunk.Type == llm.ChunkUsage:
 		attempt.Usage = chunk.Usage
 	default:

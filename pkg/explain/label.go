@@ -80,6 +80,9 @@ func (a *Attempt) streamNote() string {
 	if a.Finish == llm.FinishMaxTokens {
 		note += ", cut off at the token limit"
 	}
+	if a.Finish == llm.FinishPaused {
+		note += ", paused by the provider"
+	}
 	return note
 }
 

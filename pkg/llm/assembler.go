@@ -12,11 +12,12 @@ import (
 // of a block wins: whatever follows it is ignored, as is whatever follows the
 // finish. The zero value is ready to use.
 type Assembler struct {
-	order   []*partial
-	byIndex map[int]*partial
-	usage   *Usage
-	finish  *Finish
-	state   *ReplayState
+	order    []*partial
+	byIndex  map[int]*partial
+	usage    *Usage
+	finish   *Finish
+	state    *ReplayState
+	response *Response
 }
 
 type partial struct {
@@ -24,6 +25,8 @@ type partial struct {
 	kind     BlockType
 	id, name string
 	body     strings.Builder // text, or a call's arguments
+	refusal  bool
+	native   Native
 	closed   *Block
 }
 
@@ -33,6 +36,7 @@ type Reply struct {
 	Usage       *Usage  // nil when the provider gave none
 	Finish      *Finish // nil until the finish chunk: an unfinished reply is never a stop
 	ReplayState *ReplayState
+	Response    *Response // nil when the provider said nothing of its reply
 }
 
 // Failure returns why the reply is no answer, or nil if it is one. It is the only rule of success.
@@ -67,7 +71,11 @@ func (a *Assembler) Push(chunks ...Chunk) {
 func (a *Assembler) push(chunks []Chunk) int {
 	switch c := &chunks[0]; c.Type {
 	case ChunkBlockStart:
-		a.block(c.Index, c.BlockType)
+		p := a.block(c.Index, c.BlockType)
+		p.refusal = c.Refusal
+		if c.Native != nil {
+			p.native = *c.Native
+		}
 	case ChunkTextDelta:
 		return a.block(c.Index, BlockText).extendText(chunks)
 	case ChunkReasoningDelta:
@@ -89,7 +97,7 @@ func (a *Assembler) push(chunks []Chunk) int {
 	case ChunkUsage:
 		a.usage = c.Usage
 	case ChunkFinish:
-		a.finish, a.state = c.Reason, c.ReplayState
+		a.finish, a.state, a.response = c.Reason, c.ReplayState, c.Response
 	}
 	return 1
 }
@@ -106,7 +114,7 @@ func (a *Assembler) Block(index int) (Block, bool) {
 // Reply returns what has been folded so far. A reply cut off at max-tokens has
 // no tool calls, since any of them may be half-written.
 func (a *Assembler) Reply() Reply {
-	reply := Reply{Content: make([]Block, 0, len(a.order)), Usage: a.usage, Finish: a.finish}
+	reply := Reply{Content: make([]Block, 0, len(a.order)), Usage: a.usage, Finish: a.finish, Response: a.response}
 	cutOff := a.finish != nil && a.finish.Kind == FinishMaxTokens
 	perBlock := a.state != nil && a.state.Blocks != nil
 	// State that does not line up with the blocks would sign the wrong ones.
@@ -162,8 +170,8 @@ func (p *partial) assemble() Block {
 	case p.closed != nil:
 		return *p.closed
 	case p.kind == BlockToolCall:
-		return Block{Type: p.kind, ID: cmp.Or(p.id, "call-"+strconv.Itoa(p.index)), Name: p.name, Arguments: p.body.String()}
+		return Block{Type: p.kind, ID: cmp.Or(p.id, "call-"+strconv.Itoa(p.index)), Name: p.name, Arguments: p.body.String(), Native: p.native}
 	default:
-		return Block{Type: p.kind, Text: p.body.String()}
+		return Block{Type: p.kind, Text: p.body.String(), Refusal: p.refusal, Native: p.native}
 	}
 }

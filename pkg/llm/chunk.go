@@ -17,16 +17,21 @@ const (
 	ChunkReasoningDelta ChunkType = "reasoning-delta"
 	ChunkToolCallDelta  ChunkType = "tool-call-delta"
 	ChunkBlockEnd       ChunkType = "block-end"
-	ChunkUsage          ChunkType = "usage"
-	ChunkFinish         ChunkType = "finish"
+	// ChunkNativeDelta and ChunkNativeEvent pass on what only their own dialect knows, in a block and outside any.
+	// The Assembler skips them: a block-end or the finish has what they amount to.
+	ChunkNativeDelta ChunkType = "native-delta"
+	ChunkNativeEvent ChunkType = "native-event"
+	ChunkUsage       ChunkType = "usage"
+	ChunkFinish      ChunkType = "finish"
 )
 
 // Chunk is one step of a streamed reply.
 type Chunk struct {
 	Type  ChunkType `json:"type"`
-	Index int       `json:"index,omitempty"` // which block; not on usage and finish
+	Index int       `json:"index,omitempty"` // which block; not on native-event, usage and finish
 
 	BlockType      BlockType `json:"blockType,omitempty"`      // block-start
+	Refusal        bool      `json:"refusal,omitempty"`        // block-start
 	Text           string    `json:"text,omitempty"`           // text-delta, reasoning-delta
 	ID             string    `json:"id,omitempty"`             // tool-call-delta
 	Name           string    `json:"name,omitempty"`           // tool-call-delta
@@ -35,7 +40,10 @@ type Chunk struct {
 	Usage          *Usage    `json:"usage,omitempty"`          // usage
 
 	Reason      *Finish      `json:"reason,omitempty"`      // finish
-	ReplayState *ReplayState `json:"replayState,omitempty"` // finish
+	ReplayState *ReplayState `json:"replayState,omitempty"` // finish; on a block-end, that block's alone
+
+	Native   *Native   `json:"native,omitempty"`   // native-delta, native-event; on a block-start, what is known of the block's
+	Response *Response `json:"response,omitempty"` // finish; on the first chunk, what is known by then
 }
 
 // Usage counts an attempt's tokens. InputTokens leaves out both cache counts;
@@ -109,18 +117,50 @@ func (c *Chunk) AppendJSON(dst []byte) ([]byte, error) {
 		dst = appendField(dst, `,"argumentsDelta":`, c.ArgumentsDelta)
 	case ChunkBlockStart:
 		dst = appendField(c.appendOpening(dst), `,"blockType":`, string(c.BlockType))
+		if c.Refusal {
+			dst = append(dst, `,"refusal":true`...)
+		}
+		return c.appendRest(dst)
+	case ChunkNativeDelta:
+		return c.appendRest(c.appendOpening(dst))
 	case ChunkBlockEnd:
-		if dst = append(c.appendOpening(dst), `,"block":`...); c.Block == nil {
+		dst = append(c.appendOpening(dst), `,"block":`...)
+		if c.Block == nil {
 			return append(dst, "null}"...), nil
 		}
 		dst, err := c.Block.appendJSON(dst)
-		return append(dst, '}'), err
+		if err != nil {
+			return nil, err
+		}
+		return c.appendRest(dst)
 	default:
 		type fields Chunk
-		whole, err := json.MarshalOf(fields(*c))
-		return append(dst, whole...), err
+		return appendValue(dst, "", fields(*c))
 	}
 	return append(dst, '}'), nil
+}
+
+// appendRest closes a chunk's object, after the fields that few chunks have.
+func (c *Chunk) appendRest(dst []byte) ([]byte, error) {
+	if c.ReplayState == nil && c.Native == nil && c.Response == nil {
+		return append(dst, '}'), nil
+	}
+	brace := len(dst)
+	dst, err := appendValue(dst, "", struct {
+		ReplayState *ReplayState `json:"replayState,omitempty"`
+		Native      *Native      `json:"native,omitempty"`
+		Response    *Response    `json:"response,omitempty"`
+	}{c.ReplayState, c.Native, c.Response})
+	if err == nil {
+		dst[brace] = ','
+	}
+	return dst, err
+}
+
+// appendValue leaves raw JSON as it is spelled, so that a search of the log finds what it says.
+func appendValue(dst []byte, name string, value any) ([]byte, error) {
+	text, err := json.MarshalWithOption(value, json.DisableHTMLEscape())
+	return append(append(dst, name...), text...), err
 }
 
 func (c *Chunk) appendOpening(dst []byte) []byte {

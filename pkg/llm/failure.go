@@ -45,6 +45,8 @@ type Failure struct {
 	Status               int    `json:"status,omitempty"`
 	ProviderRetryAfterMs int64  `json:"providerRetryAfterMs,omitempty"`
 	RequestID            string `json:"requestId,omitempty"`
+	// Unsupported names the field of an INVALID_REQUEST that the route cannot express, though another may.
+	Unsupported string `json:"unsupported,omitempty"`
 }
 
 // Failf returns a failure with a formatted message.

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -224,7 +225,7 @@ func (r result) checkContract(t testing.TB, issuer string) {
 			t.Fatalf("chunk %d holds part of a character", i)
 		}
 		switch c.Type {
-		case llm.ChunkUsage, llm.ChunkFinish:
+		case llm.ChunkUsage, llm.ChunkFinish, llm.ChunkNativeEvent:
 			continue
 		case llm.ChunkBlockStart:
 			equal(t, "a new block's index", c.Index, len(open))
@@ -262,7 +263,7 @@ func (r result) checkSuccess(t testing.TB, open []bool, issuer string) {
 		ids[call.ID] = true
 	}
 	equal(t, "finishes with tool-calls", r.Finish.Kind == llm.FinishToolCalls, len(calls) > 0 && r.Finish.Kind != llm.FinishPaused)
-	if r.Finish.Kind == llm.FinishStop && r.message().Text()+r.message().Reasoning() == "" {
+	if r.Finish.Kind == llm.FinishStop && !slices.ContainsFunc(r.Content, func(b llm.Block) bool { return b.Text != "" || b.Type == llm.BlockNative }) {
 		t.Error("an empty reply succeeded")
 	}
 	if state := r.chunks[len(r.chunks)-1].ReplayState; state != nil && (r.ReplayState == nil || state.Issuer != issuer) {

@@ -3,8 +3,6 @@ package llm
 import (
 	"encoding/base64"
 	"strings"
-
-	"github.com/goccy/go-json"
 )
 
 // Role says who a message is from. Tool results travel in user messages.
@@ -24,6 +22,7 @@ type Message struct {
 	Content []Block `json:"content"`
 	Source  Source  `json:"source,omitzero"`
 	ID      string  `json:"id,omitempty"`
+	Native  Native  `json:"native,omitzero"`
 }
 
 // Source says where a message came from.
@@ -43,8 +42,11 @@ const (
 	BlockText       BlockType = "text"
 	BlockReasoning  BlockType = "reasoning"
 	BlockImage      BlockType = "image"
+	BlockDocument   BlockType = "document"
 	BlockToolCall   BlockType = "tool-call"
 	BlockToolResult BlockType = "tool-result"
+	// BlockNative is a block that only its own dialect knows, such as a server tool's call or result.
+	BlockNative BlockType = "native"
 )
 
 // CacheMark asks the provider to cache the prompt up to the marked place, for that long.
@@ -61,9 +63,11 @@ type Block struct {
 	Type BlockType `json:"type"`
 
 	// Text and reasoning.
-	Text string `json:"text,omitempty"`
+	Text    string `json:"text,omitempty"`
+	Refusal bool   `json:"refusal,omitempty"` // the text is the model's refusal to answer
 
 	// An image is either MediaType and Data (base64), or a URL that the provider fetches.
+	// So is a document, or else it is Text. It may have a Name.
 	MediaType string `json:"mediaType,omitempty"`
 	Data      string `json:"data,omitempty"`
 	URL       string `json:"url,omitempty"`
@@ -80,6 +84,8 @@ type Block struct {
 	IsError    bool    `json:"isError,omitempty"`
 
 	Cache CacheMark `json:"cache,omitempty"`
+	// Native is the rest of the block, such as its citations, or all of a native block.
+	Native Native `json:"native,omitzero"`
 }
 
 // MarshalJSON writes the fields that a block's type requires even when they are empty.
@@ -96,13 +102,19 @@ func (b *Block) appendJSON(dst []byte) ([]byte, error) {
 		dst = appendField(appendField(dst, `,"name":`, b.Name), `,"arguments":`, b.Arguments)
 	default:
 		type fields Block
-		whole, err := json.MarshalOf(fields(*b))
-		return append(dst, whole...), err
+		return appendValue(dst, "", fields(*b))
+	}
+	if b.Refusal {
+		dst = append(dst, `,"refusal":true`...)
 	}
 	if b.Cache != "" {
 		dst = appendField(dst, `,"cache":`, string(b.Cache))
 	}
-	return append(dst, '}'), nil
+	var err error
+	if b.Native != (Native{}) {
+		dst, err = appendValue(dst, `,"native":`, b.Native)
+	}
+	return append(dst, '}'), err
 }
 
 // Text returns a text block.
@@ -111,6 +123,11 @@ func Text(text string) Block { return Block{Type: BlockText, Text: text} }
 // Image returns an image block, such as Image("image/png", bytes).
 func Image(mediaType string, data []byte) Block {
 	return Block{Type: BlockImage, MediaType: mediaType, Data: base64.StdEncoding.EncodeToString(data)}
+}
+
+// Document returns a document block, such as Document("application/pdf", bytes).
+func Document(mediaType string, data []byte) Block {
+	return Block{Type: BlockDocument, MediaType: mediaType, Data: base64.StdEncoding.EncodeToString(data)}
 }
 
 // User returns a user message.

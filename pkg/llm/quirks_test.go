@@ -192,10 +192,15 @@ func TestAnthropicBlocksGoBackInPlace(t *testing.T) {
 			claudeBlock(`{"type":"server_tool_use","id":"code","input":{}}`, `{"type":"input_json_delta","partial_json":""}`)+
 			claudeBlock(`{"type":"tool_use","id":"a","name":"f","input":{"x":1},"caller":{"type":"code_execution","tool_id":"code"}}`)+
 			events(`{"type":"message_delta","delta":{"stop_reason":"tool_use","container":{"id":"box"}}}`))
-	equal(t, "content", got.Content, []llm.Block{thought("hm"), thought(""), llm.Text("Cited"), llm.Text("\n\n"), call("a", "f", `{"x":1}`)})
+	var kinds []llm.BlockType
+	for _, b := range got.Content {
+		kinds = append(kinds, b.Type)
+	}
+	equal(t, "blocks", kinds, []llm.BlockType{"native", "reasoning", "reasoning", "native", "native", "text", "text", "native", "tool-call"})
+	equal(t, "citations", got.Content[5].Native, llm.Native{Dialect: llm.Anthropic, JSON: `{"citations":[{"encrypted_index":"C"}]}`})
 	wantFields(t, body, `{"container":"box"}`)
 	wantEchoed(t, body, "messages", `[{"role":"assistant","content":[
-		{"type":"compaction","content":"So far"},{"type":"thinking","thinking":"hm","signature":"S1"},{"type":"redacted_thinking","data":"R"},
+		{"type":"compaction","content":"So far","n":1},{"type":"thinking","thinking":"hm","signature":"S1"},{"type":"redacted_thinking","data":"R"},
 		{"type":"server_tool_use","id":"s","input":{"q":1}},{"type":"web_search_tool_result","tool_use_id":"s","content":[]},
 		{"type":"text","text":"Cited\n\n","citations":[{"encrypted_index":"C"}]},{"type":"server_tool_use","id":"code","input":{}},
 		{"type":"tool_use","id":"a","name":"f","input":{"x":1},"caller":{"type":"code_execution","tool_id":"code"}}]}]`)
@@ -288,7 +293,7 @@ func TestResponsesEventsThatLeaveThingsOut(t *testing.T) {
 		`{"type":"response.completed","response":{"output":[{"type":"reasoning","encrypted_content":"LATE"},{"type":"reasoning"},`+
 			`{"type":"function_call","call_id":"a","name":"f"},{"type":"function_call","call_id":"b","name":"f","arguments":"[2]"},`+
 			`{"type":"function_call","call_id":"c","name":"f","arguments":"[3]"},{"type":"message","content":[{"type":"refusal","refusal":"no"}]}]}}`))
-	equal(t, "content", got.Content, []llm.Block{thought("hm"), call("a", "f", "[1]"), call("b", "f", "[2]"), call("c", "f", "[3]"), llm.Text("no")})
+	equal(t, "content", got.Content, []llm.Block{thought("hm"), call("a", "f", "[1]"), call("b", "f", "[2]"), call("c", "f", "[3]"), {Type: llm.BlockText, Text: "no", Refusal: true}})
 	contains(t, body, `{"encrypted_content":"LATE","summary":[],"type":"reasoning"}`)
 
 	incomplete := func(details string) result {

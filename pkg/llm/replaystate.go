@@ -6,8 +6,8 @@ import (
 )
 
 // ReplayState is what a provider wants back, untouched, with the message it
-// came with: signatures, encrypted reasoning, server-tool blocks. Only the
-// adapter that issued it can read it.
+// came with: signatures, encrypted reasoning. Only the adapter that issued it can
+// read it. Whatever is native in that message's blocks belongs to the same issuer.
 type ReplayState struct {
 	// Issuer is that adapter's [Adapter.Issuer].
 	Issuer string `json:"issuer,omitempty"`
@@ -18,7 +18,8 @@ type ReplayState struct {
 }
 
 // StripForeignState returns messages without the replay state of any issuer
-// but the given one, and how many messages lost theirs. It leaves its argument alone.
+// but the given one, and how many messages lost theirs. What is native in their blocks
+// goes too, since citations and server tools' results hold encrypted text. It leaves its argument alone.
 func StripForeignState(messages []Message, issuer string) ([]Message, int) {
 	stripped := 0
 	for i, m := range messages {
@@ -29,7 +30,19 @@ func StripForeignState(messages []Message, issuer string) ([]Message, int) {
 			messages = slices.Clone(messages)
 		}
 		messages[i].Source.ReplayState = nil
+		messages[i].Content = withoutNative(m.Content)
 		stripped++
 	}
 	return messages, stripped
+}
+
+func withoutNative(blocks []Block) []Block {
+	var kept []Block
+	for _, b := range blocks {
+		if b.Type != BlockNative {
+			b.Native = Native{}
+			kept = append(kept, b)
+		}
+	}
+	return kept
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
+	"strings"
 )
 
 // Limits that hold for every call.
@@ -29,11 +30,30 @@ type Adapter interface {
 
 // Request is everything that one attempt sends. It never holds a URL or a credential.
 type Request struct {
-	Model    string    `json:"model"`
-	System   string    `json:"system,omitempty"`
-	Messages []Message `json:"messages"`
-	Tools    []Tool    `json:"tools,omitempty"`
-	Options  Options   `json:"options,omitzero"`
+	Model  string `json:"model"`
+	System string `json:"system,omitempty"`
+	// SystemBlocks follow System. They are for a system prompt in parts, each with its own cache mark.
+	SystemBlocks []Block   `json:"systemBlocks,omitempty"`
+	Messages     []Message `json:"messages"`
+	Tools        []Tool    `json:"tools,omitempty"`
+	Options      Options   `json:"options,omitzero"`
+}
+
+// Instructions returns the whole system prompt as blocks: System with Options.CacheSystem, then SystemBlocks.
+func (r Request) Instructions() []Block {
+	if r.System == "" {
+		return r.SystemBlocks
+	}
+	return append([]Block{{Type: BlockText, Text: r.System, Cache: r.Options.CacheSystem}}, r.SystemBlocks...)
+}
+
+// SystemText returns the whole system prompt as one text, with a blank line between its blocks.
+func (r Request) SystemText() string {
+	var texts []string
+	for _, b := range r.Instructions() {
+		texts = append(texts, b.Text)
+	}
+	return strings.Join(texts, "\n\n")
 }
 
 // Tool describes a function that the model may ask the client to run.
@@ -43,6 +63,9 @@ type Tool struct {
 	Parameters  json.RawMessage `json:"parameters,omitempty"` // a JSON Schema
 	Strict      bool            `json:"strict,omitempty"`
 	Cache       CacheMark       `json:"cache,omitempty"`
+	// Type is set for a tool that the provider defines, such as "web_search_20250305". Native is then its whole definition.
+	Type   string `json:"type,omitempty"`
+	Native Native `json:"native,omitzero"`
 }
 
 // Options tune one call. The zero value leaves everything to the provider.
@@ -61,6 +84,11 @@ type Options struct {
 	CacheSystem     CacheMark `json:"cacheSystem,omitempty"`
 	// Extra holds, by dialect, a JSON object that is merged into that dialect's request body.
 	Extra map[Dialect]json.RawMessage `json:"extra,omitempty"`
+	// Betas holds, by dialect, the features to ask for in the anthropic-beta or OpenAI-Beta header.
+	Betas map[Dialect][]string `json:"betas,omitempty"`
+	// Native says that a client wrote the request in that dialect, whose routes then get it as it is.
+	// It holds the client's spelling of the options above, which is sent for as long as they still agree with it.
+	Native Native `json:"native,omitzero"`
 }
 
 // ToolChoice says whether the model may, must or must not call a tool.

@@ -6,15 +6,16 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
 
 	"github.com/goccy/go-json"
 )
 
 var blocksByRole = map[Role][]BlockType{
-	RoleUser:      {BlockText, BlockImage, BlockToolResult},
-	RoleAssistant: {BlockText, BlockReasoning, BlockToolCall},
-	RoleSystem:    {BlockText},
+	RoleUser:      {BlockText, BlockImage, BlockDocument, BlockToolResult, BlockNative},
+	RoleAssistant: {BlockText, BlockReasoning, BlockToolCall, BlockNative},
+	RoleSystem:    {BlockText, BlockNative},
 }
 
 // Validate reports what would make the message meaningless to every provider.
@@ -29,6 +30,9 @@ func (m Message) Validate() error {
 	if m.Source.ReplayState.tooDeep() {
 		return fmt.Errorf("replayState: %w", ErrTooDeep)
 	}
+	if err := m.Native.validate(); err != nil {
+		return err
+	}
 	return validateBlocks(m.Content, allowed, "a "+string(m.Role)+" message")
 }
 
@@ -39,6 +43,10 @@ func validateBlocks(blocks []Block, allowed []BlockType, where string) error {
 			return fmt.Errorf("%s cannot hold a block of type %q", where, b.Type)
 		case b.Type == BlockImage && b.URL == "" && (b.Data == "" || b.MediaType == ""):
 			return errors.New("an image needs a url, or data and a mediaType")
+		case b.Type == BlockDocument && b.URL == "" && b.Text == "" && (b.Data == "" || b.MediaType == ""):
+			return errors.New("a document needs a url, text, or data and a mediaType")
+		case b.Type == BlockNative && b.Native == Native{}:
+			return errors.New("a native block needs its native JSON")
 		case b.Type == BlockToolCall && (b.ID == "" || b.Name == ""):
 			return errors.New("a tool call needs an id and a name")
 		case b.Type == BlockToolResult && b.ToolCallID == "":
@@ -48,7 +56,10 @@ func validateBlocks(blocks []Block, allowed []BlockType, where string) error {
 		case !b.Cache.valid():
 			return fmt.Errorf("unknown cache mark %q: want 5m or 1h", b.Cache)
 		}
-		if err := validateBlocks(b.Content, []BlockType{BlockText, BlockImage}, "a tool result"); err != nil {
+		if err := b.Native.validate(); err != nil {
+			return err
+		}
+		if err := validateBlocks(b.Content, []BlockType{BlockText, BlockImage, BlockDocument, BlockNative}, "a tool result"); err != nil {
 			return err
 		}
 	}
@@ -60,7 +71,7 @@ func (r Request) Validate() error {
 	if len(r.Messages) == 0 {
 		return errors.New("messages: there are none")
 	}
-	if err := r.CheckNesting(); err != nil {
+	if err := r.checkJSON(); err != nil {
 		return err
 	}
 	for i, m := range r.Messages {
@@ -74,7 +85,9 @@ func (r Request) Validate() error {
 	}
 	for i, tool := range r.Tools {
 		switch {
-		case tool.Name == "":
+		case tool.Type != "" && tool.Native == Native{}:
+			return fmt.Errorf("tools[%d] has a type, and so needs its native definition", i)
+		case tool.Name == "" && tool.Type == "":
 			return fmt.Errorf("tools[%d] has no name", i)
 		case !isObjectOrAbsent(tool.Parameters):
 			return fmt.Errorf("tools[%d].parameters is not a JSON object", i)
@@ -96,7 +109,7 @@ func (r Request) validateToolChoice() error {
 		return fmt.Errorf("options.toolChoice.mode is %q: want auto, none or required", choice.Mode)
 	case choice.Name != "" && choice.Mode != ToolRequired:
 		return errors.New("options.toolChoice.name needs the mode required")
-	case len(r.Options.Extra) > 0: // which may add tools of its own
+	case len(r.Options.Extra) > 0, r.Options.Native != Native{}: // the provider may know of other tools
 		return nil
 	case choice.Mode == ToolRequired && !slices.ContainsFunc(r.Tools, func(t Tool) bool { return choice.Name == "" || t.Name == choice.Name }):
 		return errors.New("options.toolChoice requires a tool that is not in tools")
@@ -125,14 +138,25 @@ func (o Options) validate() error {
 		return errors.New("options.format.schema is not a JSON object")
 	}
 	for _, dialect := range slices.Sorted(maps.Keys(o.Extra)) {
-		if !slices.Contains([]Dialect{OpenAIChat, OpenAIResponses, Anthropic, Gemini}, dialect) {
+		if !dialect.valid() {
 			return fmt.Errorf("options.extra names %q: want openai-chat, openai-responses, anthropic or gemini", dialect)
 		}
 		if !isObjectOrAbsent(o.Extra[dialect]) {
 			return fmt.Errorf("options.extra[%s] is not a JSON object", dialect)
 		}
 	}
+	for dialect, betas := range o.Betas {
+		if !dialect.valid() || slices.ContainsFunc(betas, func(beta string) bool { return !betaName.MatchString(beta) }) {
+			return fmt.Errorf("options.betas[%.40s]: want a known dialect, and names of letters, digits and - _ . = /", dialect)
+		}
+	}
 	return nil
+}
+
+var betaName = regexp.MustCompile(`^[\w.=/-]{1,200}$`)
+
+func (d Dialect) valid() bool {
+	return d == OpenAIChat || d == OpenAIResponses || d == Anthropic || d == Gemini
 }
 
 func (c CacheMark) valid() bool { return c == "" || c == Cache5m || c == Cache1h }

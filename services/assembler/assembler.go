@@ -40,28 +40,14 @@ func Decide(s *events.State) []events.Data {
 	end := events.AttemptEnd{
 		AttemptRef: call.Attempt.AttemptRef, Labels: call.Labels, Usage: reply.Usage, Replayed: call.Attempt.Replayed, Timing: call.Timing,
 	}
-	if failure := failureOf(reply); failure != nil {
+	if failure := reply.Failure(); failure != nil {
 		return []events.Data{&events.RequestError{AttemptEnd: end, Failure: *failure}}
 	}
 	return []events.Data{&events.Message{
-		AttemptEnd: end, Finish: *reply.Finish, SourceEventSeqs: call.ChunkSeqs(),
+		AttemptEnd: end, Finish: *reply.Finish, Response: reply.Response, SourceEventSeqs: call.ChunkSeqs(),
 		Message: llm.Message{
 			Role: llm.RoleAssistant, Content: reply.Content, ID: s.Header.ID + ":" + strconv.FormatInt(s.Next, 10),
 			Source: llm.Source{Kind: "model", Provider: end.Route, Model: end.Model, ReplayState: reply.ReplayState},
 		},
 	}}
-}
-
-// failureOf does not take an adapter's word for a success.
-func failureOf(reply llm.Reply) *llm.Failure {
-	switch finish := reply.Finish; {
-	case finish.Failure != nil:
-		return finish.Failure
-	case !finish.Succeeded():
-		return llm.Failf(llm.CodeMalformed, "the attempt finished as %.40q and gave no failure", finish.Kind)
-	case len(reply.Content) == 0 && finish.Kind != llm.FinishMaxTokens:
-		return llm.Failf(llm.CodeEmptyResponse, "the model stopped without any content")
-	default:
-		return nil
-	}
 }

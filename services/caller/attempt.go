@@ -183,6 +183,7 @@ func (c *caller) attempt(call context.Context, hangUp func(), job *job, plan Pla
 	if cutoff := c.quotas.Current(c.storing).Cutoff(); cutoff != nil {
 		plan.Route.Unusable = cutoff
 	}
+	plan.prepare()
 	var release func()
 	plan.Attempt.Owner, release = c.owner.NewToken()
 	defer release()
@@ -200,12 +201,12 @@ func (c *caller) attempt(call context.Context, hangUp func(), job *job, plan Pla
 
 // requestSize is roughly the bytes that a request takes in memory.
 func requestSize(r llm.Request) int {
-	size := len(r.System)
+	size := len(r.System) + contentSize(r.SystemBlocks)
 	for _, m := range r.Messages {
 		size += contentSize(m.Content)
 	}
 	for _, tool := range r.Tools {
-		size += len(tool.Description) + len(tool.Parameters)
+		size += len(tool.Description) + len(tool.Parameters) + len(tool.Native.JSON)
 	}
 	for _, extra := range r.Options.Extra {
 		size += len(extra)
@@ -217,7 +218,7 @@ func contentSize(blocks []llm.Block) (size int) {
 	const blockOverhead = 256
 	for i := range blocks {
 		b := &blocks[i]
-		size += blockOverhead + len(b.Text) + len(b.Data) + len(b.URL) + len(b.Arguments) + contentSize(b.Content)
+		size += blockOverhead + len(b.Text) + len(b.Data) + len(b.URL) + len(b.Arguments) + len(b.Native.JSON) + contentSize(b.Content)
 	}
 	return size
 }

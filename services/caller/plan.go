@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/images"
 	"github.com/llmbus/llmbus/internal/replay"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -43,7 +44,8 @@ type Plan struct {
 	Request llm.Request
 	Route   Route
 
-	live *replay.Call // what to ask the route's replay source, if it has one
+	prepared *llm.Prepared
+	live     *replay.Call // what to ask the route's replay source, if it has one
 }
 
 // Plan says where the queued call goes next and what it sends, rebuilt from the log.
@@ -71,12 +73,22 @@ func (rs Routes) Plan(s *events.State) Plan {
 		Policy:     route.Policy, Fallback: chain[slices.Index(chain, name)+1:],
 	}
 	if route.Adapter != nil {
+		// State that a client sent untagged goes only to the route that the client named.
+		p.Request.Messages = codec.Reissue(p.Request.Messages, codec.Untagged(route.Dialect, name), route.Adapter.Issuer())
 		p.Request.Messages, p.Attempt.Changes.StrippedReplayState = llm.StripForeignState(p.Request.Messages, route.Adapter.Issuer())
 	}
 	if call.DropImages {
 		p.Request.Messages, p.Attempt.Changes.DroppedImages = images.Drop(p.Request.Messages)
 	}
 	return p
+}
+
+// prepare has the adapter translate the request, so that the attempt can say what that changes.
+func (p *Plan) prepare() {
+	if preparer, ok := p.Route.Adapter.(llm.Preparer); ok && p.Route.Unusable == nil {
+		p.prepared = new(preparer.Prepare(p.Request))
+		p.Attempt.Changes.Request = p.prepared.Changes
+	}
 }
 
 // fellBack reports whether a call has left its first route: not all its retries were made on the present one.

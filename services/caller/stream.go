@@ -92,6 +92,9 @@ func (p Plan) chunks(ctx context.Context) iter.Seq[llm.Chunk] {
 	if p.Route.Unusable != nil {
 		return func(yield func(llm.Chunk) bool) { yield(llm.FailedChunk(p.Route.Unusable)) }
 	}
+	if p.prepared != nil {
+		return p.prepared.Stream(ctx)
+	}
 	return p.Route.Adapter.Stream(ctx, p.Request)
 }
 
@@ -160,8 +163,11 @@ func (b *runBuffer) add(chunk llm.Chunk) bool {
 	}
 	r.chunks = append(r.chunks, chunk)
 	r.bytes += chunkOverhead + len(chunk.Text) + len(chunk.ArgumentsDelta)
+	if chunk.Native != nil {
+		r.bytes += len(chunk.Native.JSON)
+	}
 	if chunk.Block != nil {
-		r.bytes += len(chunk.Block.Text) + len(chunk.Block.Arguments)
+		r.bytes += len(chunk.Block.Text) + len(chunk.Block.Arguments) + len(chunk.Block.Native.JSON)
 	}
 	return true
 }

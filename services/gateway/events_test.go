@@ -81,7 +81,7 @@ func TestPrunedAndDeletedSessions(t *testing.T) {
 	s.Run(host.Pipeline{Recorder: recorder.Config{Dir: t.TempDir()}}, "recorder")
 	noter := &sessionNoter{RoundTripper: s.http.Transport}
 	s.http.Transport = noter
-	client := s.sdk(sdkConfig{route: "anthropic", thinking: true}).(*claude)
+	client := s.sdk(sdkConfig{name: "openai-go", route: "anthropic", thinking: true}).(*openAI) // which cannot carry a signature
 	client.say("weather?")
 	client.answer(mustAsk(t, client).Calls[0], "sunny")
 	session, signature, asked := noter.sessions[0], s.sent().Private, client.params

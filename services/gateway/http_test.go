@@ -96,7 +96,14 @@ func TestBadRequestsAreRefusedByNameAndStoreNothing(t *testing.T) {
 	s.chat("\ufeff"+`{"max_tokens":0,`+hello[1:]).want(400, "max_tokens: want at least 1")
 	s.chat(`{"max_tokens":"9",`+hello[1:]).want(400, "max_tokens: want a whole number, got string")
 	s.chat(`{"messages":[{"role":7}]}`).want(400, "role: want a string, got number")
-	s.chat(`{"messages":[{"content":[{"image_url":"u"}]}]}`).want(400, "in a list of parts: 0.image_url: want an object")
+	s.chat(`{"messages":[{"content":[{"type":7}]}]}`).want(400, "messages[0]: content[0]: type: want a string")
+	s.chat(`{"novel":`+strings.Repeat("[", 500)+strings.Repeat("]", 500)+","+hello[1:]).want(400, "limit of 500 levels")
+	s.request(apiCall, `{"tools":[{"parameters":`+strings.Repeat("[", 500)+strings.Repeat("]", 500)+"}]}", "400", "limit of 500 levels")
+	s.do(http.MethodPost, "/v1/messages", `{"model":"anthropic","mcp_servers":[{"authorization_token":"t"}],`+hello[1:]).want(400, "mcp_servers.authorization_token")
+	s.request(apiCall, `{"prompt":"hi","options":{"extra":{"anthropic":{"mcp_servers":[{"authorization_token":"t"}]}}}}`, "400", "authorization_token")
+	s.do(http.MethodPost, "/v1/messages", `{"thread":{"type":"continue","previous_message_id":"msg_1"},`+hello[1:]).
+		want(400, `"details":{"error_code":"thread_unsupported_request"}`)
+	s.chat(`{"model":"gemini","logprobs":true,`+hello[1:]).want(400, "logprobs", "gemini")
 	s.request(apiCall, `{"messages":[{"content":7}]}`, "400", "content is a string or blocks")
 	crowded := `{"messages":[` + strings.Repeat("{},", 250_000) + `{}]}`
 	s.chat(crowded).want(413, "limit of 250000")

@@ -11,6 +11,7 @@ import (
 	"github.com/goccy/go-json"
 	"github.com/nats-io/nats.go/micro"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/internal/topology"
@@ -22,18 +23,19 @@ import (
 
 // callRequest is the body of a request to <namespace>-api.call.
 type callRequest struct {
-	Session  string        `json:"session"`
-	ID       string        `json:"id"`
-	Route    string        `json:"route"`
-	Model    string        `json:"model"`
-	System   string        `json:"system"`
-	Messages []callMessage `json:"messages"`
-	Prompt   string        `json:"prompt"` // short for a last user message
-	Tools    []llm.Tool    `json:"tools"`
-	Options  llm.Options   `json:"options"`
-	Labels   events.Labels `json:"labels"`
-	Deadline time.Time     `json:"deadline"`
-	Wait     *bool         `json:"wait"`
+	Session      string        `json:"session"`
+	ID           string        `json:"id"`
+	Route        string        `json:"route"`
+	Model        string        `json:"model"`
+	System       string        `json:"system"`
+	SystemBlocks []llm.Block   `json:"systemBlocks"`
+	Messages     []callMessage `json:"messages"`
+	Prompt       string        `json:"prompt"` // short for a last user message
+	Tools        []llm.Tool    `json:"tools"`
+	Options      llm.Options   `json:"options"`
+	Labels       events.Labels `json:"labels"`
+	Deadline     time.Time     `json:"deadline"`
+	Wait         *bool         `json:"wait"`
 	// DataRef names an object that holds the request instead.
 	DataRef string `json:"dataref"`
 }
@@ -44,6 +46,7 @@ type callMessage struct {
 	Content callContent `json:"content"`
 	Source  llm.Source  `json:"source"`
 	ID      string      `json:"id"`
+	Native  llm.Native  `json:"native"`
 }
 
 type callContent []llm.Block
@@ -51,7 +54,7 @@ type callContent []llm.Block
 func (c *callContent) UnmarshalJSON(raw []byte) error {
 	if raw[0] != '"' {
 		if err := strictDecoder(raw).Decode((*[]llm.Block)(c)); err != nil {
-			return fmt.Errorf("a message's content is a string or blocks: %w", dialect.Reword(err))
+			return fmt.Errorf("a message's content is a string or blocks: %w", codec.Reword(err))
 		}
 		return nil
 	}
@@ -94,7 +97,7 @@ func decodeStrictly(body []byte, into any) error {
 		err = strictDecoder(body).Decode(into)
 	}
 	if err != nil {
-		return dialect.Refusal(http.StatusBadRequest, "bad request: %.300v", dialect.Reword(err))
+		return dialect.Refusal(http.StatusBadRequest, "bad request: %.300v", codec.Reword(err))
 	}
 	return nil
 }
@@ -142,11 +145,11 @@ func (r callRequest) session(client *bus.Client) (*bus.Session, error) {
 
 func (r callRequest) busRequest(traceparent string) bus.Request {
 	req := bus.Request{
-		ID: r.ID, Route: r.Route, Model: r.Model, System: r.System, Tools: r.Tools, Options: r.Options,
+		ID: r.ID, Route: r.Route, Model: r.Model, System: r.System, SystemBlocks: r.SystemBlocks, Tools: r.Tools, Options: r.Options,
 		Labels: r.Labels, Deadline: r.Deadline, Traceparent: traceparent,
 	}
 	for _, m := range r.Messages {
-		req.Messages = append(req.Messages, llm.Message{Role: m.Role, Content: m.Content, Source: m.Source, ID: m.ID})
+		req.Messages = append(req.Messages, llm.Message{Role: m.Role, Content: m.Content, Source: m.Source, ID: m.ID, Native: m.Native})
 	}
 	if r.Prompt != "" {
 		req.Messages = append(req.Messages, llm.User(llm.Text(r.Prompt)))

@@ -53,6 +53,7 @@ func (r *response) fail(d dialect.Dialect, err error) {
 		return
 	}
 	r.discard()
+	r.setHeader(d.RequestIDHeader(), p.Failure.RequestID)
 	h := r.w.Header()
 	h.Set("X-Should-Retry", "false") // the route's policy has had its say, and an SDK's retries would multiply it
 	if ms := p.Failure.ProviderRetryAfterMs; ms > 0 {

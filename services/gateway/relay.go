@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/pkg/bus"
@@ -19,9 +20,10 @@ const cancelTimeout = 5 * time.Second
 type relay struct {
 	dialect dialect.Dialect
 	out     *response
-	head    dialect.Head
-	stream  *dialect.Stream // of the attempt that is being shown live
-	shown   bool            // some of that attempt's content has gone out
+	head    codec.Head
+	route   string        // that the client named
+	stream  *codec.Stream // of the attempt that is being shown live
+	shown   bool          // some of that attempt's content has gone out
 }
 
 // calls returns the handler of a dialect's calls.
@@ -36,7 +38,7 @@ func (g *gateway) calls(d dialect.Dialect) http.HandlerFunc {
 		}
 		w.Header().Set(headerSession, call.Session().ID())
 		w.Header().Set(headerCall, call.Ref().CallID)
-		rl := relay{dialect: d, out: out, head: dialect.Head{CallID: call.Ref().CallID, Created: time.Now().Unix(), StreamUsage: in.StreamUsage}}
+		rl := relay{dialect: d, out: out, route: in.route, head: codec.Head{CallID: call.Ref().CallID, Created: time.Now().Unix(), StreamUsage: in.StreamUsage}}
 		streamed, keyed, named := in.Stream, in.key != "", in.session != ""
 		if !keyed && !named {
 			defer g.j.Forget(call.Session().ID())
@@ -81,7 +83,7 @@ func (rl *relay) follow(ctx context.Context, call *submitted) (bus.Outcome, erro
 		case u.Kind == bus.Done:
 			return *u.Outcome, err
 		case u.Kind == bus.Started && u.Attempt.Attempt >= call.liveFrom:
-			rl.head.Model = u.Attempt.Model
+			rl.answeredBy(u.Attempt.Route, u.Attempt.Model)
 			rl.stream = rl.dialect.NewStream(rl.head)
 		case u.Kind == bus.Streamed && rl.stream != nil:
 			err = rl.show(u)
@@ -95,7 +97,14 @@ func (rl *relay) follow(ctx context.Context, call *submitted) (bus.Outcome, erro
 	panic("bus.Call.Updates ended with neither an outcome nor an error")
 }
 
+func (rl *relay) answeredBy(route, model string) {
+	rl.head.Model, rl.head.Elsewhere = model, route != rl.route
+}
+
 func (rl *relay) show(u bus.Update) error {
+	if len(u.Chunks) > 0 && u.Chunks[0].Response != nil {
+		rl.out.setHeader(rl.dialect.RequestIDHeader(), u.Chunks[0].Response.RequestID)
+	}
 	events := rl.out.buffer()
 	*events = rl.stream.Append(*events, u.Chunks)
 	switch failure := failureIn(u.Chunks); {
@@ -133,8 +142,12 @@ func failureIn(chunks []llm.Chunk) *llm.Failure {
 // finish sends what says that the answer is whole. Only a stored outcome leads here.
 func (rl *relay) finish(outcome bus.Outcome, streamed bool) {
 	rl.out.close()
-	rl.head.Model = outcome.Model
-	answer := dialect.Answer{Content: outcome.Message.Content, Finish: outcome.Finish.Kind, Usage: outcome.Usage}
+	rl.answeredBy(outcome.Route, outcome.Model)
+	answer := codec.Answer{Content: outcome.Message.Content, Finish: outcome.Finish.Kind, Usage: outcome.Usage, State: outcome.Message.Source.ReplayState}
+	if outcome.Response != nil {
+		answer.Response = *outcome.Response
+	}
+	rl.out.setHeader(rl.dialect.RequestIDHeader(), answer.Response.RequestID)
 	if !streamed {
 		rl.out.json(http.StatusOK, rl.dialect.Reply(rl.head, answer))
 		return

@@ -72,7 +72,7 @@ func (g *gateway) remember(call *submitted, reply llm.Message) {
 
 // recall returns the history of the session that made a request's latest tool calls, if that is known.
 func (g *gateway) recall(in *httpRequest) (history []llm.Message) {
-	key := conversation.LastToolKey(in.System, in.Messages)
+	key := conversation.LastToolKey(in.Messages)
 	if key == "" {
 		return nil
 	}

@@ -6,10 +6,12 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/keyvalue"
 	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/services/gateway/internal/conversation"
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
 
@@ -24,9 +26,11 @@ const (
 
 var byteOrderMark = []byte("\ufeff")
 
-// httpRequest is the call that an HTTP client asked for. Nothing else of the request, its credentials least of all, goes further.
+// httpRequest is the call that an HTTP client asked for. Of its headers only those that ask for features go to the provider.
+// Nothing else of the request, its credentials least of all, goes further.
 type httpRequest struct {
-	dialect.Request
+	codec.Request
+	client      conversation.Client
 	route       string
 	session     string
 	key         string
@@ -50,8 +54,11 @@ func (g *gateway) readRequest(w http.ResponseWriter, r *http.Request, d dialect.
 	if err := dialect.CheckItems(body); err != nil {
 		return nil, err
 	}
-	if in.Request, err = d.Parse(body); err != nil {
-		return nil, dialect.Refusal(http.StatusBadRequest, "%v", err)
+	if in.Request, err = d.Parse(body, r.Header); err != nil {
+		return nil, dialect.BadRequest(err)
+	}
+	if d.CarriesState() {
+		in.client.Carries = d.Name()
 	}
 	in.complete = in.complete || !in.Stream
 	routes, err := g.routes(r.Context())
@@ -61,8 +68,9 @@ func (g *gateway) readRequest(w http.ResponseWriter, r *http.Request, d dialect.
 	var route control.RouteInfo
 	route, in.Model = resolve(routes, in.Model)
 	in.route = route.Name
-	if in.Native != "" && isProvider(route.Dialect) && route.Dialect != d.Name() {
-		return nil, dialect.Refusal(http.StatusBadRequest, "%s is not supported on a route of dialect %s, only %s", in.Native, route.Dialect, d.Name())
+	in.Messages = codec.Reissue(in.Messages, codec.Untagged(d.Name(), ""), codec.Untagged(d.Name(), in.route))
+	if failure := codec.Untranslatable(in.Request.Request, route.Dialect); failure != nil && isProvider(route.Dialect) {
+		return nil, &dialect.Problem{Status: http.StatusBadRequest, Failure: *failure}
 	}
 	return in, nil
 }

@@ -65,6 +65,19 @@ func (r *response) keepAlive(interval time.Duration, filler string) {
 	})
 }
 
+// setHeader sets a header, or removes it for an empty value, unless the headers have gone out.
+func (r *response) setHeader(name, value string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.started:
+	case value == "":
+		r.w.Header().Del(name)
+	default:
+		r.w.Header().Set(name, value)
+	}
+}
+
 // buffer returns the events that are not yet written, to append to.
 func (r *response) buffer() *[]byte {
 	if r.pending == nil {

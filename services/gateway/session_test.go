@@ -170,7 +170,7 @@ func TestPrivateStateGoesOnlyToItsIssuer(t *testing.T) {
 	client.answer(mustAsk(t, client).Calls[0], "sunny")
 	signature, asked := s.sent().Private, client.params
 
-	// The same loop is finished three times: on another gateway, on another provider, and as part of another conversation.
+	// The same loop is finished three times: on another gateway, on another provider, and under another system prompt.
 	s = s.withGateway(gateway.Config{})
 	client = s.sdk(sdkConfig{}).(*claude)
 	client.params = asked
@@ -185,25 +185,34 @@ func TestPrivateStateGoesOnlyToItsIssuer(t *testing.T) {
 	client.params = asked
 	client.params.System = nil
 	mustAsk(t, client)
-	wantNotIn(t, string(s.sent().Body), signature)
+	wantIn(t, string(s.sent().Body), signature)
 }
 
-func TestStateThatAClientSendsReachesNoProvider(t *testing.T) {
+func TestStateThatAClientSendsReachesOnlyTheRouteThatItNamed(t *testing.T) {
 	t.Parallel()
 	s := start(t, gateway.Config{}, "")
 	for _, route := range routeNames {
 		s.up.Script("", mock.Success, mock.Success)
 		r := s.do(http.MethodPost, "/v1/messages", `{"model":"`+route+`","messages":[{"role":"user","content":"q"},
 			{"role":"assistant","content":[{"type":"thinking","thinking":"hm","signature":"FOREIGN"},{"type":"redacted_thinking","data":"FOREIGN"},
-				{"type":"tool_use","id":"t1","name":"f","input":{}}],"source":{"replayState":{"response":"FOREIGN"}}},
+				{"type":"tool_use","id":"t1","name":"f","input":{}}]},
 			{"role":"user","content":[{"type":"tool_result","tool_use_id":"t1","content":"ok"}]}]}`)
 		r.want(http.StatusOK)
-		wantNotIn(t, string(s.sent().Body)+s.file(r.Header.Get(sessionHeader)), "FOREIGN")
+		wantSent := func(own string, times int) {
+			t.Helper()
+			if route != own {
+				times = 0
+			}
+			if got := strings.Count(string(s.sent().Body), "FOREIGN"); got != times {
+				t.Errorf("%s got a client's state %d times, want %d: %s", route, got, times, s.sent().Body)
+			}
+		}
+		wantSent("anthropic", 2)
 		s.chat(`{"model":"` + route + `","messages":[{"role":"user","content":"q"},
 			{"role":"assistant","reasoning_content":"FOREIGN","reasoning_details":[{"data":"FOREIGN"}],"tool_calls":[
 				{"id":"t1","type":"function","function":{"name":"f","arguments":"{}"},"extra_content":{"google":{"thought_signature":"FOREIGN"}}}]},
 			{"role":"tool","tool_call_id":"t1","content":"ok"}]}`).want(http.StatusOK)
-		wantNotIn(t, string(s.sent().Body), "FOREIGN")
+		wantSent("openai-chat", 3)
 	}
 }
 

@@ -30,7 +30,7 @@ type submitted struct {
 func (g *gateway) submit(in *httpRequest) (call *submitted, err error) {
 	call = &submitted{}
 	req := bus.Request{
-		Route: in.route, Model: in.Model, System: in.System, Messages: in.Messages, Tools: in.Tools, Options: in.Options,
+		Route: in.route, Model: in.Model, System: in.System, SystemBlocks: in.SystemBlocks, Messages: in.Messages, Tools: in.Tools, Options: in.Options,
 		Labels: in.labels, Traceparent: in.traceparent, NoWait: true,
 	}
 	if in.key != "" {
@@ -38,9 +38,9 @@ func (g *gateway) submit(in *httpRequest) (call *submitted, err error) {
 	}
 	// Messages stays as the client sent it, since that is what a key is bound to.
 	var messages []llm.Message
-	messages, call.restored = conversation.Restore(g.recall(in), in.Messages)
+	messages, call.restored = in.client.Restore(g.recall(in), in.Messages)
 	if in.session != "" || call.restored {
-		req.Reconcile = func(history []llm.Message) (int, []llm.Message) { return conversation.Reconcile(history, messages) }
+		req.Reconcile = func(history []llm.Message) (int, []llm.Message) { return in.client.Reconcile(history, messages) }
 	}
 	switch {
 	case in.session != "":
@@ -56,8 +56,8 @@ func (g *gateway) submit(in *httpRequest) (call *submitted, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if call.Session().ID() != in.session && (len(in.Tools) > 0 || in.Native != "") {
-		call.asked = new(conversation.FingerprintOf(in.System, in.Messages))
+	if call.Session().ID() != in.session && len(in.Tools) > 0 {
+		call.asked = new(conversation.FingerprintOf(in.Messages))
 	}
 	if !in.complete {
 		call.liveFrom = 1

@@ -100,7 +100,7 @@ func wordDistance(a, b string) (n int) {
 
 // render prints what matching compares, leaving out the messages before from.
 func (m Matching) render(r llm.Request, from int) string {
-	fields := slices.Concat([]field{m.field("model", cmp.Or(r.Model, "(any)"))}, m.setup(r), m.options(r.Options))
+	fields := slices.Concat([]field{m.field("model", cmp.Or(r.Model, "(any)"))}, m.setup(r), m.options(r))
 	for i := from; i < len(r.Messages); i++ {
 		for _, f := range m.message(r.Messages[i]) {
 			fields = append(fields, field{fmt.Sprintf("message %d, %s", i+1, strings.TrimSpace(f.label)), f.text})

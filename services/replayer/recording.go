@@ -26,6 +26,7 @@ type Recording struct {
 	path     string
 	id       string
 	matching Matching
+	mixed    bool // some of its files, but not all, are in format 1
 	scripts  []*script
 	queues   []*callQueue            // by order, one for each script
 	byKey    map[digest][]*callQueue // by request, one for each model that it went to
@@ -46,6 +47,9 @@ func newRecording(path string, scripts []*script, matching Matching) *Recording 
 	if slices.ContainsFunc(rec.scripts, func(s *script) bool { return s.converted }) {
 		rec.matching.ByOrder = true
 	}
+	format1 := slices.ContainsFunc(rec.scripts, func(s *script) bool { return s.header.Version == 1 })
+	rec.mixed = format1 && slices.ContainsFunc(rec.scripts, func(s *script) bool { return s.header.Version != 1 })
+	rec.matching.format1 = format1 && !rec.mixed
 	var calls []*call
 	for i, s := range rec.scripts {
 		if rec.matching.ByOrder {
@@ -133,7 +137,13 @@ func (rec *Recording) take(ctx context.Context, j *journal.Journal, live replay.
 
 func (rec *Recording) byRequest(ctx context.Context, j *journal.Journal, live replay.Call) (c *call, miss string, err error) {
 	wanted, spent := rec.matching.fingerprint(live.Request), 0
-	for _, q := range rec.byKey[wanted.key()] {
+	queues := rec.byKey[wanted.key()]
+	if rec.mixed {
+		older := rec.matching
+		older.format1 = true
+		queues = slices.Concat(queues, rec.byKey[older.fingerprint(live.Request).key()])
+	}
+	for _, q := range queues {
 		if !rec.sameModel(q.model, live.Request.Model) {
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
@@ -21,6 +22,8 @@ type Matching struct {
 	ByOrder bool
 	// Ignore is the text that matching skips, on both sides.
 	Ignore []*regexp.Regexp
+
+	format1 bool // compare only what a recording in that format holds
 }
 
 type digest [sha256.Size]byte
@@ -39,21 +42,43 @@ func (m Matching) field(label, text string) field { return field{label, m.strip(
 
 // setup returns the fields of a request's system prompt and tools.
 func (m Matching) setup(r llm.Request) []field {
+	r = m.view(r)
 	var fields []field
 	if system := m.strip(r.System); system != "" {
 		fields = append(fields, field{"system", system})
 	}
+	fields = m.blocks(fields, "system", r.SystemBlocks)
 	for _, tool := range r.Tools {
 		label := "tool " + m.strip(tool.Name)
 		fields = append(fields, m.field(label+flags(tool.Strict, "strict", tool.Cache), tool.Description))
 		if len(tool.Parameters) > 0 {
 			fields = append(fields, m.field(label+", parameters", indented(tool.Parameters)))
 		}
+		fields = m.native(fields, label, tool.Native)
 	}
 	return fields
 }
 
-func (m Matching) options(o llm.Options) []field {
+func (m Matching) view(r llm.Request) llm.Request {
+	if m.format1 {
+		return format1Request(r)
+	}
+	return r
+}
+
+// native appends the field of what is native, if that is anything.
+func (m Matching) native(fields []field, owner string, n llm.Native) []field {
+	if !rawjson.Present([]byte(n.JSON)) {
+		return fields
+	}
+	return append(fields, m.field(owner+", in "+string(n.Dialect), indented(n.JSON)))
+}
+
+func (m Matching) options(r llm.Request) []field {
+	o := m.view(r).Options
+	if !rawjson.Present([]byte(o.Native.JSON)) {
+		o.Native = llm.Native{} // the client's dialect alone makes no other request
+	}
 	if text := indented(o); text != "{}" {
 		return []field{m.field("options", text)}
 	}
@@ -77,26 +102,30 @@ func indented(value any) string {
 
 // message returns the fields of what a model sees of a message: not its id, nor where it came from.
 func (m Matching) message(msg llm.Message) []field {
-	return m.blocks(nil, string(msg.Role), msg.Content)
+	if m.format1 {
+		return m.blocks(nil, string(msg.Role), format1Blocks(msg.Role, msg.Content))
+	}
+	return m.native(m.blocks(nil, string(msg.Role), msg.Content), string(msg.Role), msg.Native)
 }
 
 func (m Matching) blocks(fields []field, owner string, blocks []llm.Block) []field {
 	for _, b := range blocks {
-		label := owner + " " + string(b.Type) + flags(b.IsError, "error", b.Cache)
+		label := owner + " " + string(b.Type) + flags(b.Refusal, "refusal", "") + flags(b.IsError, "error", b.Cache)
 		switch b.Type {
 		case llm.BlockToolCall:
 			fields = append(fields, m.field(label+" "+m.strip(b.Name)+" "+m.strip(b.ID), b.Arguments))
 		case llm.BlockToolResult:
 			fields = m.blocks(append(fields, m.field(label, b.ToolCallID)), "  result", b.Content)
-		case llm.BlockImage:
-			source := m.strip(b.URL)
+		case llm.BlockImage, llm.BlockDocument:
+			source := m.strip(b.URL + b.Text)
 			if b.Data != "" {
 				source = fmt.Sprintf("%s, sha256 of the base64 %x", b.MediaType, sha256.Sum256([]byte(b.Data)))
 			}
-			fields = append(fields, field{strings.TrimSpace(label + " " + b.Detail), source})
+			fields = append(fields, field{strings.TrimSpace(label + " " + b.Detail + m.strip(b.Name)), source})
 		default:
 			fields = append(fields, m.field(label, b.Text))
 		}
+		fields = m.native(fields, label, b.Native)
 	}
 	return fields
 }
@@ -123,7 +152,11 @@ func (d digest) then(fields []field) digest {
 // chain extends digests, where the i-th covers messages 0 to i, by more messages.
 func (m Matching) chain(digests []digest, messages []llm.Message) []digest {
 	for _, msg := range messages {
-		digests = append(digests, last(digests).then(m.message(msg)))
+		next := last(digests)
+		if fields := m.message(msg); len(fields) > 0 {
+			next = next.then(fields)
+		}
+		digests = append(digests, next)
 	}
 	return digests
 }
@@ -142,7 +175,15 @@ type fingerprint struct {
 }
 
 func (m Matching) fingerprint(r llm.Request) fingerprint {
-	return fingerprint{digest{}.then(m.setup(r)), digest{}.then(m.options(r.Options)), m.chain(nil, r.Messages)}
+	return fingerprint{digest{}.then(m.setup(r)), m.optionsDigest(r), m.chain(nil, r.Messages)}
+}
+
+// optionsDigest also keeps the two ways of matching from sharing a key.
+func (m Matching) optionsDigest(r llm.Request) digest {
+	if m.format1 {
+		return digest{1}.then(m.options(r))
+	}
+	return digest{}.then(m.options(r))
 }
 
 func (f fingerprint) key() digest {
@@ -157,6 +198,7 @@ type follower struct {
 
 	history []digest // a chain over the start of the state's history
 	system  string
+	blocks  []llm.Block
 	tools   []llm.Tool
 	setup   *digest
 }
@@ -180,11 +222,11 @@ func (f *follower) apply(e events.Event) error {
 // current returns the fingerprint of the call under way. It is valid until the next event.
 func (f *follower) current() fingerprint {
 	r := f.state.RequestParts()
-	if f.setup == nil || r.System != f.system || !reflect.DeepEqual(r.Tools, f.tools) {
-		f.system, f.tools, f.setup = r.System, r.Tools, new(digest{}.then(f.Matching.setup(r)))
+	if f.setup == nil || r.System != f.system || !reflect.DeepEqual(r.SystemBlocks, f.blocks) || !reflect.DeepEqual(r.Tools, f.tools) {
+		f.system, f.blocks, f.tools, f.setup = r.System, r.SystemBlocks, r.Tools, new(digest{}.then(f.Matching.setup(r)))
 	}
 	history := f.state.History()
 	all := f.chain(f.chain(f.history, history[len(f.history):]), r.Messages)
 	f.history = all[:len(history)]
-	return fingerprint{*f.setup, digest{}.then(f.options(r.Options)), all}
+	return fingerprint{*f.setup, f.optionsDigest(r), all}
 }

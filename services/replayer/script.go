@@ -91,6 +91,7 @@ type deriver struct {
 func (d *deriver) take(e events.Event) error {
 	if header, ok := e.Data.(*events.Header); ok {
 		d.header, d.converted = *header, header.IsHarness()
+		d.format1 = header.Version == 1
 		return d.apply(e)
 	}
 	if !d.converted {

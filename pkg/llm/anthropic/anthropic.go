@@ -17,13 +17,17 @@ func New(endpoint llm.Endpoint) (llm.Adapter, error) {
 		DefaultURL: "https://api.anthropic.com",
 		Root:       root,
 		Headers:    headers,
+		BetaHeader: betaHeader,
 		Encode:     encode,
 		Reserved:   []string{"model", "messages", "stream"},
 		NewDecoder: newDecoder,
 	}, endpoint)
 }
 
-const vertexPublisher = "/publishers/anthropic"
+const (
+	vertexPublisher = "/publishers/anthropic"
+	betaHeader      = "Anthropic-Beta"
+)
 
 func onVertex(base *url.URL) bool { return strings.HasSuffix(base.Path, vertexPublisher) }
 

@@ -2,88 +2,101 @@ package anthropic
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
-// incoming is a content block on its way in. One that is not text, thinking or
-// a call for the client is the server's own, and becomes replay state.
+// incoming is a content block on its way in.
 type incoming struct {
 	reply   *wire.Reply
 	kind    string
+	block   *wire.Block
 	stopped bool
+	native  rawjson.Object // the members that have no neutral form
 
-	block     *wire.Block // nil for the server's own
 	state     blockState
 	signature strings.Builder
 	input     json.RawMessage // a call's arguments, if its start had them whole
+	citations [][]byte
 
-	fields wire.Object // the server's own block, and the strings that its deltas build
-	grown  map[string]*growing
+	// A native block's deltas build its members: strings grow, and other values replace.
+	grown    map[string]*growing
+	replaced [][]byte
 }
 
 type growing struct {
-	text   strings.Builder
-	joiner wire.Joiner
-}
-
-type blockStart struct {
-	Text     wire.Text       `json:"text"`
-	Thinking wire.Text       `json:"thinking"`
-	ID       string          `json:"id"`
-	Name     string          `json:"name"`
-	Input    json.RawMessage `json:"input"`
-	blockState
+	deltaType string
+	text      strings.Builder
+	joiner    wire.Joiner
 }
 
 type typed struct {
 	Type string `json:"type"`
 }
 
-var visibleKinds = map[string]llm.BlockType{
+var namedKinds = map[string]llm.BlockType{
 	"text": llm.BlockText, "thinking": llm.BlockReasoning, "redacted_thinking": llm.BlockReasoning, "tool_use": llm.BlockToolCall,
 }
 
-func newIncoming(reply *wire.Reply, raw json.RawMessage) (*incoming, error) {
-	b := &incoming{reply: reply, kind: wire.Read[typed](raw).Type}
+func newIncoming(reply *wire.Reply, raw []byte) (*incoming, error) {
+	f := codec.ReadFields(raw)
+	b := &incoming{reply: reply, kind: f.Peek("type")}
 	if b.kind == "" {
 		return nil, errors.New("a content block has no type")
 	}
-	kind, visible := visibleKinds[b.kind]
-	if !visible {
-		reply.Spend(len(raw))
-		b.fields, b.grown = wire.Read[wire.Object](raw), map[string]*growing{}
+	kind, named := namedKinds[b.kind]
+	if !named {
+		b.block, b.native, b.grown = reply.Open(llm.BlockNative), f.Rest, map[string]*growing{}
+		b.block.SetNative(raw)
+		b.block.Start()
 		return b, nil
 	}
-	var start blockStart
-	if err := json.Unmarshal(raw, &start); err != nil {
-		return nil, err
+	var id, name string
+	var text wire.Text
+	f.Rest.Take("type")
+	switch kind {
+	case llm.BlockText:
+		f.Take("text", &text)
+	case llm.BlockReasoning:
+		f.Take("thinking", &text)
+		f.Take("signature", &b.state.Signature)
+		f.Take("data", &b.state.Data)
+	default:
+		f.Take("id", &id)
+		f.Take("name", &name)
+		f.Take("input", &b.input)
 	}
-	b.block, b.state, b.input = reply.Open(kind), start.blockState, start.Input
-	if caller := wire.Read[typed](start.Caller).Type; caller == "" || caller == "direct" {
-		b.state.Caller = nil
+	if f.Err != nil {
+		return nil, f.Err
+	}
+	b.block, b.native = reply.Open(kind), f.Rest
+	if len(b.native) > 0 {
+		b.block.SetNative(b.native.JSON())
 	}
 	switch kind {
 	case llm.BlockToolCall:
-		b.block.Identify(start.ID, start.Name)
+		b.block.Identify(id, name)
 	case llm.BlockReasoning:
 		b.block.Start()
 	}
-	b.block.Append(start.Text + start.Thinking)
+	b.block.Append(text)
 	return b, nil
 }
 
 func (b *incoming) takes(deltaType string) bool {
 	switch deltaType {
 	case "text_delta":
-		return b.kind == "text"
+		return b.kind == "text" || b.grown != nil && !b.stopped
 	case "thinking_delta", "signature_delta":
-		return b.kind == "thinking"
+		return b.kind == "thinking" || b.grown != nil && !b.stopped
 	default:
 		return true
 	}
@@ -92,8 +105,8 @@ func (b *incoming) takes(deltaType string) bool {
 func (b *incoming) extend(d *delta, event []byte) {
 	switch {
 	case b.stopped:
-	case b.block == nil:
-		b.extendServerBlock(event)
+	case b.grown != nil:
+		b.extendNative(d.Type, rawjson.Member(event, "delta"))
 	case d.Type == "text_delta":
 		b.block.Append(d.Text)
 	case d.Type == "thinking_delta":
@@ -103,25 +116,39 @@ func (b *incoming) extend(d *delta, event []byte) {
 	case d.Type == "signature_delta":
 		b.reply.Spend(len(d.Signature))
 		b.signature.WriteString(d.Signature)
-	case wire.Present(d.Citation):
-		b.reply.Spend(len(d.Citation))
-		b.state.Citations = append(b.state.Citations, d.Citation)
+	case d.Type != "":
+		raw := rawjson.Member(event, "delta")
+		if citation := rawjson.Member(raw, "citation"); rawjson.Present(citation) {
+			b.citations = append(b.citations, citation)
+		}
+		b.block.Pass(raw)
 	}
 }
 
-// extendServerBlock adds each string of a delta to the block's field of that name.
-func (b *incoming) extendServerBlock(event []byte) {
-	b.reply.Spend(len(event))
-	for name, value := range wire.Read[struct{ Delta wire.Object }](event).Delta {
-		if name == "type" || !strings.HasPrefix(string(value), `"`) {
-			continue
+// extendNative passes a delta on, with its strings as the joiners give them.
+func (b *incoming) extendNative(deltaType string, raw []byte) {
+	var passed, others rawjson.Object
+	for name, value := range rawjson.Members(raw) {
+		switch name := string(name); {
+		case name == "type":
+		case rawjson.Is(value, '"'):
+			g := b.grown[name]
+			if g == nil {
+				g = &growing{deltaType: deltaType, joiner: b.reply.NewJoiner()}
+				b.grown[name] = g
+			}
+			text := g.joiner.Next(wire.Read[wire.Text](value))
+			g.text.WriteString(text)
+			value = rawjson.Quote(text)
+		default:
+			others.Add(name, value)
 		}
-		if b.grown[name] == nil {
-			b.grown[name] = &growing{joiner: b.reply.NewJoiner()}
-		}
-		g := b.grown[name]
-		g.text.WriteString(g.joiner.Next(wire.Read[wire.Text](value)))
+		passed.Add(string(name), value)
 	}
+	if others != nil {
+		b.replaced = append(b.replaced, others.JSON())
+	}
+	b.block.Pass(passed.JSON())
 }
 
 func (b *incoming) stop() {
@@ -129,33 +156,42 @@ func (b *incoming) stop() {
 		return
 	}
 	b.stopped = true
-	if b.block == nil {
-		b.hide()
-		return
+	if b.grown != nil {
+		b.finishNative()
 	}
-	if b.block.Text() == "" && wire.Present(b.input) {
+	if b.citations != nil {
+		b.native.Set("citations", rawjson.Merge(b.native.Get("citations"), rawjson.Array(b.citations...)))
+		b.block.SetNative(b.native.JSON())
+	}
+	if b.block.Text() == "" && rawjson.Present(b.input) {
 		b.block.Append(wire.Text(b.input))
 	}
 	if b.kind == "thinking" && (b.signature.Len() > 0 || b.state.Signature == nil) {
 		b.state.Signature = new(b.signature.String())
 	}
-	if own := wire.Marshal(b.state); wire.Present(own) {
+	if own := rawjson.Marshal(b.state); rawjson.Present(own) {
 		b.block.SetState(own)
 	}
 	b.block.Close()
 }
 
-func (b *incoming) hide() {
-	for name, g := range b.grown {
-		switch text := g.text.String() + g.joiner.Rest(); {
+func (b *incoming) finishNative() {
+	var built rawjson.Object
+	for _, name := range slices.Sorted(maps.Keys(b.grown)) {
+		g := b.grown[name]
+		if rest := g.joiner.Rest(); rest != "" {
+			g.text.WriteString(rest)
+			b.block.Pass(rawjson.Marshal(map[string]string{"type": g.deltaType, name: rest}))
+		}
+		switch text := g.text.String(); {
 		case name != "partial_json":
-			b.fields[name] = wire.Marshal(text)
+			built.Add(name, rawjson.Quote(text))
 		case text == "":
 		case !rawjson.DeeperThan([]byte(text), llm.MaxNesting-1) && json.Valid([]byte(text)):
-			b.fields["input"] = json.RawMessage(text)
+			built.Add("input", []byte(text))
 		default:
-			return // cut off: a call that never ran would be refused if it came back
+			b.state.Unfinished = true
 		}
 	}
-	b.reply.Hide(wire.Marshal(b.fields))
+	b.block.SetNative(rawjson.Overlay(slices.Concat([][]byte{b.native.JSON()}, b.replaced, [][]byte{built.JSON()})...))
 }

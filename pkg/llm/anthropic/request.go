@@ -1,112 +1,75 @@
 package anthropic
 
 import (
-	"errors"
-	"net/url"
-	"strings"
-
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
+// request holds `any` where a value is one of this package's types or, once native members are merged in, its JSON.
 type request struct {
-	Model         string       `json:"model,omitempty"`
-	VertexVersion string       `json:"anthropic_version,omitempty"`
-	MaxTokens     int          `json:"max_tokens"`
-	System        []block      `json:"system,omitempty"`
-	Messages      []message    `json:"messages"`
-	Stream        bool         `json:"stream"`
-	Tools         []tool       `json:"tools,omitempty"`
-	ToolChoice    *toolChoice  `json:"tool_choice,omitempty"`
-	Temperature   *float64     `json:"temperature,omitempty"`
-	TopP          *float64     `json:"top_p,omitempty"`
-	StopSequences []string     `json:"stop_sequences,omitempty"`
-	Thinking      *thinking    `json:"thinking,omitempty"`
-	OutputConfig  outputConfig `json:"output_config,omitzero"`
-	Container     string       `json:"container,omitempty"`
+	Model         string          `json:"model,omitempty"`
+	VertexVersion string          `json:"anthropic_version,omitempty"`
+	MaxTokens     int             `json:"max_tokens"`
+	System        []any           `json:"system,omitempty"`
+	Messages      []any           `json:"messages"`
+	Stream        bool            `json:"stream"`
+	Tools         []any           `json:"tools,omitempty"`
+	ToolChoice    json.RawMessage `json:"tool_choice,omitempty"`
+	Temperature   *float64        `json:"temperature,omitempty"`
+	TopP          *float64        `json:"top_p,omitempty"`
+	StopSequences []string        `json:"stop_sequences,omitempty"`
+	Thinking      json.RawMessage `json:"thinking,omitempty"`
+	OutputConfig  outputConfig    `json:"output_config,omitzero"`
+	OutputFormat  json.RawMessage `json:"output_format,omitempty"`
+	Container     string          `json:"container,omitempty"`
 }
 
 type tool struct {
-	Name         string             `json:"name"`
-	Description  string             `json:"description,omitempty"`
-	InputSchema  json.RawMessage    `json:"input_schema"`
-	Strict       bool               `json:"strict,omitempty"`
-	CacheControl *wire.CacheControl `json:"cache_control,omitempty"`
+	Name        string          `json:"name"`
+	Description string          `json:"description,omitempty"`
+	InputSchema json.RawMessage `json:"input_schema,omitempty"`
+	Strict      bool            `json:"strict,omitempty"`
 }
 
-type toolChoice struct {
-	Type            string `json:"type"`
-	Name            string `json:"name,omitempty"`
-	DisableParallel bool   `json:"disable_parallel_tool_use,omitempty"`
-}
-
-type outputConfig struct {
-	Effort string        `json:"effort,omitempty"`
-	Format *outputFormat `json:"format,omitempty"`
-}
-
-type outputFormat struct {
-	Type   string          `json:"type"`
-	Schema json.RawMessage `json:"schema"`
-}
-
-func encode(base *url.URL, req llm.Request) (wire.Call, error) {
-	o, history := req.Options, encodeHistory(req.Messages)
+func encode(t *wire.Translation) (wire.Call, error) {
+	history := encodeHistory(t)
 	body := &request{
-		Model: req.Model, Messages: history.messages, Stream: true, Container: history.container,
-		Temperature: o.Temperature, TopP: o.TopP, StopSequences: o.Stop,
+		Model: t.Model, System: history.inputBlocks(t.Instructions()), Messages: history.encoded(), Stream: true, Container: history.container,
 	}
-	if strings.TrimSpace(req.System) != "" {
-		body.System = []block{{Type: "text", Text: req.System, CacheControl: wire.Cache(o.CacheSystem)}}
+	for _, declared := range t.Tools {
+		body.Tools = append(body.Tools, encodeTool(t, declared))
 	}
-	for _, t := range req.Tools {
-		body.Tools = append(body.Tools, tool{t.Name, t.Description, inputSchema(t), t.Strict, wire.Cache(t.Cache)})
-	}
-	if wire.HasTools(req, llm.Anthropic) {
-		body.ToolChoice = encodeToolChoice(o)
-	}
-	if f := o.Format; f != nil {
-		if !wire.Present(f.Schema) {
-			return wire.Call{}, errors.New("options.format needs a schema: the anthropic dialect cannot ask for just any JSON")
-		}
-		body.OutputConfig.Format = &outputFormat{"json_schema", f.Schema}
-	}
-	if err := body.setThinking(o, history.inUnsignedTurn); err != nil {
+	if err := body.setOptions(t, history.inUnsignedTurn); err != nil {
 		return wire.Call{}, err
 	}
-	if !onVertex(base) {
+	if !onVertex(t.Base) {
 		return wire.Call{Path: "/v1/messages", Body: body}, nil
 	}
 	body.Model, body.VertexVersion = "", "vertex-2023-10-16"
-	path, err := wire.ModelPath(req.Model, "streamRawPredict")
+	path, err := wire.ModelPath(t.Model, "streamRawPredict")
 	return wire.Call{Path: path, Body: body}, err
 }
 
-// inputSchema supplies the type that Anthropic requires and other providers assume.
-func inputSchema(t llm.Tool) json.RawMessage {
-	schema := wire.Parameters(t)
-	if wire.Read[struct{ Type json.RawMessage }](schema).Type != nil {
-		return schema
+func encodeTool(t *wire.Translation, declared llm.Tool) any {
+	if declared.Type != "" {
+		return t.Whole(declared.Cache, declared.Native)
 	}
-	fields := wire.Read[wire.Object](schema)
-	fields["type"] = json.RawMessage(`"object"`)
-	return wire.Marshal(fields)
+	schema := declared.Parameters
+	if !t.AsSent {
+		schema = inputSchema(t, declared)
+	}
+	return t.Marked(tool{declared.Name, declared.Description, schema, declared.Strict}, declared.Cache, declared.Native)
 }
 
-func encodeToolChoice(o llm.Options) *toolChoice {
-	serial := o.ParallelToolCalls != nil && !*o.ParallelToolCalls
-	switch choice := o.ToolChoice; {
-	case choice == nil && !serial:
-		return nil
-	case choice == nil, choice.Mode == llm.ToolAuto:
-		return &toolChoice{Type: "auto", DisableParallel: serial}
-	case choice.Mode == llm.ToolNone:
-		return &toolChoice{Type: "none"}
-	case choice.Name == "":
-		return &toolChoice{Type: "any", DisableParallel: serial}
-	default:
-		return &toolChoice{Type: "tool", Name: choice.Name, DisableParallel: serial}
+// inputSchema supplies the type that Anthropic requires and other providers assume.
+func inputSchema(t *wire.Translation, declared llm.Tool) json.RawMessage {
+	schema := wire.Parameters(declared)
+	if rawjson.Member(schema, "type") != nil {
+		return schema
 	}
+	t.Change("tools.parameters", llm.Added, `Anthropic requires a schema's "type"`)
+	return rawjson.Overlay(schema, []byte(`{"type":"object"}`))
 }

@@ -1,10 +1,10 @@
 package anthropic
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
@@ -25,33 +25,52 @@ const (
 // adaptiveModel matches Claude 4.6 and later, which take an effort in place of a budget.
 var adaptiveModel = regexp.MustCompile(`claude-[a-z]+-(4[-.]([6-9]|\d\d)|[5-9]|\d\d|preview)(\D|$)`)
 
-// setThinking sets thinking and max_tokens, which includes it.
-func (r *request) setThinking(o llm.Options, inUnsignedTurn bool) error {
-	adaptive, budget := adaptiveModel.MatchString(r.Model), wire.Budget(o)
-	r.MaxTokens = cmp.Or(o.MaxTokens, answerTokens+budget)
-	if adaptive {
-		r.MaxTokens = cmp.Or(o.MaxTokens, adaptiveTokens)
+// setMaxTokens supplies the limit that Anthropic requires, and which includes the thinking.
+func (r *request) setMaxTokens(t *wire.Translation) {
+	r.MaxTokens = t.Options.MaxTokens
+	if r.MaxTokens > 0 || rawjson.Member(t.Options.Extra[llm.Anthropic], "max_tokens") != nil {
+		return
 	}
-	switch {
+	r.MaxTokens = answerTokens + wire.Budget(t.Options)
+	if adaptiveModel.MatchString(t.Model) {
+		r.MaxTokens = adaptiveTokens
+	}
+	t.Change("options.maxTokens", llm.Added, fmt.Sprintf("Anthropic requires a limit, so it is %d", r.MaxTokens))
+}
+
+// needsBudget reports whether the request would ask for thinking by a budget, given what the client's own spelling means.
+func needsBudget(t *wire.Translation, meant llm.Options) bool {
+	if meant.ReasoningEffort != "" || meant.ReasoningBudget > 0 {
+		return meant.ReasoningBudget > 0
+	}
+	return wire.Budget(t.Options) > 0 && !adaptiveModel.MatchString(t.Model)
+}
+
+func (r *request) setThinking(t *wire.Translation) error {
+	o := t.Options
+	switch budget := wire.Budget(o); {
 	case o.ReasoningEffort == "none":
-		r.Thinking = &thinking{Type: "disabled"}
+		r.Thinking = rawjson.Marshal(thinking{Type: "disabled"})
 	case budget == 0:
-	case adaptive:
-		r.Thinking = &thinking{Type: "adaptive", Display: "summarized"}
-		if r.OutputConfig.Effort = wire.Effort(o); o.ReasoningEffort == "minimal" {
+	case adaptiveModel.MatchString(t.Model):
+		r.Thinking = rawjson.Marshal(thinking{Type: "adaptive", Display: "summarized"})
+		r.OutputConfig.Effort = t.Effort()
+		if o.ReasoningEffort == "minimal" {
 			r.OutputConfig.Effort = "low"
+			t.Change("options.reasoningEffort", llm.Replaced, "the model's lowest effort is low")
 		}
-	case inUnsignedTurn:
-		// With a budget, Anthropic refuses to continue a tool loop that it did not open with thinking.
 	default:
 		if o.ReasoningBudget == 0 && budget >= r.MaxTokens {
 			budget = max(r.MaxTokens/2, smallestBudget)
 		}
 		if budget < smallestBudget || budget >= r.MaxTokens {
-			return fmt.Errorf("options.reasoningBudget (%d, or what options.reasoningEffort needs) must be at least %d and below options.maxTokens (%d)",
+			return llm.Unsupported("options.reasoningBudget", "it is %d, or options.reasoningEffort needs that, and must be at least %d and below options.maxTokens (%d)",
 				budget, smallestBudget, r.MaxTokens)
 		}
-		r.Thinking = &thinking{Type: "enabled", BudgetTokens: budget}
+		if o.ReasoningBudget == 0 {
+			t.Change("options.reasoningEffort", llm.Replaced, fmt.Sprintf("the model takes a budget, so it is %d tokens", budget))
+		}
+		r.Thinking = rawjson.Marshal(thinking{Type: "enabled", BudgetTokens: budget})
 	}
 	return nil
 }

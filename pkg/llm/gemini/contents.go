@@ -2,7 +2,6 @@ package gemini
 
 import (
 	"cmp"
-	"fmt"
 	"path"
 	"strings"
 
@@ -46,11 +45,12 @@ type outcome struct {
 }
 
 type history struct {
+	*wire.Translation
 	signAll bool // the model refuses a step whose first call has no signature
 	noIDs   bool // Vertex pairs calls and results by their order
 }
 
-func (h history) encode(messages []llm.Message) ([]content, error) {
+func (h history) encode() ([]content, error) {
 	var contents []content
 	apart := false // a turn of function responses must hold nothing else
 	add := func(role string, parts []any, alone bool) {
@@ -60,22 +60,22 @@ func (h history) encode(messages []llm.Message) ([]content, error) {
 			contents, apart = append(contents, content{role, parts}), alone
 		}
 	}
-	for _, m := range wire.Arrange(messages, func(*llm.Message, string) bool { return true }) {
+	for _, m := range h.Arrange(func(*llm.Message, string) bool { return true }) {
 		switch {
 		case m.Role == llm.RoleAssistant:
 			add("model", h.modelParts(m), false)
 		case m.Role == llm.RoleSystem:
-			add("user", []any{part{Text: wire.Reminder(m.Text())}}, false)
+			add("user", []any{part{Text: h.Reminder(m)}}, false)
 		case m.Content[0].Type != llm.BlockToolResult:
-			add("user", userParts(m.Content), false)
+			add("user", h.userParts(m.Content), false)
 		default:
 			responses, err := h.responses(m.Content)
 			if err != nil {
 				return nil, err
 			}
 			add("user", responses, true)
-			if images := wire.ImagesAfterResults(m.Content); images != nil {
-				add("user", userParts(images), false)
+			if media := h.MediaAfterResults(m.Content); media != nil {
+				add("user", h.userParts(media), false)
 			}
 		}
 	}
@@ -93,7 +93,7 @@ func (h history) responses(results []llm.Block) ([]any, error) {
 	parts := make([]any, len(results))
 	for i, b := range results {
 		if b.Name == "" {
-			return nil, fmt.Errorf("messages: the tool result for %q answers no call, and the gemini dialect needs the call's name", b.ToolCallID)
+			return nil, llm.Unsupported("messages", "the tool result for %q answers no call, and the gemini dialect needs the call's name", b.ToolCallID)
 		}
 		response := &outcome{Output: new(wire.ResultText(b))}
 		if b.IsError {
@@ -104,20 +104,27 @@ func (h history) responses(results []llm.Block) ([]any, error) {
 	return parts, nil
 }
 
-func userParts(blocks []llm.Block) []any {
+func (h history) userParts(blocks []llm.Block) []any {
 	var parts []any
 	for _, b := range blocks {
-		switch b = wire.Inline(b); {
-		case b.Type == llm.BlockImage && b.URL == "":
-			parts = append(parts, part{InlineData: &media{MIMEType: b.MediaType, Data: b.Data}})
-		case b.Type == llm.BlockImage:
-			parts = append(parts, part{FileData: &media{MIMEType: cmp.Or(b.MediaType, guessMediaType(b.URL)), FileURI: b.URL}})
-		case b.Text != "":
-			parts = append(parts, part{Text: b.Text})
+		var named part
+		switch b = wire.Inline(h.DocumentAsText(b)); {
+		case b.Type == llm.BlockNative:
+		case b.Type == llm.BlockText && b.Text == "":
+			continue
+		case b.Type == llm.BlockText:
+			named.Text = b.Text
+		case b.URL == "":
+			named.InlineData = &media{MIMEType: b.MediaType, Data: b.Data}
+		case b.Type == llm.BlockDocument:
+			named.FileData = &media{MIMEType: cmp.Or(b.MediaType, "application/pdf"), FileURI: b.URL}
+		default:
+			named.FileData = &media{MIMEType: cmp.Or(b.MediaType, guessMediaType(b.URL)), FileURI: b.URL}
 		}
+		parts = append(parts, h.WithNative(named, b.Native))
 	}
 	if parts == nil {
-		return []any{part{Text: wire.Blank}}
+		return []any{part{Text: h.Blank()}}
 	}
 	return parts
 }
@@ -142,14 +149,19 @@ func (h history) modelParts(m llm.Message) []any {
 		signature := wire.Read[string](states[i].Own)
 		switch {
 		case b.Type == llm.BlockToolCall:
-			if firstCall && h.signAll {
-				signature = cmp.Or(signature, wire.UnsignedCall)
+			if firstCall && h.signAll && signature == "" {
+				h.Change("messages", llm.Added, wire.UnsignedCallReason)
+				signature = wire.UnsignedCall
 			}
 			firstCall = false
-			call := &function{ID: h.id(b.ID), Name: b.Name, Args: wire.ArgumentsObject(b.Arguments)}
+			call := &function{ID: h.id(b.ID), Name: b.Name, Args: h.Arguments(b)}
 			parts = append(parts, part{FunctionCall: call, ThoughtSignature: signature})
 		case b.Text != "" && (b.Type == llm.BlockText || signature != ""):
 			parts = append(parts, part{Text: b.Text, Thought: b.Type == llm.BlockReasoning, ThoughtSignature: signature})
+		case b.Type == llm.BlockNative:
+			parts = append(parts, h.Whole("", b.Native))
+		case b.Type == llm.BlockReasoning && m.Source.ReplayState == nil:
+			h.DropReasoning()
 		}
 	}
 	return wire.AppendItems(parts, end.Before)

@@ -3,18 +3,23 @@ package gemini
 import (
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
 type event struct {
+	ID         wire.Text `json:"responseId"`
+	Model      wire.Text `json:"modelVersion"`
 	Candidates []struct {
 		Index   int `json:"index"`
 		Content struct {
 			Parts []json.RawMessage `json:"parts"`
 		} `json:"content"`
-		FinishReason  string `json:"finishReason"`
-		FinishMessage string `json:"finishMessage"`
+		FinishReason  string          `json:"finishReason"`
+		FinishMessage string          `json:"finishMessage"`
+		Grounding     json.RawMessage `json:"groundingMetadata"`
+		Citations     json.RawMessage `json:"citationMetadata"`
 	} `json:"candidates"`
 	PromptFeedback struct {
 		BlockReason        string `json:"blockReason"`
@@ -51,6 +56,8 @@ type decoder struct {
 	reply  *wire.Reply
 	signed *wire.Block // the last text or thought to have a signature
 
+	sources rawjson.Object // what the reply cites
+
 	call      *wire.Block // a call whose arguments are still coming, as Vertex may stream them
 	arguments *node
 }
@@ -62,13 +69,18 @@ func (d *decoder) Event(data []byte) error {
 	if err := wire.Decode(data, &e); err != nil {
 		return err
 	}
+	d.reply.Identify(e.ID, e.Model)
 	if u := e.Usage; u != (usage{}) {
+		var raw []byte
+		if len(e.Candidates) == 0 || e.Candidates[0].FinishReason != "" { // the events before these only count along
+			raw = rawjson.Member(data, "usageMetadata")
+		}
 		d.reply.SetUsage(llm.Usage{
 			InputTokens: (u.Prompt + u.ToolPrompt - u.Cached).Int(), CacheReadTokens: u.Cached.Int(),
 			OutputTokens: (u.Candidates + u.Thoughts).Int(), ReasoningTokens: u.Thoughts.Int(),
-		})
+		}, raw)
 	}
-	if wire.Present(e.Error) {
+	if rawjson.Present(e.Error) {
 		return wire.ErrReported
 	}
 	if blocked := e.PromptFeedback; blocked.BlockReason != "" {
@@ -83,6 +95,8 @@ func (d *decoder) Event(data []byte) error {
 				return err
 			}
 		}
+		d.sources.Set("groundingMetadata", c.Grounding)
+		d.sources.Set("citationMetadata", c.Citations)
 		if c.FinishReason != "FINISH_REASON_UNSPECIFIED" {
 			d.reply.Stop(c.FinishReason, c.FinishMessage)
 		}
@@ -106,7 +120,7 @@ func (d *decoder) readPart(raw json.RawMessage) error {
 		d.reply.Hide(raw)
 	case p.Signature != "":
 		// A part must hold something, if only empty text.
-		d.reply.Hide(wire.Marshal(struct {
+		d.reply.Hide(rawjson.Marshal(struct {
 			Text string `json:"text"`
 			part
 		}{part: part{Thought: p.Thought, ThoughtSignature: p.Signature}}))
@@ -116,7 +130,7 @@ func (d *decoder) readPart(raw json.RawMessage) error {
 
 func holdsData(raw json.RawMessage) bool {
 	for name, value := range wire.Read[wire.Object](raw) {
-		if name != "thought" && name != "thoughtSignature" && wire.Present(value) {
+		if name != "thought" && name != "thoughtSignature" && rawjson.Present(value) {
 			return true
 		}
 	}
@@ -136,7 +150,7 @@ func (d *decoder) readText(p *incomingPart) {
 		d.signed.Close() // a part takes one signature
 	}
 	d.signed = d.reply.Write(kind, *p.Text)
-	d.signed.SetState(wire.Marshal(p.Signature))
+	d.signed.SetState(rawjson.Marshal(p.Signature))
 }
 
 func (d *decoder) readCall(c *callPart, signature string) error {
@@ -146,9 +160,9 @@ func (d *decoder) readCall(c *callPart, signature string) error {
 	}
 	d.call.Identify(c.ID, c.Name)
 	if signature != "" {
-		d.call.SetState(wire.Marshal(signature))
+		d.call.SetState(rawjson.Marshal(signature))
 	}
-	if wire.Present(c.Args) {
+	if rawjson.Present(c.Args) {
 		d.call.Append(wire.Text(c.Args))
 	}
 	for _, arg := range c.PartialArgs {
@@ -161,6 +175,13 @@ func (d *decoder) readCall(c *callPart, signature string) error {
 		d.Flush()
 	}
 	return nil
+}
+
+func (d *decoder) Describe() []byte {
+	if d.sources == nil {
+		return nil
+	}
+	return d.sources.JSON()
 }
 
 // Flush ends the call that is under way.

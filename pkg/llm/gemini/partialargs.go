@@ -8,6 +8,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
@@ -57,7 +58,7 @@ func (n *node) set(arg partialArg, reply *wire.Reply) error {
 			n.text, n.joiner = &strings.Builder{}, reply.NewJoiner()
 		}
 		n.text.WriteString(n.joiner.Next(wire.Read[wire.Text](arg.String)))
-	case wire.Present(arg.Number):
+	case rawjson.Present(arg.Number):
 		n.literal = arg.Number
 	case len(arg.Bool) > 0:
 		n.literal = arg.Bool
@@ -90,7 +91,7 @@ func (n *node) element(digits string) *node {
 func (n *node) appendJSON(dst []byte) []byte {
 	switch {
 	case n.text != nil:
-		return append(dst, wire.Marshal(n.text.String()+n.joiner.Rest())...)
+		return append(dst, rawjson.Marshal(n.text.String()+n.joiner.Rest())...)
 	case n.literal != nil:
 		return append(dst, n.literal...)
 	case n.children == nil:
@@ -104,7 +105,7 @@ func (n *node) appendJSON(dst []byte) []byte {
 	for _, child := range n.children {
 		dst, separator = append(dst, separator), ','
 		if n.byKey != nil {
-			dst = append(append(dst, wire.Marshal(child.key)...), ':')
+			dst = append(append(dst, rawjson.Marshal(child.key)...), ':')
 		}
 		dst = child.appendJSON(dst)
 	}

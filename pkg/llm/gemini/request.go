@@ -1,13 +1,14 @@
 package gemini
 
 import (
-	"errors"
 	"net/url"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
@@ -15,13 +16,13 @@ import (
 type request struct {
 	Contents          []content        `json:"contents"`
 	SystemInstruction *content         `json:"systemInstruction,omitempty"`
-	Tools             []tool           `json:"tools,omitempty"`
+	Tools             []any            `json:"tools,omitempty"`
 	ToolConfig        *toolConfig      `json:"toolConfig,omitempty"`
 	GenerationConfig  generationConfig `json:"generationConfig"`
 }
 
 type tool struct {
-	FunctionDeclarations []declaration `json:"functionDeclarations"`
+	FunctionDeclarations []any `json:"functionDeclarations"`
 }
 
 type declaration struct {
@@ -59,42 +60,54 @@ type thinkingConfig struct {
 // olderModel matches those before Gemini 3, which know no thinking levels and check no signatures.
 var olderModel = regexp.MustCompile(`gemini-[12][.-]`)
 
-func encode(base *url.URL, req llm.Request) (wire.Call, error) {
+func encode(t *wire.Translation) (wire.Call, error) {
+	req := t.Request
 	o, older := req.Options, olderModel.MatchString(req.Model)
+	t.DropCacheMarks()
 	path, err := wire.ModelPath(req.Model, "streamGenerateContent")
 	if err != nil {
 		return wire.Call{}, err
 	}
 	body := &request{GenerationConfig: generationConfig{
 		MaxOutputTokens: o.MaxTokens, Temperature: o.Temperature, TopP: o.TopP, StopSequences: o.Stop,
-		ThinkingConfig: encodeThinking(o, older),
+		ThinkingConfig: encodeThinking(t, older),
 	}}
-	if body.Contents, err = (history{signAll: !older, noIDs: onVertex(base)}).encode(req.Messages); err != nil {
+	if body.Contents, err = (history{Translation: t, signAll: !older, noIDs: onVertex(t.Base)}).encode(); err != nil {
 		return wire.Call{}, err
 	}
-	if req.System != "" {
-		body.SystemInstruction = &content{"user", []any{part{Text: req.System}}}
+	if system := req.Instructions(); len(system) > 0 {
+		body.SystemInstruction = &content{"user", history{Translation: t}.userParts(system)}
 	}
 	if f := o.Format; f != nil {
 		body.GenerationConfig.ResponseMIMEType = "application/json"
-		if wire.Present(f.Schema) {
+		if rawjson.Present(f.Schema) {
 			body.GenerationConfig.ResponseJSONSchema = f.Schema
 		}
 	}
-	if len(req.Tools) > 0 {
-		if o.ParallelToolCalls != nil && !*o.ParallelToolCalls {
-			return wire.Call{}, errors.New("options.parallelToolCalls: the gemini dialect cannot forbid parallel calls")
-		}
-		declarations := make([]declaration, len(req.Tools))
-		for i, t := range req.Tools {
-			declarations[i] = declaration{t.Name, t.Description, wire.Parameters(t)}
-		}
-		body.Tools = []tool{{declarations}}
+	if len(req.Tools) > 0 && o.ParallelToolCalls != nil && !*o.ParallelToolCalls {
+		return wire.Call{}, llm.Unsupported("options.parallelToolCalls", "the gemini dialect cannot forbid parallel calls")
 	}
-	if wire.HasTools(req, llm.Gemini) {
+	body.Tools = encodeTools(t)
+	if t.TakesToolChoice() {
 		body.ToolConfig = encodeToolChoice(req)
 	}
 	return wire.Call{Path: path, Query: url.Values{"alt": {"sse"}}, Body: body}, nil
+}
+
+func encodeTools(t *wire.Translation) (tools []any) {
+	var functions tool
+	for _, declared := range t.Tools {
+		if declared.Type != "" {
+			tools = append(tools, t.Whole("", declared.Native))
+			continue
+		}
+		named := declaration{declared.Name, declared.Description, wire.Parameters(declared)}
+		functions.FunctionDeclarations = append(functions.FunctionDeclarations, t.WithNative(named, declared.Native))
+	}
+	if functions.FunctionDeclarations == nil {
+		return tools
+	}
+	return append([]any{functions}, tools...)
 }
 
 func encodeToolChoice(req llm.Request) *toolConfig {
@@ -118,7 +131,8 @@ var thinkingLevels = map[string]string{"minimal": "MINIMAL", "low": "LOW", "medi
 
 const largestCommonBudget = 24576 // Gemini 2.5 Flash's limit
 
-func encodeThinking(o llm.Options, older bool) *thinkingConfig {
+func encodeThinking(t *wire.Translation, older bool) *thinkingConfig {
+	o := t.Options
 	switch {
 	case o.ReasoningBudget > 0:
 		return &thinkingConfig{IncludeThoughts: true, ThinkingBudget: &o.ReasoningBudget}
@@ -127,8 +141,12 @@ func encodeThinking(o llm.Options, older bool) *thinkingConfig {
 	case o.ReasoningEffort == "none":
 		return &thinkingConfig{ThinkingBudget: new(0)}
 	case older:
+		t.Change("options.reasoningEffort", llm.Replaced, "the model takes a budget")
 		return &thinkingConfig{IncludeThoughts: true, ThinkingBudget: new(min(wire.Budget(o), largestCommonBudget))}
 	default:
+		if !strings.EqualFold(thinkingLevels[o.ReasoningEffort], o.ReasoningEffort) {
+			t.Change("options.reasoningEffort", llm.Replaced, "the model's highest level is high")
+		}
 		return &thinkingConfig{IncludeThoughts: true, ThinkingLevel: thinkingLevels[o.ReasoningEffort]}
 	}
 }

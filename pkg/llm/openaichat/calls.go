@@ -5,6 +5,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
@@ -14,6 +15,12 @@ type callDelta struct {
 	ID           wire.Text       `json:"id"`
 	Function     functionDelta   `json:"function"`
 	ExtraContent json.RawMessage `json:"extra_content"` // Gemini's thought signature
+	Custom       *struct {
+		Name  string    `json:"name"`
+		Input wire.Text `json:"input"`
+	} `json:"custom"`
+
+	native []byte
 }
 
 type functionDelta struct {
@@ -54,12 +61,15 @@ func (cs *calls) read(d *callDelta) {
 			name = "" // a name may come in pieces, but only ahead of the arguments
 		}
 	}
+	if d.native != nil && c.Name() == "" {
+		c.SetNative(d.native)
+	}
 	c.Identify(string(d.ID), name)
 	// Some servers close a call by sending it once more, whole.
 	if string(d.Function.Arguments) != c.Text() || !c.complete() {
 		c.Append(d.Function.Arguments)
 	}
-	if wire.Present(d.ExtraContent) {
+	if rawjson.Present(d.ExtraContent) {
 		c.SetState(d.ExtraContent)
 	}
 }

@@ -5,11 +5,14 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
 type event struct {
+	ID      wire.Text       `json:"id"`
+	Model   wire.Text       `json:"model"`
 	Object  string          `json:"object"`
 	Choices []choice        `json:"choices"`
 	Usage   *usage          `json:"usage"`
@@ -39,6 +42,7 @@ type delta struct {
 	ReasoningText    wire.Text         `json:"reasoning_text"`
 	ReasoningOpaque  string            `json:"reasoning_opaque"`
 	ReasoningDetails []json.RawMessage `json:"reasoning_details"`
+	Images           []json.RawMessage `json:"images"`
 	ExtraContent     json.RawMessage   `json:"extra_content"`
 }
 
@@ -62,12 +66,13 @@ func (c *content) UnmarshalJSON(data []byte) error {
 
 type decoder struct {
 	reply     *wire.Reply
+	leftovers leftovers
 	calls     calls
 	reasoning reasoning
 }
 
 func newDecoder(reply *wire.Reply) wire.Decoder {
-	return &decoder{reply: reply, calls: calls{reply: reply}, reasoning: reasoning{reply: reply}}
+	return &decoder{reply: reply, leftovers: leftovers{reply: reply}, calls: calls{reply: reply}, reasoning: reasoning{reply: reply}}
 }
 
 func (d *decoder) Event(data []byte) error {
@@ -75,23 +80,26 @@ func (d *decoder) Event(data []byte) error {
 	if err := wire.Decode(data, &e); err != nil {
 		return err
 	}
-	failed := wire.Present(e.Error) || e.Object == "error"
+	d.reply.Identify(e.ID, e.Model)
+	d.leftovers.read(data)
+	failed := rawjson.Present(e.Error) || e.Object == "error"
 	if e.Groq != nil {
 		e.Usage = cmp.Or(e.Usage, e.Groq.Usage)
-		failed = failed || wire.Present(e.Groq.Error)
+		failed = failed || rawjson.Present(e.Groq.Error)
 	}
 	for i := range e.Choices {
 		// Further choices come only if Options.Extra asks for them, and a reply is one message.
 		if c := &e.Choices[i]; c.Index == 0 {
 			e.Usage = cmp.Or(e.Usage, c.Usage)
-			failed = failed || wire.Present(c.Error)
+			failed = failed || rawjson.Present(c.Error)
 			if err := d.readChoice(c); err != nil {
 				return err
 			}
 		}
 	}
+	d.leftovers.pass()
 	if e.Usage != nil {
-		d.reply.SetUsage(e.Usage.counts())
+		d.reply.SetUsage(e.Usage.counts(), d.leftovers.usage)
 	}
 	if failed {
 		return wire.ErrReported
@@ -111,9 +119,23 @@ func (d *decoder) readChoice(c *choice) error {
 		d.reply.Write(llm.BlockText, p.Text)
 	}
 	d.reply.Write(llm.BlockText, c.Delta.Content.text)
-	d.reply.Write(llm.BlockText, c.Delta.Refusal)
+	if c.Delta.Refusal != "" {
+		d.reply.Flowing(llm.BlockText, true).Append(c.Delta.Refusal)
+	}
+	for _, image := range c.Delta.Images { // OpenRouter's, each in the form of a part
+		if rawjson.Is(image, '{') {
+			d.reply.Add(image)
+		}
+	}
 	for i := range c.Delta.ToolCalls {
-		d.calls.read(&c.Delta.ToolCalls[i])
+		fragment := &c.Delta.ToolCalls[i]
+		if custom := fragment.Custom; custom != nil {
+			fragment.Function = functionDelta{custom.Name, custom.Input}
+		}
+		if fragment.Function.Name != "" {
+			fragment.native = d.leftovers.ofCall(i)
+		}
+		d.calls.read(fragment)
 	}
 	if legacy := c.Delta.FunctionCall; legacy != nil && len(c.Delta.ToolCalls) == 0 {
 		d.calls.read(&callDelta{Function: *legacy})
@@ -127,6 +149,8 @@ func (d *decoder) readChoice(c *choice) error {
 }
 
 func (d *decoder) Flush() { d.reasoning.flush() }
+
+func (d *decoder) Describe() []byte { return d.leftovers.describe() }
 
 type usage struct {
 	Prompt        wire.Count `json:"prompt_tokens"`

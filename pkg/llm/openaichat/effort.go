@@ -28,25 +28,36 @@ type thinkingSwitch struct {
 // nearestLevel replaces the levels that DeepSeek does not know.
 var nearestLevel = map[string]string{"minimal": "low", "xhigh": "max"}
 
-func (v vendor) effort(o llm.Options) effort {
-	level := wire.Effort(o)
-	on := level != "none"
+func (v vendor) effort() effort {
+	o := v.Options
 	switch {
-	case level == "":
+	case o.ReasoningEffort == "" && o.ReasoningBudget == 0:
 		return effort{}
 	case v.openRouter && o.ReasoningBudget > 0:
 		return effort{Reasoning: &reasoningLimit{MaxTokens: o.ReasoningBudget}}
-	case v.openRouter:
-		return effort{Reasoning: &reasoningLimit{Effort: level}}
-	case v.thinkingSwitch && on:
-		return effort{Thinking: &thinkingSwitch{"enabled"}, ReasoningEffort: cmp.Or(nearestLevel[level], level)}
-	case v.thinkingSwitch:
-		return effort{Thinking: &thinkingSwitch{"disabled"}}
 	case v.thinkingBudget:
-		return effort{EnableThinking: &on, ThinkingBudget: wire.Budget(o)}
-	case v.highOrNone && on:
-		return effort{ReasoningEffort: "high"}
-	default:
-		return effort{ReasoningEffort: level}
+		if o.ReasoningBudget == 0 {
+			v.Change("options.reasoningEffort", llm.Replaced, "the provider takes a switch and a budget")
+		}
+		return effort{EnableThinking: new(o.ReasoningEffort != "none"), ThinkingBudget: wire.Budget(o)}
 	}
+	asked := v.Effort()
+	sent := effort{ReasoningEffort: asked}
+	switch {
+	case v.openRouter && !v.AsSent:
+		return effort{Reasoning: &reasoningLimit{Effort: asked}}
+	case v.thinkingSwitch && asked == "none":
+		sent = effort{Thinking: &thinkingSwitch{"disabled"}}
+	case v.thinkingSwitch:
+		sent.ReasoningEffort = cmp.Or(nearestLevel[asked], asked)
+		if !v.AsSent {
+			sent.Thinking = &thinkingSwitch{"enabled"}
+		}
+	case v.highOrNone && asked != "none":
+		sent.ReasoningEffort = "high"
+	}
+	if sent.ReasoningEffort != asked {
+		v.Change("options.reasoningEffort", llm.Replaced, "the provider does not know "+asked+", and gets its nearest setting")
+	}
+	return sent
 }

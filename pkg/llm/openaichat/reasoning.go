@@ -6,6 +6,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
@@ -31,6 +32,7 @@ type messageState struct {
 // reasoning gathers a reply's reasoning, which servers often send in two fields at once.
 type reasoning struct {
 	reply   *wire.Reply
+	block   *wire.Block
 	state   messageState
 	details []*detail
 	spoken  bool // reasoning has come in a field of its own, so the details only repeat it
@@ -66,7 +68,7 @@ func (r *reasoning) read(d *delta) error {
 	if d.ReasoningOpaque != "" {
 		r.state.Opaque = d.ReasoningOpaque
 	}
-	if wire.Present(d.ExtraContent) {
+	if rawjson.Present(d.ExtraContent) {
 		r.state.Extra = d.ExtraContent
 	}
 	for _, raw := range d.ReasoningDetails {
@@ -78,10 +80,16 @@ func (r *reasoning) read(d *delta) error {
 }
 
 func (r *reasoning) write(from field, text wire.Text) {
-	if text != "" {
-		r.state.Field, r.spoken = from, true
-		r.reply.Write(llm.BlockReasoning, text)
+	if text == "" {
+		return
 	}
+	r.state.Field, r.spoken = from, true
+	b := r.reply.Flowing(llm.BlockReasoning, false)
+	if b != r.block && (from == fieldReasoning || from == fieldReasoningText) {
+		b.SetNative([]byte(`{"field":"` + from + `"}`)) // so that a client finds it where its server puts it
+	}
+	r.block = b
+	b.Append(text)
 }
 
 func (r *reasoning) readDetail(raw json.RawMessage) error {
@@ -105,12 +113,12 @@ func (r *reasoning) readDetail(raw json.RawMessage) error {
 		r.reply.Spend(len(raw))
 	}
 	for name, value := range fields {
-		if name != textField && !wire.Present(d.fields[name]) {
+		if name != textField && !rawjson.Present(d.fields[name]) {
 			r.reply.Spend(len(name) + len(value))
 			d.fields[name] = value
 		}
 	}
-	d.signed = d.signed || wire.Present(signature)
+	d.signed = d.signed || rawjson.Present(signature)
 	r.reply.Spend(len(text))
 	d.text.WriteString(d.joiner.Next(text))
 	if !r.spoken {
@@ -120,17 +128,17 @@ func (r *reasoning) readDetail(raw json.RawMessage) error {
 }
 
 func differs(signature, earlier json.RawMessage) bool {
-	return wire.Present(signature) && string(signature) != string(earlier)
+	return rawjson.Present(signature) && string(signature) != string(earlier)
 }
 
 func (r *reasoning) flush() {
 	for _, d := range r.details {
 		if name, streamed := detailTextField[d.Type]; streamed {
-			d.fields[name] = wire.Marshal(d.text.String() + d.joiner.Rest())
+			d.fields[name] = rawjson.Marshal(d.text.String() + d.joiner.Rest())
 		}
-		r.state.Details = append(r.state.Details, wire.Marshal(d.fields))
+		r.state.Details = append(r.state.Details, rawjson.Marshal(d.fields))
 	}
 	if s := r.state; s.Field != "" || s.Details != nil || s.Opaque != "" || s.Extra != nil {
-		r.reply.State = wire.Marshal(s)
+		r.reply.State = rawjson.Marshal(s)
 	}
 }

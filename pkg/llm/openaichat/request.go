@@ -1,29 +1,23 @@
 package openaichat
 
 import (
-	"cmp"
-	"net/url"
-
 	"github.com/goccy/go-json"
 
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
+// request holds `any` where a value is one of this package's types or, once native members are merged in, its JSON.
 type request struct {
-	Model               string          `json:"model,omitempty"`
-	Messages            []message       `json:"messages"`
-	Stream              bool            `json:"stream"`
-	StreamOptions       *streamOptions  `json:"stream_options,omitempty"`
-	Tools               []tool          `json:"tools,omitempty"`
-	ToolChoice          any             `json:"tool_choice,omitempty"` // a mode or a tool
-	ParallelToolCalls   *bool           `json:"parallel_tool_calls,omitempty"`
-	MaxTokens           int             `json:"max_tokens,omitempty"`
-	MaxCompletionTokens int             `json:"max_completion_tokens,omitempty"`
-	Temperature         *float64        `json:"temperature,omitempty"`
-	TopP                *float64        `json:"top_p,omitempty"`
-	Stop                []string        `json:"stop,omitempty"`
-	ResponseFormat      *responseFormat `json:"response_format,omitempty"`
+	Model             string         `json:"model,omitempty"`
+	Messages          []any          `json:"messages"`
+	Stream            bool           `json:"stream"`
+	StreamOptions     *streamOptions `json:"stream_options,omitempty"`
+	Tools             []any          `json:"tools,omitempty"`
+	ParallelToolCalls *bool          `json:"parallel_tool_calls,omitempty"`
+	Temperature       *float64       `json:"temperature,omitempty"`
+	TopP              *float64       `json:"top_p,omitempty"`
+	spelled
 	effort
 }
 
@@ -32,9 +26,8 @@ type streamOptions struct {
 }
 
 type tool struct {
-	Type         string             `json:"type"`
-	Function     function           `json:"function"`
-	CacheControl *wire.CacheControl `json:"cache_control,omitempty"`
+	Type     string   `json:"type"`
+	Function function `json:"function"`
 }
 
 type function struct {
@@ -44,42 +37,37 @@ type function struct {
 	Strict      bool            `json:"strict,omitempty"`
 }
 
-type responseFormat struct {
-	Type       string      `json:"type"`
-	JSONSchema *llm.Format `json:"json_schema,omitempty"`
-}
-
-func encode(base *url.URL, req llm.Request) (wire.Call, error) {
-	v, o := recognise(base, req.Model), req.Options
+func encode(t *wire.Translation) (wire.Call, error) {
+	v, o := recognise(t), t.Options
+	if !v.cacheMarks {
+		t.DropCacheMarks()
+	}
+	messages, err := v.messages()
+	if err != nil {
+		return wire.Call{}, err
+	}
 	body := &request{
-		Model: req.Model, Messages: v.messages(req), Stream: true, effort: v.effort(o),
-		Temperature: o.Temperature, TopP: o.TopP, Stop: o.Stop, ResponseFormat: encodeFormat(o.Format),
+		Model: t.Model, Messages: messages, Stream: true, Temperature: o.Temperature, TopP: o.TopP, spelled: v.spell(), effort: v.effort(),
 	}
 	if !v.noStreamOptions {
 		body.StreamOptions = &streamOptions{IncludeUsage: true}
 	}
-	if v.completionTokens {
-		body.MaxCompletionTokens = o.MaxTokens
-	} else {
-		body.MaxTokens = o.MaxTokens
+	for _, declared := range t.Tools {
+		body.Tools = append(body.Tools, v.tool(declared))
 	}
-	for _, t := range req.Tools {
-		body.Tools = append(body.Tools, tool{"function", function{t.Name, t.Description, wire.Parameters(t), t.Strict}, v.cache(t.Cache)})
-	}
-	if wire.HasTools(req, llm.OpenAIChat) {
-		body.ToolChoice = wire.ToolChoice(o, func(name string) any { return tool{Type: "function", Function: function{Name: name}} })
+	if t.HasTools() {
 		body.ParallelToolCalls = o.ParallelToolCalls
 	}
 	return wire.Call{Path: "/chat/completions", Body: body}, nil
 }
 
-func encodeFormat(f *llm.Format) *responseFormat {
-	switch {
-	case f == nil:
-		return nil
-	case !wire.Present(f.Schema):
-		return &responseFormat{Type: "json_object"}
-	default:
-		return &responseFormat{"json_schema", &llm.Format{Name: cmp.Or(f.Name, "response"), Schema: f.Schema, Strict: f.Strict}}
+func (v vendor) tool(declared llm.Tool) any {
+	if declared.Type != "" {
+		return v.Whole(declared.Cache, declared.Native)
 	}
+	parameters := declared.Parameters
+	if !v.AsSent {
+		parameters = wire.Parameters(declared)
+	}
+	return v.marked(tool{"function", function{declared.Name, declared.Description, parameters, declared.Strict}}, declared.Cache, declared.Native)
 }

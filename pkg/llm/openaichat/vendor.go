@@ -1,7 +1,6 @@
 package openaichat
 
 import (
-	"net/url"
 	"regexp"
 	"strings"
 
@@ -11,14 +10,16 @@ import (
 
 // vendor lists where a server refuses what the rest of the family accepts.
 type vendor struct {
-	model string
+	*wire.Translation
 
+	openAI           bool // takes ids of at most longestID
 	completionTokens bool // wants max_completion_tokens for max_tokens
 	noStreamOptions  bool // refuses the field, and sends usage unasked
 	mistralTemplate  bool // takes ids of nine characters only, and no user message straight after a tool's
 	needsReasoning   bool // refuses a reply without reasoning_content, though it may be empty
 	needsSignature   bool // refuses a tool call without a thought signature
-	openRouter       bool // takes cache marks and a reasoning budget
+	openRouter       bool // takes a reasoning budget, and documents by URL
+	cacheMarks       bool // takes them
 	thinkingSwitch   bool // turns thinking on and off in a field of its own
 	thinkingBudget   bool // takes a switch and a budget in place of an effort
 	highOrNone       bool // knows no other efforts
@@ -32,13 +33,18 @@ var (
 
 const longestID = 40 // OpenAI's limit
 
-func recognise(base *url.URL, model string) vendor {
+// recognise makes fewer guesses about a request that its client wrote for this server.
+func recognise(t *wire.Translation) vendor {
+	base, model := t.Base, t.Model
+	openAI := wire.HostedBy(base, "openai.com", "openai.azure.com")
 	mistral := wire.HostedBy(base, "mistral.ai")
 	return vendor{
-		model:            model,
-		completionTokens: wire.HostedBy(base, "openai.com", "openai.azure.com") || reasoningModel.MatchString(model),
+		Translation:      t,
+		openAI:           openAI,
+		cacheMarks:       t.AsSent || wire.HostedBy(base, "openrouter.ai"),
+		completionTokens: openAI && !t.AsSent || reasoningModel.MatchString(model),
 		noStreamOptions:  mistral,
-		mistralTemplate:  mistral || strings.Contains(strings.ToLower(model), "tral") && mistralModel.MatchString(model),
+		mistralTemplate:  mistral || !t.AsSent && strings.Contains(strings.ToLower(model), "tral") && mistralModel.MatchString(model),
 		needsReasoning:   wire.HostedBy(base, "deepseek.com", "moonshot.ai", "moonshot.cn"),
 		needsSignature:   wire.HostedBy(base, "googleapis.com"),
 		openRouter:       wire.HostedBy(base, "openrouter.ai"),
@@ -50,18 +56,19 @@ func recognise(base *url.URL, model string) vendor {
 
 func (v vendor) acceptsID(m *llm.Message, id string) bool {
 	switch {
-	case m.Source.Model != "" && m.Source.Model == v.model:
+	case m.Source.Model != "" && m.Source.Model == v.Model:
 		return true
 	case v.mistralTemplate:
 		return mistralID.MatchString(id)
 	default:
-		return len(id) <= longestID
+		return len(id) <= longestID || v.AsSent && !v.openAI
 	}
 }
 
-func (v vendor) cache(mark llm.CacheMark) *wire.CacheControl {
-	if !v.openRouter {
-		return nil
+// marked is wire.Translation.Marked for a server that may take no marks.
+func (v vendor) marked(named any, mark llm.CacheMark, native llm.Native) any {
+	if !v.cacheMarks {
+		mark = ""
 	}
-	return wire.Cache(mark)
+	return v.Marked(named, mark, native)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
@@ -21,6 +22,8 @@ type event struct {
 }
 
 type response struct {
+	ID         wire.Text         `json:"id"`
+	Model      wire.Text         `json:"model"`
 	Status     string            `json:"status"`
 	Output     []json.RawMessage `json:"output"`
 	Incomplete struct {
@@ -59,8 +62,11 @@ func (d *decoder) Event(data []byte) error {
 	if err := wire.Decode(data, &e); err != nil {
 		return err
 	}
-	if e.Type == "error" || e.Type == "response.error" || wire.Present(e.Error) {
+	if e.Type == "error" || e.Type == "response.error" || rawjson.Present(e.Error) {
 		return wire.ErrReported
+	}
+	if e.Response != nil && len(d.items) == 0 {
+		d.reply.Identify(e.Response.ID, e.Response.Model)
 	}
 	switch e.Type {
 	case "response.created":
@@ -88,7 +94,7 @@ func (d *decoder) Event(data []byte) error {
 			d.findDone(fields, e.Index).finish(fields)
 		}
 	case "response.completed", "response.incomplete", "response.failed", "response.done":
-		return d.end(e.Type, cmp.Or(e.Response, &response{}))
+		return d.end(e.Type, cmp.Or(e.Response, &response{}), rawjson.Member(data, "response"))
 	}
 	return nil
 }
@@ -98,6 +104,9 @@ func (d *decoder) extend(kind string, e *event) error {
 		return errors.New("a delta is not a string")
 	}
 	if it := d.find(e.about(kind), e.Index); it.block != nil {
+		if e.Type == "response.refusal.delta" {
+			it.block.MarkRefusal()
+		}
 		it.block.Append(e.Text.text)
 	}
 	return nil
@@ -156,12 +165,13 @@ func (d *decoder) findDone(fields *itemFields, index int) *item {
 	return it
 }
 
-func (d *decoder) end(eventType string, r *response) error {
+func (d *decoder) end(eventType string, r *response, raw []byte) error {
+	d.reply.Identify(r.ID, r.Model)
 	if u := r.Usage; u != nil {
 		d.reply.SetUsage(wire.OpenAIUsage{
 			Input: u.Input, Output: u.Output, Total: u.Total, Reasoning: u.OutputDetails.Reasoning,
 			CacheRead: u.InputDetails.Cached, CacheWrite: u.InputDetails.CacheWrite,
-		}.Disjoint())
+		}.Disjoint(), rawjson.Member(raw, "usage"))
 	}
 	switch {
 	case eventType == "response.failed", r.Status == "failed":
@@ -199,6 +209,9 @@ func (d *decoder) readOutput(output []json.RawMessage) error {
 	}
 	return nil
 }
+
+// Describe has nothing to add: the rest of a response repeats its request.
+func (*decoder) Describe() []byte { return nil }
 
 // Flush finishes the blocks that were announced and never said to be done.
 func (d *decoder) Flush() {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
@@ -38,58 +39,80 @@ type part struct {
 	Annotations json.RawMessage `json:"annotations,omitempty"`
 	ImageURL    string          `json:"image_url,omitempty"`
 	Detail      string          `json:"detail,omitempty"`
+	FileName    string          `json:"filename,omitempty"`
+	FileData    string          `json:"file_data,omitempty"`
+	FileURL     string          `json:"file_url,omitempty"`
 }
 
-func encodeInput(req llm.Request, systemRole string) []any {
-	input := make([]any, 0, len(req.Messages)+1)
-	if req.System != "" {
-		input = append(input, inputItem{Role: systemRole, Content: req.System})
+func encodeInput(t *wire.Translation, systemRole string) []any {
+	input := make([]any, 0, len(t.Messages)+1)
+	if system := t.Instructions(); len(system) > 0 {
+		input = append(input, inputItem{Role: systemRole, Content: content(t, system)})
 	}
 	callTypes := map[string]string{}
-	for _, m := range wire.Arrange(req.Messages, wire.PlainID) {
+	for _, m := range t.Arrange(wire.PlainID) {
 		switch {
 		case m.Role == llm.RoleAssistant:
-			input = appendAssistant(input, m, callTypes)
+			input = appendAssistant(t, input, m, callTypes)
 		case m.Role == llm.RoleSystem:
-			input = append(input, inputItem{Role: systemRole, Content: content(m.Content)})
+			input = append(input, inputItem{Role: systemRole, Content: content(t, m.Content)})
 		case m.Content[0].Type != llm.BlockToolResult:
-			input = append(input, inputItem{Role: "user", Content: content(m.Content)})
+			input = append(input, inputItem{Role: "user", Content: content(t, m.Content)})
 		default:
 			for _, result := range m.Content {
-				blocks := wire.ResultImages(result)
-				if text := wire.MarkedResultText(result); text != "" || blocks == nil {
+				blocks := wire.ResultMedia(result)
+				if text := t.MarkedResultText(result); text != "" || blocks == nil {
 					blocks = slices.Insert(blocks, 0, llm.Text(text))
 				}
 				kind := cmp.Or(callTypes[result.ToolCallID], functionCall) + "_output"
-				input = append(input, inputItem{itemState: itemState{Type: kind}, CallID: result.ToolCallID, Output: content(blocks)})
+				input = append(input, inputItem{itemState: itemState{Type: kind}, CallID: result.ToolCallID, Output: content(t, blocks)})
 			}
 		}
 	}
 	return input
 }
 
-func content(blocks []llm.Block) any {
-	if len(blocks) == 1 && blocks[0].Type == llm.BlockText {
+func content(t *wire.Translation, blocks []llm.Block) any {
+	if len(blocks) == 1 && blocks[0].Type == llm.BlockText && blocks[0].Native.Dialect != llm.OpenAIResponses {
 		return blocks[0].Text
 	}
-	parts := make([]part, len(blocks))
+	parts := make([]any, len(blocks))
 	for i, b := range blocks {
-		parts[i] = part{Type: "input_text", Text: &blocks[i].Text}
-		if b.Type == llm.BlockImage {
-			parts[i] = part{Type: "input_image", ImageURL: wire.ImageURL(b), Detail: cmp.Or(b.Detail, "auto")}
-		}
+		parts[i] = t.WithNative(encodePart(wire.Inline(t.DocumentAsText(b))), b.Native)
 	}
 	return parts
 }
 
-func appendAssistant(input []any, m llm.Message, callTypes map[string]string) []any {
+func encodePart(b llm.Block) any {
+	switch {
+	case b.Type == llm.BlockNative:
+		return struct{}{}
+	case b.Type == llm.BlockImage:
+		return part{Type: "input_image", ImageURL: wire.MediaURL(b), Detail: cmp.Or(b.Detail, "auto")}
+	case b.Type == llm.BlockDocument && b.URL != "":
+		return part{Type: "input_file", FileURL: b.URL}
+	case b.Type == llm.BlockDocument:
+		return part{Type: "input_file", FileName: wire.FileName(b), FileData: wire.MediaURL(b)}
+	default:
+		return part{Type: "input_text", Text: &b.Text}
+	}
+}
+
+func appendAssistant(t *wire.Translation, input []any, m llm.Message, callTypes map[string]string) []any {
 	states, end := wire.Recall(m)
 	// An item with an id must come with the items around it, ids and all. A server
 	// tool's item needs its id; without one, the message is safer with none.
 	withIDs := len(end.Before) > 0 || slices.ContainsFunc(states, func(s wire.State) bool { return len(s.Before) > 0 })
 	for i, b := range m.Content {
 		input = wire.AppendItems(input, states[i].Before)
+		if b.Type == llm.BlockNative {
+			input = append(input, t.Whole("", b.Native))
+			continue
+		}
 		if b.Type == llm.BlockReasoning {
+			if states[i].Own == nil {
+				t.DropReasoning()
+			}
 			input = appendReasoning(input, states[i].Own, withIDs)
 			continue
 		}
@@ -124,13 +147,13 @@ func appendReasoning(input []any, own json.RawMessage, withID bool) []any {
 		return input
 	}
 	delete(item, "status")
-	if !withID && wire.Present(item["encrypted_content"]) {
+	if !withID && rawjson.Present(item["encrypted_content"]) {
 		delete(item, "id")
 	}
-	if !wire.Present(item["content"]) {
+	if !rawjson.Present(item["content"]) {
 		delete(item, "content")
 	}
-	if !wire.Present(item["summary"]) {
+	if !rawjson.Present(item["summary"]) {
 		item["summary"] = json.RawMessage("[]")
 	}
 	return append(input, item)

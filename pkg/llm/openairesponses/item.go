@@ -2,10 +2,12 @@ package openairesponses
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
@@ -36,8 +38,9 @@ type itemFields struct {
 }
 
 type textPart struct {
-	Text    wire.Text `json:"text"`
-	Refusal wire.Text `json:"refusal"`
+	Text        wire.Text       `json:"text"`
+	Refusal     wire.Text       `json:"refusal"`
+	Annotations json.RawMessage `json:"annotations"`
 }
 
 func parseItem(raw json.RawMessage) (*itemFields, error) {
@@ -101,6 +104,20 @@ func (it *item) complete(whole wire.Text) {
 	}
 }
 
+// describe gives a message's block its citations, and says whether it is a refusal.
+func (it *item) describe(parts []textPart) {
+	var annotations [][]byte
+	for _, p := range parts {
+		annotations = slices.AppendSeq(annotations, rawjson.Items(p.Annotations))
+		if p.Refusal != "" {
+			it.block.MarkRefusal()
+		}
+	}
+	if annotations != nil {
+		it.block.SetNative(slices.Concat([]byte(`{"annotations":`), rawjson.Array(annotations...), []byte("}")))
+	}
+}
+
 // finish takes the item as it finally stands. It may be told twice.
 func (it *item) finish(f *itemFields) {
 	// A summary alone is for people: the provider could not resume from it.
@@ -112,6 +129,9 @@ func (it *item) finish(f *itemFields) {
 		return
 	}
 	it.done, it.callID = true, f.CallID
+	if it.kind == messageItem && it.block != nil {
+		it.describe(f.Content)
+	}
 	it.complete(f.text())
 	switch {
 	case it.block == nil:
@@ -120,10 +140,10 @@ func (it *item) finish(f *itemFields) {
 	case it.kind == reasoningItem:
 		it.block.Start()
 	case it.kind == messageItem:
-		it.block.SetState(wire.Marshal(f.itemState))
+		it.block.SetState(rawjson.Marshal(f.itemState))
 	default:
 		it.block.Identify(f.CallID, f.Name)
-		it.block.SetState(wire.Marshal(f.itemState))
+		it.block.SetState(rawjson.Marshal(f.itemState))
 	}
 	it.block.Close()
 }

@@ -15,6 +15,7 @@ func New(endpoint llm.Endpoint) (llm.Adapter, error) {
 		DefaultURL: "https://api.openai.com/v1",
 		Root:       wire.OpenAIRoot,
 		Headers:    wire.OpenAIHeaders,
+		BetaHeader: wire.OpenAIBetaHeader,
 		Encode:     encode,
 		Reserved:   []string{"model", "input", "stream"},
 		NewDecoder: newDecoder,

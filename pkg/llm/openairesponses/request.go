@@ -2,12 +2,12 @@ package openairesponses
 
 import (
 	"cmp"
-	"errors"
 	"net/url"
 	"regexp"
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
@@ -18,7 +18,7 @@ type request struct {
 	Stream            bool        `json:"stream"`
 	Store             bool        `json:"store"`
 	Include           []string    `json:"include,omitempty"`
-	Tools             []tool      `json:"tools,omitempty"`
+	Tools             []any       `json:"tools,omitempty"`
 	ToolChoice        any         `json:"tool_choice,omitempty"` // a mode or a namedTool
 	ParallelToolCalls *bool       `json:"parallel_tool_calls,omitempty"`
 	MaxOutputTokens   int         `json:"max_output_tokens,omitempty"`
@@ -67,32 +67,37 @@ func systemRole(base *url.URL, model string) string {
 	return "system"
 }
 
-func encode(base *url.URL, req llm.Request) (wire.Call, error) {
-	o := req.Options
+func encode(t *wire.Translation) (wire.Call, error) {
+	o := t.Options
 	if len(o.Stop) > 0 {
-		return wire.Call{}, errors.New("options.stop: the openai-responses dialect has no stop sequences")
+		return wire.Call{}, llm.Unsupported("options.stop", "the openai-responses dialect has no stop sequences")
 	}
+	t.DropCacheMarks()
 	body := &request{
-		Model: req.Model, Input: encodeInput(req, systemRole(base, req.Model)), Stream: true,
+		Model: t.Model, Input: encodeInput(t, systemRole(t.Base, t.Model)), Stream: true,
 		MaxOutputTokens: o.MaxTokens, Temperature: o.Temperature, TopP: o.TopP,
 	}
-	if !plainModel.MatchString(req.Model) {
+	if !plainModel.MatchString(t.Model) {
 		body.Include = []string{"reasoning.encrypted_content"}
 	}
-	for _, t := range req.Tools {
-		body.Tools = append(body.Tools, tool{namedTool{"function", t.Name}, t.Description, wire.Parameters(t), t.Strict})
+	for _, declared := range t.Tools {
+		var encoded any = tool{namedTool{"function", declared.Name}, declared.Description, wire.Parameters(declared), declared.Strict}
+		if declared.Type != "" {
+			encoded = struct{}{}
+		}
+		body.Tools = append(body.Tools, t.WithNative(encoded, declared.Native))
 	}
-	if wire.HasTools(req, llm.OpenAIResponses) {
+	if t.TakesToolChoice() {
 		body.ToolChoice = wire.ToolChoice(o, func(name string) any { return namedTool{"function", name} })
 		body.ParallelToolCalls = o.ParallelToolCalls
 	}
 	if f := o.Format; f != nil {
 		body.Text = &textConfig{format{Type: "json_object"}}
-		if wire.Present(f.Schema) {
+		if rawjson.Present(f.Schema) {
 			body.Text.Format = format{"json_schema", llm.Format{Name: cmp.Or(f.Name, "response"), Schema: f.Schema, Strict: f.Strict}}
 		}
 	}
-	switch effort := wire.Effort(o); effort {
+	switch effort := t.Effort(); effort {
 	case "":
 	case "none":
 		body.Reasoning = &reasoning{Effort: effort}

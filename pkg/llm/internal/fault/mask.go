@@ -2,6 +2,7 @@ package fault
 
 import (
 	"cmp"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -51,6 +52,11 @@ func (m Mask) Apply(f llm.Failure) *llm.Failure {
 	f.Message = m.line(f.Message, maxMessageBytes)
 	f.RequestID = m.line(f.RequestID, maxRequestIDBytes)
 	return &f
+}
+
+// RequestID returns the id in a response's headers, fit to store and show.
+func (m Mask) RequestID(header http.Header) string {
+	return m.line(RequestID(header), maxRequestIDBytes)
 }
 
 func (m Mask) line(text string, limit int) string {

@@ -7,15 +7,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"net"
 	"net/http"
 	"net/url"
 	"sync"
 	"time"
-
-	"github.com/goccy/go-json"
 
 	"github.com/llmbus/llmbus/pkg/llm"
 )
@@ -28,8 +25,11 @@ type Dialect struct {
 	Root func(path string) string
 	// Headers sets the dialect's own headers. The key may be empty.
 	Headers func(h http.Header, base *url.URL, key string)
-	// Encode translates a valid request that holds no foreign state. Its error names what it cannot express.
-	Encode func(base *url.URL, req llm.Request) (Call, error)
+	// BetaHeader is where Options.Betas go, if the dialect has them.
+	BetaHeader string
+	// Encode translates a valid request that holds nothing of another dialect or issuer.
+	// It reports each change to the Translation, and returns llm.Unsupported for what it cannot express.
+	Encode func(*Translation) (Call, error)
 	// Reserved lists the body's fields that Options.Extra may not touch.
 	Reserved []string
 	// NewDecoder returns the reader of one response.
@@ -52,6 +52,8 @@ type Decoder interface {
 	Event(data []byte) error
 	// Flush hands over whatever is still held, once the reply is known to be whole.
 	Flush()
+	// Describe returns a JSON object of what has been said of the reply so far and has no other place, or nil.
+	Describe() []byte
 }
 
 // ErrReported says that an event is the provider's report of an error.
@@ -113,30 +115,5 @@ func (a *Adapter) CloseIdleConnections() {
 
 // Stream implements llm.Adapter.
 func (a *Adapter) Stream(ctx context.Context, req llm.Request) iter.Seq[llm.Chunk] {
-	return func(yield func(llm.Chunk) bool) {
-		reply := &Reply{yield: yield, issuer: a.issuer, echo: a.echo}
-		if failure := a.attempt(ctx, req, reply); failure != nil {
-			reply.finishWith(llm.FailedChunk(failure))
-		}
-	}
-}
-
-// encode returns a request's URL and body. The same request always gives the same bytes.
-func (a *Adapter) encode(req llm.Request) (*url.URL, []byte, error) {
-	if err := req.Validate(); err != nil {
-		return nil, nil, err
-	}
-	req.Messages, _ = llm.StripForeignState(req.Messages, a.issuer)
-	call, err := a.dialect.Encode(a.base, req)
-	if err != nil {
-		return nil, nil, err
-	}
-	body, err := json.MarshalWithOption(call.Body, json.DisableHTMLEscape())
-	if extra := req.Options.Extra[a.dialect.Name]; err == nil && Present(extra) {
-		body, err = withExtra(body, extra, a.dialect)
-	}
-	if len(body) > llm.MaxRequestBytes {
-		err = fmt.Errorf("the request is %d bytes, over the limit of %d MiB", len(body), llm.MaxRequestBytes>>20)
-	}
-	return a.url(call), body, err
+	return a.Prepare(req).Stream(ctx)
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
@@ -19,21 +18,16 @@ import (
 const maxErrorBytes = 256 << 10
 
 // attempt finishes the reply, or returns why it could not.
-func (a *Adapter) attempt(ctx context.Context, req llm.Request, reply *Reply) *llm.Failure {
+func (a *Adapter) attempt(ctx context.Context, out *outgoing, reply *Reply) *llm.Failure {
 	if ctx.Err() != nil {
 		return interrupted(ctx)
 	}
-	if a.missingKey != "" {
-		return llm.Failf(llm.CodeMissingCredential, "the key variable %s is not set", a.missingKey)
+	if out.failure != nil {
+		return out.failure
 	}
-	address, payload, err := a.encode(req)
-	if err != nil {
-		return a.mask.Apply(llm.Failure{Code: llm.CodeInvalidRequest, Message: err.Error()})
-	}
-
 	x := a.newExchange(ctx)
 	defer x.release()
-	failure := x.run(address, payload, reply)
+	failure := x.run(out, reply)
 	switch {
 	case failure == nil:
 		return nil
@@ -82,12 +76,12 @@ func (a *Adapter) newExchange(ctx context.Context) *exchange {
 	return x
 }
 
-func (x *exchange) run(address *url.URL, payload []byte, reply *Reply) *llm.Failure {
+func (x *exchange) run(out *outgoing, reply *Reply) *llm.Failure {
 	// RoundTrip follows no redirect. Without GetBody, neither HTTP/1 nor HTTP/2
 	// can send the request again once its body has been touched.
 	request := http.Request{
-		Method: http.MethodPost, URL: address, Header: x.target.header, Host: x.target.header.Get("Host"),
-		Body: io.NopCloser(bytes.NewReader(payload)), ContentLength: int64(len(payload)),
+		Method: http.MethodPost, URL: out.url, Header: out.header, Host: out.header.Get("Host"),
+		Body: io.NopCloser(bytes.NewReader(out.body)), ContentLength: int64(len(out.body)),
 	}
 	response, err := x.Transport.RoundTrip(request.WithContext(x.line)) //nolint:bodyclose // release closes it
 	if err != nil {
@@ -98,7 +92,9 @@ func (x *exchange) run(address *url.URL, payload []byte, reply *Reply) *llm.Fail
 	if response.StatusCode >= http.StatusMultipleChoices {
 		return x.refused(response.StatusCode)
 	}
+	reply.Response.RequestID = x.mask.RequestID(x.header)
 	decoder := x.dialect.NewDecoder(reply)
+	reply.describe = decoder.Describe
 	events := &eventReader{body: x.body}
 	failure := x.readEvents(events, decoder, reply)
 	if report, ok := events.stray.report(); ok {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -18,6 +19,8 @@ type Block struct {
 	body            strings.Builder
 	joiner          Joiner
 	state           State
+	native          llm.Native
+	refusal         bool
 
 	id, name string
 	madeUpID bool
@@ -32,7 +35,27 @@ func (b *Block) Start() {
 	b.started, b.index = true, len(r.blocks)
 	b.state.Before, r.hidden = r.hidden, nil
 	r.blocks = append(r.blocks, b)
-	r.emit(llm.Chunk{Type: llm.ChunkBlockStart, Index: b.index, BlockType: b.kind})
+	start := llm.Chunk{Type: llm.ChunkBlockStart, Index: b.index, BlockType: b.kind, Refusal: b.refusal}
+	if b.native != (llm.Native{}) {
+		start.Native = new(b.native)
+	}
+	r.emit(start)
+}
+
+// SetNative gives the block the members that only this dialect knows, as a JSON object.
+func (b *Block) SetNative(object []byte) {
+	b.reply.Spend(len(object))
+	b.native = b.reply.native(object)
+}
+
+// MarkRefusal says that the text is a refusal, unless some of it has gone out as an answer.
+func (b *Block) MarkRefusal() { b.refusal = b.refusal || !b.started }
+
+// Pass hands on a delta that only this dialect knows, as a JSON object.
+func (b *Block) Pass(delta []byte) {
+	b.Start()
+	b.reply.size += len(delta)
+	b.reply.emit(llm.Chunk{Type: llm.ChunkNativeDelta, Index: b.index, Native: new(b.reply.native(delta))})
 }
 
 // Append adds text, reasoning or a call's arguments.
@@ -144,12 +167,16 @@ func (b *Block) Close() {
 	if !b.started {
 		return
 	}
-	b.reply.emit(llm.Chunk{Type: llm.ChunkBlockEnd, Index: b.index, Block: new(b.whole())})
+	end := llm.Chunk{Type: llm.ChunkBlockEnd, Index: b.index, Block: new(b.whole())}
+	if len(b.state.Own) > 0 { // a live client needs a signature before the next block, and cannot wait for the finish
+		end.ReplayState = &llm.ReplayState{Issuer: b.reply.issuer, Blocks: []json.RawMessage{rawjson.Marshal(State{Own: b.state.Own})}}
+	}
+	b.reply.emit(end)
 }
 
 func (b *Block) whole() llm.Block {
 	if b.kind == llm.BlockToolCall {
-		return llm.Block{Type: b.kind, ID: b.id, Name: b.name, Arguments: b.Text()}
+		return llm.Block{Type: b.kind, ID: b.id, Name: b.name, Arguments: b.Text(), Native: b.native}
 	}
-	return llm.Block{Type: b.kind, Text: b.Text()}
+	return llm.Block{Type: b.kind, Text: b.Text(), Refusal: b.refusal, Native: b.native}
 }

@@ -2,11 +2,13 @@ package wire
 
 import (
 	"cmp"
+	"encoding/base64"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/goccy/go-json"
 
-	"github.com/llmbus/llmbus/internal/rawjson"
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -22,58 +24,93 @@ func ResultText(result llm.Block) string {
 }
 
 // MarkedResultText is ResultText for a dialect that has no field to say that a tool failed.
-func MarkedResultText(result llm.Block) string {
+func (t *Translation) MarkedResultText(result llm.Block) string {
 	text := ResultText(result)
 	if result.IsError && !strings.EqualFold(text[:min(len(text), len("error"))], "error") {
+		t.Change("messages", llm.Added, `a failed tool result begins "Error: "`)
 		return "Error: " + text
 	}
 	return text
 }
 
-// ResultImages returns the images of a tool result.
-func ResultImages(result llm.Block) []llm.Block {
-	var images []llm.Block
+// ResultMedia returns the images and documents of a tool result.
+func ResultMedia(result llm.Block) []llm.Block {
+	var media []llm.Block
 	for _, b := range result.Content {
-		if b.Type == llm.BlockImage {
-			images = append(images, b)
+		if b.Type != llm.BlockText {
+			media = append(media, b)
 		}
 	}
-	return images
+	return media
 }
 
-// ImageURL returns an image's URL, or its data as one.
-func ImageURL(image llm.Block) string {
-	if image.URL != "" {
-		return image.URL
+// PlainText returns the text of a document that is nothing else.
+func PlainText(document llm.Block) (text string, ok bool) {
+	if document.Text != "" || !strings.HasPrefix(document.MediaType, "text/") || document.URL != "" {
+		return document.Text, document.Text != ""
 	}
-	return "data:" + image.MediaType + ";base64," + image.Data
+	decoded, err := base64.StdEncoding.DecodeString(document.Data)
+	return string(decoded), err == nil && utf8.Valid(decoded)
 }
 
-// Inline turns an image given as a data URL into one given as data.
-func Inline(image llm.Block) llm.Block {
-	if rest, ok := strings.CutPrefix(image.URL, "data:"); ok {
-		if mediaType, data, ok := strings.Cut(rest, ";base64,"); ok {
-			image.URL, image.MediaType, image.Data = "", mediaType, data
+// DocumentAsText returns a plain document as text under its name, for a dialect whose documents are files.
+// It returns any other block as it is.
+func (t *Translation) DocumentAsText(b llm.Block) llm.Block {
+	if b.Type != llm.BlockDocument {
+		return b
+	}
+	text, plain := PlainText(Inline(b))
+	if !plain {
+		return b
+	}
+	t.Change("messages", llm.Replaced, "a plain-text document is sent as text")
+	if b.Name != "" {
+		text = b.Name + "\n\n" + text
+	}
+	return llm.Block{Type: llm.BlockText, Text: text, Cache: b.Cache}
+}
+
+// FileName returns a document's name for OpenAI, which needs one.
+func FileName(document llm.Block) string { return cmp.Or(document.Name, "document.pdf") }
+
+// MediaURL returns the URL of an image or document, or its data as one.
+func MediaURL(b llm.Block) string {
+	if b.URL != "" {
+		return b.URL
+	}
+	return "data:" + b.MediaType + ";base64," + b.Data
+}
+
+// Inline turns an image or document given as a data URL into one given as data.
+func Inline(b llm.Block) llm.Block {
+	if rest, ok := strings.CutPrefix(b.URL, "data:"); ok {
+		if mediaType, data, _ := strings.Cut(rest, ";base64,"); mediaType != "" && data != "" {
+			b.URL, b.MediaType, b.Data = "", mediaType, data
 		}
 	}
-	return image
+	return b
 }
 
-// ArgumentsObject returns a call's arguments for a dialect that takes only an
-// object. Anything else is wrapped, so that the model still sees what it wrote.
-func ArgumentsObject(arguments string) json.RawMessage {
-	raw := []byte(cmp.Or(strings.TrimSpace(arguments), "{}"))
-	if raw[0] == '{' && !rawjson.DeeperThan(raw, llm.MaxNesting) && json.Valid(raw) {
-		return raw
+// Arguments returns a call's arguments for a dialect that takes only an object.
+func (t *Translation) Arguments(call llm.Block) json.RawMessage {
+	object, wrapped := codec.ArgumentsObject(call.Arguments)
+	if wrapped {
+		t.Change("messages", llm.Replaced, "a tool call's arguments that are not a JSON object are wrapped in one")
 	}
-	return Marshal(map[string]string{"INVALID_JSON": arguments})
+	return object
 }
 
 // Reminder marks mid-conversation instructions, for a dialect that must put them in a user turn.
-func Reminder(text string) string { return "<system>\n" + text + "\n</system>" }
+func (t *Translation) Reminder(m llm.Message) string {
+	t.Change("messages", llm.Replaced, "a system message in mid-conversation is sent as user text")
+	return "<system>\n" + m.Text() + "\n</system>"
+}
 
-// Blank stands in for no text where a provider refuses that.
-const Blank = "(empty)"
+// Blank returns what stands in for no text where a provider refuses that.
+func (t *Translation) Blank() string {
+	t.Change("messages", llm.Added, `"(empty)" stands where the provider needs some text`)
+	return "(empty)"
+}
 
 // AppendItems appends items of replay state to a list that also holds a dialect's own types.
 func AppendItems(list []any, items []json.RawMessage) []any {
@@ -83,13 +120,14 @@ func AppendItems(list []any, items []json.RawMessage) []any {
 	return list
 }
 
-// ImagesAfterResults returns the images of tool results, each result's under a
-// caption, for a dialect whose results hold only text. They go in a user message.
-func ImagesAfterResults(results []llm.Block) []llm.Block {
+// MediaAfterResults returns the images and documents of tool results, each result's under
+// a caption, for a dialect whose results hold only text. They go in a user message.
+func (t *Translation) MediaAfterResults(results []llm.Block) []llm.Block {
 	var blocks []llm.Block
 	for _, result := range results {
-		if images := ResultImages(result); images != nil {
-			blocks = append(append(blocks, llm.Text("From the tool call "+result.Name+" ("+result.ToolCallID+"):")), images...)
+		if media := ResultMedia(result); media != nil {
+			t.Change("messages", llm.Replaced, "a tool result's images and documents follow it in a user message")
+			blocks = append(append(blocks, llm.Text("From the tool call "+result.Name+" ("+result.ToolCallID+"):")), media...)
 		}
 	}
 	return blocks

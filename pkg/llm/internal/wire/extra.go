@@ -1,13 +1,14 @@
 package wire
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/internal/rawjson"
 )
 
 // Object is a JSON object whose values are kept as they were written.
@@ -21,28 +22,5 @@ func withExtra(body, extra []byte, d Dialect) ([]byte, error) {
 			return nil, fmt.Errorf("options.extra[%s] may not set %q", d.Name, name)
 		}
 	}
-	return merge(body, extra), nil
-}
-
-// merge lays patch over base: objects merge, arrays append, null removes, and anything else replaces.
-func merge(base, patch json.RawMessage) json.RawMessage {
-	patch = bytes.TrimSpace(patch)
-	switch {
-	case len(base) == 0 || base[0] != patch[0]:
-		return patch
-	case base[0] == '[':
-		return Marshal(append(Read[[]json.RawMessage](base), Read[[]json.RawMessage](patch)...))
-	case base[0] == '{':
-		merged := Read[Object](base)
-		for name, value := range Read[Object](patch) {
-			if string(value) == "null" {
-				delete(merged, name)
-			} else {
-				merged[name] = merge(merged[name], value)
-			}
-		}
-		return Marshal(merged)
-	default:
-		return patch
-	}
+	return rawjson.Merge(body, extra), nil
 }

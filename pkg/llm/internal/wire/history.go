@@ -19,8 +19,11 @@ import (
 // gets another; a message with replay state keeps its ids, since the state may
 // refer to them. The new id depends only on what came before, so that a cached
 // prefix stays the same from turn to turn.
-func Arrange(messages []llm.Message, accepts func(m *llm.Message, id string) bool) []llm.Message {
-	h := history{accepts: accepts, out: make([]llm.Message, 0, len(messages)), used: map[string]int{}, calls: map[string][]call{}}
+//
+// A request that is sent as the client wrote it keeps its order, and may repeat an id.
+func (t *Translation) Arrange(accepts func(m *llm.Message, id string) bool) []llm.Message {
+	messages := t.Messages
+	h := history{Translation: t, accepts: accepts, out: make([]llm.Message, 0, len(messages)), used: map[string]int{}, calls: map[string][]call{}}
 	for len(messages) > 0 {
 		if messages[0].Role == llm.RoleAssistant {
 			h.addAssistant(messages[0])
@@ -43,6 +46,7 @@ var plainID = regexp.MustCompile(`^[\w-]{1,64}$`)
 func PlainID(_ *llm.Message, id string) bool { return plainID.MatchString(id) }
 
 type history struct {
+	*Translation
 	accepts func(*llm.Message, string) bool
 	out     []llm.Message
 	used    map[string]int    // how often each id has been seen
@@ -62,7 +66,8 @@ func (h *history) addAssistant(m llm.Message) {
 		if b.Type != llm.BlockToolCall {
 			continue
 		}
-		if m.Source.ReplayState == nil && (h.used[b.ID] > 0 || !h.accepts(&m, b.ID)) {
+		if m.Source.ReplayState == nil && (h.used[b.ID] > 0 && !h.AsSent || !h.accepts(&m, b.ID)) {
+			h.Change("messages", llm.Replaced, "a tool call's id is one that the provider would refuse")
 			m.Content[i].ID = substituteID(b.ID, h.used[b.ID])
 		}
 		h.used[b.ID]++
@@ -82,7 +87,22 @@ func substituteID(id string, repeat int) string {
 	return base32.StdEncoding.EncodeToString(sum[:])[:9]
 }
 
+// answer pairs a tool result with its call, and returns that call's position.
+func (h *history) answer(result *llm.Block) (position int) {
+	waiting := h.calls[result.ToolCallID]
+	if len(waiting) == 0 {
+		return 0
+	}
+	h.calls[result.ToolCallID] = waiting[1:]
+	result.ToolCallID, result.Name = waiting[0].id, waiting[0].name
+	return waiting[0].position
+}
+
 func (h *history) addInput(messages []llm.Message) {
+	if h.AsSent {
+		h.addInPlace(messages)
+		return
+	}
 	var results []llm.Block
 	var rest []llm.Message
 	positions := map[string]int{}
@@ -93,20 +113,33 @@ func (h *history) addInput(messages []llm.Message) {
 				others = append(others, b)
 				continue
 			}
-			if waiting := h.calls[b.ToolCallID]; len(waiting) > 0 {
-				h.calls[b.ToolCallID] = waiting[1:]
-				b.ToolCallID, b.Name = waiting[0].id, waiting[0].name
-				positions[b.ToolCallID] = waiting[0].position
-			}
+			position := h.answer(&b)
+			positions[b.ToolCallID] = position
 			results = append(results, b)
 		}
 		if others != nil {
-			rest = append(rest, llm.Message{Role: m.Role, Content: others})
+			rest = append(rest, llm.Message{Role: m.Role, Content: others, Native: m.Native})
 		}
 	}
+	byCall := func(a, b llm.Block) int { return cmp.Compare(positions[a.ToolCallID], positions[b.ToolCallID]) }
+	if !slices.IsSortedFunc(results, byCall) {
+		h.Change("messages", llm.Replaced, "tool results are put in the order of their calls")
+		slices.SortStableFunc(results, byCall)
+	}
 	if results != nil {
-		slices.SortStableFunc(results, func(a, b llm.Block) int { return cmp.Compare(positions[a.ToolCallID], positions[b.ToolCallID]) })
 		h.out = append(h.out, llm.User(results...))
 	}
 	h.out = append(h.out, rest...)
+}
+
+func (h *history) addInPlace(messages []llm.Message) {
+	for _, m := range messages {
+		m.Content = slices.Clone(m.Content)
+		for i := range m.Content {
+			if m.Content[i].Type == llm.BlockToolResult {
+				h.answer(&m.Content[i])
+			}
+		}
+		h.out = append(h.out, m)
+	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -23,44 +24,31 @@ func Budget(o llm.Options) int {
 }
 
 // Effort returns the effort asked for, or else the budget's, from the three levels that all models know.
-func Effort(o llm.Options) string {
+func (t *Translation) Effort() string {
+	o := t.Options
+	effort := "high"
 	switch {
 	case o.ReasoningEffort != "" || o.ReasoningBudget == 0:
 		return o.ReasoningEffort
 	case o.ReasoningBudget <= effortBudgets["low"]:
-		return "low"
+		effort = "low"
 	case o.ReasoningBudget <= effortBudgets["medium"]:
-		return "medium"
-	default:
-		return "high"
+		effort = "medium"
 	}
+	t.Change("options.reasoningBudget", llm.Replaced, "the model takes an effort, so it is "+effort)
+	return effort
 }
 
 // Parameters returns a tool's schema, which providers require even of a tool that takes nothing.
 func Parameters(tool llm.Tool) json.RawMessage {
-	if Present(tool.Parameters) {
+	if rawjson.Present(tool.Parameters) {
 		return tool.Parameters
 	}
 	return json.RawMessage(`{"type":"object","properties":{}}`)
 }
 
-// CacheControl is Anthropic's form of a cache mark, which OpenRouter also takes.
-type CacheControl struct {
-	Type string `json:"type"`
-	TTL  string `json:"ttl,omitempty"`
-}
-
-// Cache translates a mark. It returns nil for none.
-func Cache(mark llm.CacheMark) *CacheControl {
-	switch mark {
-	case llm.Cache5m:
-		return &CacheControl{Type: "ephemeral"}
-	case llm.Cache1h:
-		return &CacheControl{Type: "ephemeral", TTL: "1h"}
-	default:
-		return nil
-	}
-}
+// OpenAIBetaHeader is the BetaHeader of both OpenAI dialects.
+const OpenAIBetaHeader = "OpenAI-Beta"
 
 // OpenAIRoot is the Root of both OpenAI dialects.
 func OpenAIRoot(path string) string {
@@ -81,13 +69,27 @@ func OpenAIHeaders(h http.Header, base *url.URL, key string) {
 	}
 }
 
-// HasTools reports whether the request offers any tool. Providers refuse a tool choice without one.
-func HasTools(req llm.Request, dialect llm.Dialect) bool {
-	return len(req.Tools) > 0 || Present(Read[Object](req.Options.Extra[dialect])["tools"])
+// HasTools reports whether the request offers any tool, or must be taken to.
+func (t *Translation) HasTools() bool {
+	return t.AsSent || len(t.Tools) > 0 || rawjson.Present(rawjson.Member(t.Options.Extra[t.Dialect], "tools"))
+}
+
+// TakesToolChoice reports whether to say how tools may be called. Providers refuse that when there are none.
+func (t *Translation) TakesToolChoice() bool {
+	if t.HasTools() {
+		return true
+	}
+	if t.Options.ToolChoice != nil || t.Options.ParallelToolCalls != nil {
+		t.Change("options.toolChoice", llm.Dropped, "there are no tools")
+	}
+	return false
 }
 
 // UnsignedCall is the thought signature that Google prescribes for a call that Gemini did not make.
 const UnsignedCall = "skip_thought_signature_validator"
+
+// UnsignedCallReason is the reason of the llm.Change that adds it.
+const UnsignedCallReason = "Gemini needs a placeholder signature on a tool call that it did not make"
 
 var modelName = regexp.MustCompile(`^\w[\w.@-]*$`)
 

@@ -2,9 +2,11 @@ package wire
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/fault"
 )
@@ -22,9 +24,16 @@ type Reply struct {
 	// State is the dialect's own replay state for the message as a whole.
 	State json.RawMessage
 
-	yield  func(llm.Chunk) bool
-	issuer string
-	echo   *fault.Echo
+	// Response is filled in by the decoder, but for its Usage and Native.
+	Response llm.Response
+
+	dialect  llm.Dialect
+	describe func() []byte
+	opened   bool // a chunk has been emitted
+	rawUsage []byte
+	yield    func(llm.Chunk) bool
+	issuer   string
+	echo     *fault.Echo
 
 	blocks  []*Block // those that have started, by chunk index
 	calls   []*Block
@@ -49,11 +58,18 @@ func (r *Reply) Write(kind llm.BlockType, text Text) *Block {
 	if text == "" {
 		return nil
 	}
-	if r.flowing == nil || r.flowing.kind != kind || r.flowing.closed {
+	b := r.Flowing(kind, false)
+	b.Append(text)
+	return b
+}
+
+// Flowing returns the block that Write adds to, or one like it for the text of a refusal.
+func (r *Reply) Flowing(kind llm.BlockType, refusal bool) *Block {
+	if b := r.flowing; b == nil || b.kind != kind || b.refusal != refusal || b.closed {
 		r.Break()
 		r.flowing = r.Open(kind)
+		r.flowing.refusal = refusal
 	}
-	r.flowing.Append(text)
 	return r.flowing
 }
 
@@ -82,19 +98,62 @@ func (r *Reply) Hide(item json.RawMessage) {
 	r.hidden = append(r.hidden, item)
 }
 
+// Add adds a native block that has come whole.
+func (r *Reply) Add(object []byte) {
+	r.Break()
+	b := r.Open(llm.BlockNative)
+	b.Start()
+	b.SetNative(object)
+	b.Close()
+}
+
 // Spend counts bytes that a decoder holds against the reply's limit.
 func (r *Reply) Spend(bytes int) { r.held += bytes }
 
-// SetUsage replaces the token counts. Zeros do not replace real ones.
-func (r *Reply) SetUsage(u llm.Usage) {
+// Pass hands on an event that only this dialect knows, as a JSON object.
+func (r *Reply) Pass(event []byte) {
+	r.size += len(event)
+	r.emit(llm.Chunk{Type: llm.ChunkNativeEvent, Native: new(r.native(event))})
+}
+
+func (r *Reply) native(object []byte) llm.Native { return codec.NativeOf(r.dialect, object) }
+
+// Identify records the provider's id of the reply, of which the first counts, and its name for the model.
+func (r *Reply) Identify(id, model Text) {
+	if r.Response.ID == "" {
+		r.Response.ID = strings.Clone(id.Whole())
+	}
+	if model != "" && string(model) != r.Response.Model {
+		r.Response.Model = strings.Clone(model.Whole())
+	}
+}
+
+// SetUsage replaces the token counts, and the provider's own account of them. Zeros do not replace real ones.
+func (r *Reply) SetUsage(u llm.Usage, raw []byte) {
 	if r.usage == nil || u != (llm.Usage{}) {
-		r.usage = &u
+		r.usage, r.rawUsage = &u, raw
 	}
 }
 
 func (r *Reply) emit(c llm.Chunk) {
+	if !r.opened && c.Type != llm.ChunkUsage && c.Type != llm.ChunkFinish {
+		r.opened, c.Response = true, r.response(nil)
+	}
 	r.size += chunkCost + len(c.ID)
 	r.abandoned = r.abandoned || !r.yield(c)
+}
+
+// response returns nil if the provider has said nothing of its reply.
+func (r *Reply) response(usage []byte) *llm.Response {
+	if r.describe == nil {
+		return nil
+	}
+	response := r.Response
+	response.Usage, response.Native = r.native(usage), r.native(r.describe())
+	if response == (llm.Response{}) {
+		return nil
+	}
+	return &response
 }
 
 func (r *Reply) checkSize() *llm.Failure {
@@ -142,5 +201,6 @@ func (r *Reply) finishWith(finish llm.Chunk) {
 	if r.usage != nil {
 		r.emit(llm.Chunk{Type: llm.ChunkUsage, Usage: r.usage})
 	}
+	finish.Response = r.response(r.rawUsage)
 	r.emit(finish)
 }

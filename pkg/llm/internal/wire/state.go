@@ -5,6 +5,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -21,14 +22,15 @@ func (s State) empty() bool { return len(s.Before) == 0 && len(s.Own) == 0 }
 func (r *Reply) replayState() *llm.ReplayState {
 	state := llm.ReplayState{Issuer: r.issuer}
 	if end := (State{Before: r.hidden, Own: r.State}); !end.empty() {
-		state.Response = Marshal(end)
+		state.Response = rawjson.Marshal(end)
 	}
 	if slices.ContainsFunc(r.blocks, func(b *Block) bool { return !b.state.empty() }) {
 		for _, b := range r.blocks {
-			state.Blocks = append(state.Blocks, Marshal(b.state))
+			state.Blocks = append(state.Blocks, rawjson.Marshal(b.state))
 		}
 	}
-	if state.Response == nil && state.Blocks == nil {
+	hasNative := slices.ContainsFunc(r.blocks, func(b *Block) bool { return b.native != llm.Native{} })
+	if state.Response == nil && state.Blocks == nil && !hasNative {
 		return nil
 	}
 	return &state
@@ -46,6 +48,20 @@ func Recall(m llm.Message) (blocks []State, end State) {
 		blocks[i] = Read[State](raw)
 	}
 	return blocks, Read[State](state.Response)
+}
+
+// Carried returns the replay state of a message that a client sent, given each block's and the message's own.
+func Carried(issuer string, blocks []json.RawMessage, end json.RawMessage) *llm.ReplayState {
+	state := &llm.ReplayState{Issuer: issuer}
+	if end != nil {
+		state.Response = rawjson.Marshal(State{Own: end})
+	}
+	if slices.ContainsFunc(blocks, func(own json.RawMessage) bool { return own != nil }) {
+		for _, own := range blocks {
+			state.Blocks = append(state.Blocks, rawjson.Marshal(State{Own: own}))
+		}
+	}
+	return state
 }
 
 // Read decodes state that an adapter wrote. It returns the zero value for anything else.

@@ -68,6 +68,9 @@ func byReason(endings map[ending][]string) map[string]ending {
 // Reading goes on, as usage may follow.
 func (r *Reply) Stop(reason, detail string) {
 	meaning, known := stopReasons[strings.ToLower(reason)]
+	if reason != "" {
+		r.Response.StopReason = strings.Clone(Text(reason).Whole())
+	}
 	switch {
 	case known:
 		r.stop(meaning, reason, detail)
@@ -89,6 +92,7 @@ func (r *Reply) StopShort(reason string) {
 	if !known || meaning.kind == llm.FinishStop {
 		meaning = ending{code: llm.CodeServer}
 	}
+	r.Response.StopReason = strings.Clone(Text(reason).Whole())
 	r.stop(meaning, reason, "")
 }
 

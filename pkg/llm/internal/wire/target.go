@@ -24,6 +24,7 @@ import (
 type target struct {
 	base       *url.URL
 	header     http.Header
+	removed    []string // the headers that the endpoint has turned off
 	issuer     string
 	mask       fault.Mask
 	echo       *fault.Echo
@@ -68,6 +69,9 @@ func newTarget(d Dialect, e llm.Endpoint) (target, error) {
 		value := strings.TrimSpace(e.Headers[name])
 		if err := setHeader(t.header, name, value); err != nil {
 			return target{}, err
+		}
+		if value == "" {
+			t.removed = append(t.removed, http.CanonicalHeaderKey(name))
 		}
 		given.Add(name, value)
 	}

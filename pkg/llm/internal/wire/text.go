@@ -129,19 +129,3 @@ func (j *Joiner) Rest() string {
 
 // Whole returns a Text that has no other pieces as valid UTF-8.
 func (t Text) Whole() string { return strings.ToValidUTF8(string(t), "\uFFFD") }
-
-// Present reports whether a field holds more than null or an empty value.
-func Present(raw json.RawMessage) bool {
-	switch string(raw) {
-	case "", "null", "{}", "[]", `""`, "false":
-		return false
-	default:
-		return true
-	}
-}
-
-// Marshal returns the JSON of a value that was built from valid JSON, and so cannot fail.
-func Marshal(v any) json.RawMessage {
-	data, _ := json.MarshalWithOption(v, json.DisableHTMLEscape())
-	return data
-}

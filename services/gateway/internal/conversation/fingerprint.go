@@ -8,19 +8,16 @@ import (
 	"io"
 	"strings"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
-
-// InvalidArguments is the one member of the object that stands for tool arguments which are not a JSON object.
-const InvalidArguments = "INVALID_JSON"
 
 // Fingerprint identifies a conversation, however a client has rewritten the replies in it.
 type Fingerprint [sha256.Size]byte
 
-// FingerprintOf returns the fingerprint of everything that a model was given.
-func FingerprintOf(system string, messages []llm.Message) Fingerprint {
+// FingerprintOf returns the fingerprint of the messages that a model was given. The system prompt may change from step to step.
+func FingerprintOf(messages []llm.Message) Fingerprint {
 	h := sha256.New()
-	write(h, system)
 	for _, m := range messages {
 		if write(h, string(m.Role)); m.Role == llm.RoleAssistant {
 			write(h, gist(m))
@@ -39,10 +36,10 @@ func (f Fingerprint) Key(reply llm.Message) string {
 }
 
 // LastToolKey returns the Key of the last reply that called tools, or "" if none did.
-func LastToolKey(system string, messages []llm.Message) string {
+func LastToolKey(messages []llm.Message) string {
 	for i := len(messages) - 1; i >= 0; i-- {
 		if len(messages[i].ToolCalls()) > 0 {
-			return FingerprintOf(system, messages[:i]).Key(messages[i])
+			return FingerprintOf(messages[:i]).Key(messages[i])
 		}
 	}
 	return ""
@@ -75,7 +72,7 @@ func canonical(arguments string) string {
 		return arguments
 	}
 	if json.Unmarshal([]byte(arguments), &object) != nil || object == nil {
-		object = map[string]any{InvalidArguments: arguments}
+		object = map[string]any{codec.InvalidArguments: arguments}
 	}
 	text, _ := json.Marshal(object) // it came from JSON
 	return string(text)
@@ -83,7 +80,7 @@ func canonical(arguments string) string {
 
 func writeInput(w io.Writer, blocks []llm.Block) {
 	for _, b := range blocks {
-		write(w, string(b.Type), b.Text, b.Data, b.URL, b.ToolCallID)
+		write(w, string(b.Type), b.Text, b.Data, b.URL, b.ToolCallID, string(meaning(b.Native)))
 		writeInput(w, b.Content)
 	}
 	write(w, "")

@@ -4,35 +4,45 @@
 package conversation
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
+// Client says how a client treats the replies that it sends back.
+type Client struct {
+	// Carries is the dialect whose replies it is given whole, if any. What it leaves out of those, it means to.
+	Carries llm.Dialect
+}
+
 // Reconcile says how many messages of a history the client has repeated, and
 // returns what follows them, with every reply that the history holds restored.
-func Reconcile(history, sent []llm.Message) (keep int, rest []llm.Message) {
+func (c Client) Reconcile(history, sent []llm.Message) (keep int, rest []llm.Message) {
 	rest = events.SplitResults(sent)
 	for ; keep < len(history) && len(rest) > 0; keep++ {
-		stored := history[keep]
-		if isResult(stored) && stored.Content[0].IsError && !isResult(rest[0]) {
+		next, stored := rest[0], history[keep]
+		if isResult(stored) && stored.Content[0].IsError && !isResult(next) {
 			continue // the log closed a tool call that the client left unanswered
 		}
+		if next.Role == llm.RoleAssistant && stored.Role == llm.RoleAssistant {
+			next, _ = c.restore(next, stored)
+		}
 		// Clients move their cache marks along, and providers allow only a few, so an old one cannot stay.
-		if !repeats(rest[0], stored) || stored.Role == llm.RoleAssistant && lastMark(rest[0]) != lastMark(stored) {
+		if !same(next, stored) {
 			break
 		}
 		rest = rest[1:]
 	}
-	rest, _ = Restore(history[keep:], rest)
+	rest, _ = c.Restore(history[keep:], rest)
 	return keep, rest
 }
 
-// Restore returns sent with each reply that the history holds in its stored
-// form, private state and issuer included, and whether any had such state.
-func Restore(history, sent []llm.Message) (restored []llm.Message, private bool) {
+// Restore returns sent with the private state and issuer of each reply that the history holds, and whether any had such state.
+func (c Client) Restore(history, sent []llm.Message) (restored []llm.Message, private bool) {
 	replies := map[string][]llm.Message{}
 	for _, m := range history {
 		if m.Role == llm.RoleAssistant {
@@ -46,41 +56,63 @@ func Restore(history, sent []llm.Message) (restored []llm.Message, private bool)
 	// Equal replies pair off from the end, since clients trim a conversation at its start.
 	restored = slices.Clone(sent)
 	for i, m := range slices.Backward(sent) {
-		if m.Role != llm.RoleAssistant || m.Source.ReplayState != nil {
+		if m.Role != llm.RoleAssistant || m.Source.Model != "" {
 			continue
 		}
 		key := gist(m)
-		if n := len(replies[key]) - 1; n >= 0 && repeatsText(m, replies[key][n]) {
-			restored[i], replies[key] = withMark(replies[key][n], lastMark(m)), replies[key][:n]
-			private = private || restored[i].Source.ReplayState != nil
+		n := len(replies[key]) - 1
+		if n < 0 {
+			continue
+		}
+		if whole, ok := c.restore(m, replies[key][n]); ok {
+			restored[i], replies[key] = whole, replies[key][:n]
+			private = private || whole.Source.ReplayState != nil
 		}
 	}
 	return restored, private
 }
 
-func isResult(m llm.Message) bool {
-	return len(m.Content) == 1 && m.Content[0].Type == llm.BlockToolResult
-}
-
-func repeats(sent, stored llm.Message) bool {
+// restore returns what the provider should get for a reply that the client sent, and whether that is the stored one.
+func (c Client) restore(sent, stored llm.Message) (llm.Message, bool) {
+	sentState, storedState := sent.Source.ReplayState, stored.Source.ReplayState
+	hadPlaceholder := sentState == nil && sent.Reasoning() != ""
 	switch {
-	case sent.Role != stored.Role:
-		return false
-	case sent.Role == llm.RoleAssistant:
-		return slices.EqualFunc(sent.ToolCalls(), stored.ToolCalls(), sameCall) && repeatsText(sent, stored)
+	case !slices.EqualFunc(sent.ToolCalls(), stored.ToolCalls(), sameCall) || !repeatsText(sent, stored):
+		return sent, false
+	case storedState != nil && codec.IsUntagged(storedState.Issuer): // the log knows no more than the client
+		return sent, false
+	case storedState != nil && codec.IssuedIn(storedState.Issuer, c.Carries) && !hadPlaceholder:
+		if !sameBlockStates(sent, stored) {
+			return sent, false
+		}
+		sent.Source, sent.ID = stored.Source, stored.ID
+		return sent, true
+	case sentState != nil && storedState == nil && (c.Carries != "" || sent.Reasoning() == "" || sent.Reasoning() != stored.Reasoning()):
+		return sent, false
+	case slices.ContainsFunc(sent.Content, func(b llm.Block) bool { return b.Type != llm.BlockToolCall && meaning(b.Native) != nil }):
+		return sent, false
 	default:
-		return slices.EqualFunc(sent.Content, stored.Content, sameInput)
+		return withAdditions(stored, sent), true
 	}
 }
 
-func sameInput(a, b llm.Block) bool {
-	return a.Type == b.Type && a.Text == b.Text && a.Cache == b.Cache &&
-		a.MediaType == b.MediaType && a.Data == b.Data && a.URL == b.URL && a.Detail == b.Detail &&
-		a.ToolCallID == b.ToolCallID && a.IsError == b.IsError && slices.EqualFunc(a.Content, b.Content, sameInput)
+// withAdditions returns a stored reply with the client's own members, and with its cache mark on the last block that can have one.
+func withAdditions(stored, sent llm.Message) llm.Message {
+	stored.Content, stored.Native = slices.Clone(stored.Content), sent.Native
+	calls, mark := sent.ToolCalls(), lastMark(sent)
+	for i, b := range slices.Backward(stored.Content) {
+		if b.Type == llm.BlockToolCall {
+			stored.Content[i].Native, calls = cmp.Or(b.Native, calls[len(calls)-1].Native), calls[:len(calls)-1]
+		}
+		if b.Type != llm.BlockReasoning {
+			stored.Content[i].Cache, mark = mark, ""
+		}
+	}
+	return stored
 }
 
-func sameCall(a, b llm.Block) bool {
-	return a.ID == b.ID && a.Name == b.Name && (a.Arguments == b.Arguments || canonical(a.Arguments) == canonical(b.Arguments))
+func isResult(m llm.Message) bool {
+	return len(m.Content) == 1 && m.Content[0].Type == llm.BlockToolResult
 }
 
 // repeatsText allows for the ways in which clients join blocks, and for those that keep only a reply's tool calls.
@@ -107,15 +139,4 @@ func lastMark(m llm.Message) llm.CacheMark {
 		}
 	}
 	return ""
-}
-
-// withMark returns a reply whose only cache mark, if any, is on its last block that can have one.
-func withMark(m llm.Message, mark llm.CacheMark) llm.Message {
-	m.Content = slices.Clone(m.Content)
-	for i, b := range slices.Backward(m.Content) {
-		if b.Type != llm.BlockReasoning {
-			m.Content[i].Cache, mark = mark, ""
-		}
-	}
-	return m
 }

@@ -80,7 +80,7 @@ func TestReconcile(t *testing.T) {
 		{"another role", messages{q}, messages{{Role: llm.RoleSystem, Content: q.Content}}, "0: q"},
 	} {
 		before := outline(tt.history) + outline(tt.sent)
-		keep, rest := Reconcile(tt.history, tt.sent)
+		keep, rest := Client{}.Reconcile(tt.history, tt.sent)
 		if got := fmt.Sprintf("%d: %s", keep, outline(rest)); got != tt.want {
 			t.Errorf("%s: got %q, want %q", tt.name, got, tt.want)
 		}
@@ -91,23 +91,21 @@ func TestReconcile(t *testing.T) {
 }
 
 func TestKeyNamesOneReplyToOneConversation(t *testing.T) {
-	key := FingerprintOf("system", messages{user("q")}).Key(signed("A", llm.Text("text"), call(`{"a": 1}`)))
+	key := FingerprintOf(messages{user("q")}).Key(signed("A", llm.Text("text"), call(`{"a": 1}`)))
 	echoed, result := reply(call(`{"a":1}`)), llm.ToolResult("c", llm.Text("ok"))
-	if got := LastToolKey("system", messages{marked(user("q")), echoed, result, reply(llm.Text("done")), user("more")}); got != key {
+	if got := LastToolKey(messages{marked(user("q")), echoed, result, reply(llm.Text("done")), user("more")}); got != key {
 		t.Errorf("key = %q, want %q", got, key)
 	}
 	for name, got := range map[string]string{
-		"system":    LastToolKey("other", messages{user("q"), echoed}),
-		"boundary":  LastToolKey("syste", messages{user("mq"), echoed}),
-		"prompt":    LastToolKey("system", messages{user("other"), echoed}),
-		"arguments": LastToolKey("system", messages{user("q"), reply(call(`{"a":2}`))}),
-		"step":      LastToolKey("system", messages{user("q"), echoed, result, echoed}),
+		"prompt":    LastToolKey(messages{user("other"), echoed}),
+		"arguments": LastToolKey(messages{user("q"), reply(call(`{"a":2}`))}),
+		"step":      LastToolKey(messages{user("q"), echoed, result, echoed}),
 	} {
 		if got == key || got == "" {
 			t.Errorf("another %s has the key %q", name, got)
 		}
 	}
-	if got := LastToolKey("system", messages{user("q")}); got != "" {
+	if got := LastToolKey(messages{user("q")}); got != "" {
 		t.Errorf("a conversation with no tool call has the key %q", got)
 	}
 }
@@ -122,7 +120,7 @@ func BenchmarkReconcile(b *testing.B) {
 	}
 	b.ReportAllocs()
 	for b.Loop() {
-		if keep, _ := Reconcile(history, sent); keep != len(history) {
+		if keep, _ := (Client{}).Reconcile(history, sent); keep != len(history) {
 			b.Fatalf("kept %d", keep)
 		}
 	}

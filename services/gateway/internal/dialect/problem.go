@@ -1,9 +1,11 @@
 package dialect
 
 import (
+	"errors"
 	"net/http"
 	"slices"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -16,6 +18,7 @@ const (
 type Problem struct {
 	Status  int
 	Failure llm.Failure
+	Code    string // one that the dialect's SDKs act on, if there is one
 }
 
 func (p *Problem) Error() string { return p.Failure.Error() }
@@ -26,7 +29,16 @@ func Refusal(status int, format string, args ...any) *Problem {
 	if status == http.StatusUnauthorized || status == http.StatusForbidden {
 		code = llm.CodeAuth
 	}
-	return &Problem{status, *llm.Failf(code, format, args...)}
+	return &Problem{Status: status, Failure: *llm.Failf(code, format, args...)}
+}
+
+// BadRequest returns the problem of a request that a codec could not read.
+func BadRequest(err error) *Problem {
+	p := Refusal(http.StatusBadRequest, "%v", err)
+	if refusal, ok := errors.AsType[*codec.Refusal](err); ok {
+		p.Code = refusal.Code
+	}
+	return p
 }
 
 // statuses gives each code's status, then the provider's statuses that say more and are passed on.
@@ -55,10 +67,10 @@ var statuses = map[llm.Code][]int{
 func ProblemOf(f llm.Failure) Problem {
 	switch fitting := statuses[f.Code]; {
 	case fitting == nil:
-		return Problem{http.StatusServiceUnavailable, f}
+		return Problem{Status: http.StatusServiceUnavailable, Failure: f}
 	case slices.Contains(fitting, f.Status):
-		return Problem{f.Status, f}
+		return Problem{Status: f.Status, Failure: f}
 	default:
-		return Problem{fitting[0], f}
+		return Problem{Status: fitting[0], Failure: f}
 	}
 }

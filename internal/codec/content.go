@@ -1,0 +1,84 @@
+package codec
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/internal/rawjson"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// MessageMember is the native member of a system block that begins a message, in a dialect whose
+// system prompt is a list of messages. It holds that message's own members.
+const MessageMember = "llmbus:message"
+
+// NativeOf returns a valid JSON object as a log holds it. Anything else gives the zero value.
+func NativeOf(d llm.Dialect, object []byte) llm.Native {
+	if !rawjson.Is(object, '{') {
+		return llm.Native{}
+	}
+	return llm.Native{Dialect: d, JSON: llm.RawJSON(rawjson.Compact(object))}
+}
+
+// NativeBlock returns a block of a kind that has no neutral form, whole.
+func (f *Fields) NativeBlock(d llm.Dialect) llm.Block {
+	return llm.Block{Type: llm.BlockNative, Cache: CacheMark(rawjson.Member(f.Raw, "cache_control")), Native: NativeOf(d, f.Raw)}
+}
+
+// TakeCacheMark reads Anthropic's cache_control, which clients of OpenRouter send too. A spelling of its own stays native.
+func (f *Fields) TakeCacheMark() llm.CacheMark {
+	control := f.Rest.Get("cache_control")
+	mark := CacheMark(control)
+	if mark != "" && rawjson.Equal(control, CacheControl(mark)) {
+		f.Rest.Take("cache_control")
+	}
+	return mark
+}
+
+// CacheMark returns the mark that a cache_control stands for.
+func CacheMark(control []byte) llm.CacheMark {
+	switch {
+	case !rawjson.Is(control, '{'):
+		return ""
+	case rawjson.String(rawjson.Member(control, "ttl")) == "1h":
+		return llm.Cache1h
+	default:
+		return llm.Cache5m
+	}
+}
+
+// CacheControl returns the cache_control of a mark, or nil for none.
+func CacheControl(mark llm.CacheMark) []byte {
+	switch mark {
+	case llm.Cache5m:
+		return []byte(`{"type":"ephemeral"}`)
+	case llm.Cache1h:
+		return []byte(`{"type":"ephemeral","ttl":"1h"}`)
+	default:
+		return nil
+	}
+}
+
+// SetSystem sets the system prompt: as a string where that says it all, and otherwise as blocks.
+func (r *Request) SetSystem(blocks []llm.Block) {
+	if len(blocks) == 1 && blocks[0].Text != "" && blocks[0].Native == (llm.Native{}) {
+		r.System, r.Options.CacheSystem = blocks[0].Text, blocks[0].Cache
+	} else {
+		r.SystemBlocks = blocks
+	}
+}
+
+// InvalidArguments is the one member of the object that stands for tool arguments which are not a JSON object.
+const InvalidArguments = "INVALID_JSON"
+
+// ArgumentsObject returns a call's arguments for a dialect that takes only an object. Anything
+// else is wrapped, so that its reader sees what the model wrote, and runs no tool on a guess.
+func ArgumentsObject(arguments string) (object json.RawMessage, wrapped bool) {
+	raw := []byte(cmp.Or(strings.TrimSpace(arguments), "{}"))
+	if raw[0] == '{' && !rawjson.DeeperThan(raw, llm.MaxNesting) && json.Valid(raw) {
+		return raw, false
+	}
+	return append(rawjson.AppendString([]byte(`{"`+InvalidArguments+`":`), arguments), '}'), true
+}

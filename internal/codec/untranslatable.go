@@ -1,0 +1,64 @@
+package codec
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/llmbus/llmbus/internal/rawjson"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// constraints are the fields of a client's request that have no neutral form and change what an answer must be.
+// Each is listed with its harmless values. Any other unknown field is taken for a hint.
+var constraints = map[llm.Dialect]map[string][]string{
+	llm.OpenAIChat: {
+		"web_search_options": nil, "tool_choice": nil, "response_format": nil,
+		"logprobs": {"false"}, "top_logprobs": {"0"}, "modalities": {`["text"]`},
+	},
+	llm.Anthropic: {"mcp_servers": {"[]"}, "tool_choice": nil, "max_tokens": nil},
+}
+
+// Untranslatable names the first thing in a request that a route of the dialect cannot be given, or returns nil.
+// An earlier reply's native blocks are no obstacle: they can be left out.
+func Untranslatable(req llm.Request, to llm.Dialect) *llm.Failure {
+	refuse := func(field, what string, from llm.Dialect) *llm.Failure {
+		return llm.Unsupported(field, "%s is not supported on a route of dialect %s, only %s", what, to, from)
+	}
+	if from := req.Options.Native.Dialect; from != to {
+		for name, value := range rawjson.Members(req.Options.Extra[from]) {
+			if harmless, listed := constraints[from][string(name)]; listed && !slices.Contains(harmless, string(value)) {
+				return refuse(string(name), "this value", from)
+			}
+		}
+	}
+	for i, tool := range req.Tools {
+		if tool.Type != "" && tool.Native.Dialect != to {
+			return refuse(fmt.Sprintf("tools[%d]", i), fmt.Sprintf("the tool type %.40q", tool.Type), tool.Native.Dialect)
+		}
+	}
+	if b := foreignBlock(req.SystemBlocks, to); b != nil {
+		return refuse("system", describe(b), b.Native.Dialect)
+	}
+	for _, m := range req.Messages {
+		if b := foreignBlock(m.Content, to); b != nil && m.Role != llm.RoleAssistant {
+			return refuse("messages", describe(b), b.Native.Dialect)
+		}
+	}
+	return nil
+}
+
+func foreignBlock(blocks []llm.Block, to llm.Dialect) *llm.Block {
+	for i := range blocks {
+		if b := &blocks[i]; b.Type == llm.BlockNative && b.Native.Dialect != to {
+			return b
+		}
+		if inner := foreignBlock(blocks[i].Content, to); inner != nil {
+			return inner
+		}
+	}
+	return nil
+}
+
+func describe(b *llm.Block) string {
+	return fmt.Sprintf("this block of type %.40q", rawjson.String(rawjson.Member([]byte(b.Native.JSON), "type")))
+}

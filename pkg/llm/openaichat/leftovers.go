@@ -1,0 +1,155 @@
+package openaichat
+
+import (
+	"bytes"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/internal/rawjson"
+	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
+)
+
+// choiceMember is where a reply's llm.Response.Native has what its choice held, beside the events' own members.
+const choiceMember = "choice"
+
+// leftovers keeps the members of a reply's events that have no neutral form.
+type leftovers struct {
+	reply *wire.Reply
+	// Servers repeat an event's own members, so the latest of each is all that is kept.
+	event wire.Object
+	// What a choice or its delta holds is passed on as it comes, and adds up.
+	choices      [][]byte
+	choice, said wire.Object // the latest of each member that was passed on
+
+	// These are of the current event.
+	usage   []byte
+	pending []byte
+	calls   [][]byte
+}
+
+// read takes a valid event, before its content does: the first chunk says what is known of the reply.
+func (l *leftovers) read(event []byte) {
+	l.usage, l.pending, l.calls = nil, nil, l.calls[:0]
+	for name, value := range rawjson.Members(event) {
+		switch string(name) {
+		case "id", "model", "object", "error":
+		case "obfuscation", "p": // padding against eavesdroppers, which is new in each event
+		case "usage":
+			l.usage = value
+		case "choices":
+			for choice := range rawjson.Items(value) {
+				l.readChoice(choice)
+			}
+		default:
+			l.keep(name, value)
+		}
+	}
+}
+
+func (l *leftovers) keep(name, value []byte) {
+	earlier, known := l.event[string(name)]
+	if bytes.Equal(earlier, value) || known && string(value) == "null" {
+		return
+	}
+	if l.event == nil {
+		l.event = wire.Object{}
+	}
+	l.reply.Spend(len(value) - len(earlier))
+	if !known {
+		l.reply.Spend(len(name))
+	}
+	l.event[string(name)] = value
+}
+
+func (l *leftovers) readChoice(choice []byte) {
+	var fresh rawjson.Object
+	var delta []byte
+	for name, value := range rawjson.Members(choice) {
+		switch string(name) {
+		case "index":
+			if string(value) != "0" && string(value) != "null" {
+				return
+			}
+		case "finish_reason", "usage", "error":
+		case "message": // Perplexity's copy of the text so far
+		case "delta":
+			delta = value
+		default:
+			addIfFresh(&fresh, &l.choice, name, value)
+		}
+	}
+	fresh.Set("delta", l.readDelta(delta))
+	if fresh != nil {
+		l.pending = fresh.JSON()
+	}
+}
+
+func (l *leftovers) readDelta(delta []byte) []byte {
+	var fresh rawjson.Object
+	for name, value := range rawjson.Members(delta) {
+		switch string(name) {
+		case "role", "content", "refusal", "function_call", "images", "extra_content":
+		case "reasoning_content", "reasoning", "reasoning_text", "reasoning_opaque", "reasoning_details":
+		case "tool_calls":
+			for call := range rawjson.Items(value) {
+				l.calls = append(l.calls, call)
+			}
+		default:
+			addIfFresh(&fresh, &l.said, name, value)
+		}
+	}
+	if fresh == nil {
+		return nil
+	}
+	return fresh.JSON()
+}
+
+// addIfFresh leaves out a member that only repeats the one before, as Azure's filter results do. An array always adds something.
+func addIfFresh(fresh *rawjson.Object, latest *wire.Object, name, value []byte) {
+	if !rawjson.Present(value) || bytes.Equal((*latest)[string(name)], value) && !bytes.Contains(value, []byte("[")) {
+		return
+	}
+	if *latest == nil {
+		*latest = wire.Object{}
+	}
+	(*latest)[string(name)] = value
+	fresh.Add(string(name), value)
+}
+
+// pass hands on what the current event's choice held, after its content.
+func (l *leftovers) pass() {
+	if l.pending != nil {
+		l.choices = append(l.choices, l.pending)
+		l.reply.Pass(l.pending)
+	}
+}
+
+// ofCall returns the native members of the current event's i-th tool call, or nil.
+func (l *leftovers) ofCall(i int) []byte {
+	var members rawjson.Object
+	if i < len(l.calls) {
+		members = rawjson.Parse(l.calls[i])
+	}
+	members.DeleteFunc(func(name string, value []byte) bool {
+		switch name {
+		case "index", "id", "function", customCall, "extra_content":
+			return true
+		case "type":
+			return rawjson.String(value) != customCall
+		default:
+			return !rawjson.Present(value)
+		}
+	})
+	if len(members) == 0 {
+		return nil
+	}
+	return members.JSON()
+}
+
+func (l *leftovers) describe() []byte {
+	described := rawjson.Parse(rawjson.Marshal(map[string]json.RawMessage(l.event)))
+	if l.choices != nil {
+		described.Set(choiceMember, rawjson.Fold(l.choices))
+	}
+	return described.JSON()
+}

@@ -1,0 +1,110 @@
+package llm
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/llmbus/llmbus/internal/rawjson"
+)
+
+// ErrTooDeep says that some JSON is nested deeper than MaxNesting.
+var ErrTooDeep = fmt.Errorf("the JSON is nested deeper than the limit of %d levels", MaxNesting)
+
+func tooDeep(raw []byte) bool { return rawjson.DeeperThan(raw, MaxNesting) }
+
+// CheckNesting names what in the request's system prompt, tools or options a log must not hold:
+// JSON that is invalid or nested too deep, or a credential. Message.Validate checks a message.
+func (r Request) CheckNesting() error {
+	if err := r.checkJSON(); err != nil {
+		return err
+	}
+	for i, tool := range r.Tools {
+		if name := credentialIn([]byte(tool.Native.JSON), 0); name != "" && tool.Type != "" {
+			return errCredential(fmt.Sprintf("tools[%d].%s", i, name))
+		}
+	}
+	for _, extra := range r.Options.Extra {
+		if name := credentialIn(extra, 0); name != "" {
+			return errCredential(name)
+		}
+	}
+	return nil
+}
+
+func errCredential(field string) error {
+	return fmt.Errorf("%.200s: not supported: a request is stored, so it may hold no credential", field)
+}
+
+var (
+	credentialNames = []string{"api_key", "apikey", "authorization", "authorization_token", "access_token", "client_secret", "connection_string"}
+	// These objects hold credentials under names of any kind.
+	credentialObjects = []string{"headers", "extra_headers", "authentication"}
+	// These describe the model's output, where "headers" is only a word.
+	schemaNames = []string{"properties", "schema", "input_schema", "input_examples", "$defs"}
+)
+
+// credentialIn returns the path of a credential near the top of a JSON value, where vendors take them, or "".
+func credentialIn(value []byte, depth int) string {
+	const deepest = 6
+	if depth == deepest {
+		return ""
+	}
+	for item := range rawjson.Items(value) {
+		if path := credentialIn(item, depth+1); path != "" {
+			return path
+		}
+	}
+	for name, inner := range rawjson.Members(value) {
+		switch lower := strings.ToLower(string(name)); {
+		case !rawjson.Present(inner), slices.Contains(schemaNames, lower):
+		case rawjson.Is(inner, '"') && slices.Contains(credentialNames, lower), rawjson.Is(inner, '{') && slices.Contains(credentialObjects, lower):
+			return string(name)
+		default:
+			if path := credentialIn(inner, depth+1); path != "" {
+				return string(name) + "." + path
+			}
+		}
+	}
+	return ""
+}
+
+func (r Request) checkJSON() error {
+	if err := validateBlocks(r.SystemBlocks, blocksByRole[RoleSystem], "the system prompt"); err != nil {
+		return fmt.Errorf("systemBlocks: %w", err)
+	}
+	for i, tool := range r.Tools {
+		if tooDeep(tool.Parameters) {
+			return fmt.Errorf("tools[%d]: %w", i, ErrTooDeep)
+		}
+		if err := tool.Native.validate(); err != nil {
+			return fmt.Errorf("tools[%d]: %w", i, err)
+		}
+	}
+	if err := r.Options.Native.validate(); err != nil {
+		return fmt.Errorf("options: %w", err)
+	}
+	if f := r.Options.Format; f != nil && tooDeep(f.Schema) {
+		return fmt.Errorf("options.format.schema: %w", ErrTooDeep)
+	}
+	for dialect, extra := range r.Options.Extra {
+		if tooDeep(extra) {
+			return fmt.Errorf("options.extra[%s]: %w", dialect, ErrTooDeep)
+		}
+	}
+	return nil
+}
+
+// tooDeep leaves room for what an adapter wraps around a provider's JSON that was itself within the limit.
+func (s *ReplayState) tooDeep() bool {
+	const limit = MaxNesting + 8
+	if s == nil {
+		return false
+	}
+	for _, raw := range s.Blocks {
+		if rawjson.DeeperThan(raw, limit) {
+			return true
+		}
+	}
+	return rawjson.DeeperThan(s.Response, limit)
+}
