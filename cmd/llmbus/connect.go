@@ -65,8 +65,8 @@ func logNATS(logger *slog.Logger) []nats.Option {
 	}
 }
 
-// first reports whether no other process runs services for this namespace of the data directory.
-func (conn *connection) first() bool {
+// lacksServices reports whether no other process runs services for this namespace of the data directory.
+func (conn *connection) lacksServices() bool {
 	return conn.local != nil && (conn.local.Server != nil || conn.local.Owner.Namespace != conn.settings.Namespace)
 }
 
@@ -76,7 +76,7 @@ func (conn *connection) provision(ctx context.Context) error {
 
 // start runs the services that the settings name, after hook has seen them.
 func (conn *connection) start(ctx context.Context, hook func(*host.Pipeline) error) (err error) {
-	if conn.first() {
+	if conn.lacksServices() {
 		// A data directory has no administrator to restore a deleted consumer, so every start does.
 		if err := conn.provision(ctx); err != nil {
 			return usage(err)
@@ -142,10 +142,10 @@ func (s settings) withBus(ctx context.Context, callerSession string, use func(co
 	if err != nil {
 		return err
 	}
-	if conn.first() {
+	if conn.lacksServices() {
 		conn.settings.Services = []string{"recorder", "retrier", "assembler"}
 	}
-	if callerSession != "" && conn.local != nil && (conn.first() || conn.local.Owner.Temporary) {
+	if callerSession != "" && conn.local != nil && (conn.lacksServices() || conn.local.Owner.Temporary) {
 		conn.settings.Services = append(conn.settings.Services, "caller")
 	}
 	if len(conn.settings.Services) == 0 {

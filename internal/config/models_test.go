@@ -61,7 +61,7 @@ func TestTheModelsOfTheDefaultRoutesAreListedAndNotRetired(t *testing.T) {
 		t.Fatalf("routes = %v, %v", c.Routes, err)
 	}
 	for name, route := range c.Routes {
-		if m, ok := c.Models.Lookup(string(route.Model)); !ok || m.Retires != "" {
+		if m, ok := c.Models.Lookup(route.Model); !ok || m.Retires != "" {
 			t.Errorf("route %s has the model %q: listed = %v, retires = %q", name, route.Model, ok, m.Retires)
 		}
 	}

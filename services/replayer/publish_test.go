@@ -25,7 +25,6 @@ import (
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
-	"github.com/llmbus/llmbus/services/replayer"
 )
 
 // elsewhere returns a connection to a server that has no llmbus.
@@ -314,7 +313,11 @@ func TestReplayByNATSRequest(t *testing.T) {
 	s.Run(host.Pipeline{}, "replayer")
 	path, _ := s.exported(s.once("hi"))
 	nc := s.Conn()
-	ask := func(body string) (reply replayer.Reply) {
+	type answer struct {
+		*bus.Replayed
+		Failure *llm.Failure
+	}
+	ask := func(body string) (reply answer) {
 		msg, err := nc.RequestWithContext(s.ctx, "llmbus-api.replay", []byte(body))
 		s.Must(err)
 		s.Must(json.Unmarshal(msg.Data, &reply))

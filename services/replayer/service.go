@@ -21,20 +21,20 @@ import (
 // maxReplays is how many replays one instance runs at a time. A paced one may last for hours.
 const maxReplays = 16
 
-// Subject is where a namespace's replayer takes requests.
-func Subject(n topology.Names) string { return string(n.Namespace) + "-api.replay" }
+// requestSubject is where a namespace's replayer takes requests.
+func requestSubject(n topology.Names) string { return string(n.Namespace) + "-api.replay" }
 
-// Request asks for a replay. It can name no file and no other server, and its
+// replayRequest asks for a replay. It can name no file and no other server, and its
 // To must be <namespace>-replay or begin with that and a dot.
-type Request struct {
+type replayRequest struct {
 	Source string `json:"source"` // a session, or a subject filter
 	bus.ReplayOptions
 	// Wait, if false, has the reply come before the first event rather than after the last.
 	Wait *bool `json:"wait,omitempty"`
 }
 
-// Reply answers a Request.
-type Reply struct {
+// replayReply answers a replayRequest.
+type replayReply struct {
 	*bus.Replayed
 	Failure *llm.Failure `json:"failure,omitempty"`
 }
@@ -42,7 +42,7 @@ type Reply struct {
 // Run answers requests until ctx ends, which cuts short the replays under way.
 // It calls ready, if not nil, once it is listening. Any number of instances may run.
 func Run(ctx context.Context, j *journal.Journal, ready func()) error {
-	sub, err := j.Conn().QueueSubscribeSync(Subject(j.Names()), j.Names().Of("replayer"))
+	sub, err := j.Conn().QueueSubscribeSync(requestSubject(j.Names()), j.Names().Of("replayer"))
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func Run(ctx context.Context, j *journal.Journal, ready func()) error {
 				answer(ctx, j, msg)
 			})
 		default:
-			respond(msg, Reply{Failure: llm.Failf(bus.CodeUnavailable, "%d replays are under way, which is the limit", maxReplays)})
+			respond(msg, replayReply{Failure: llm.Failf(bus.CodeUnavailable, "%d replays are under way, which is the limit", maxReplays)})
 		}
 	}
 }
@@ -77,18 +77,18 @@ func Run(ctx context.Context, j *journal.Journal, ready func()) error {
 func answer(ctx context.Context, j *journal.Journal, msg *nats.Msg) {
 	request, err := parseRequest(msg.Data, j.Names())
 	if err != nil {
-		respond(msg, Reply{Failure: llm.Failf(llm.CodeInvalidRequest, "%.500v", err)})
+		respond(msg, replayReply{Failure: llm.Failf(llm.CodeInvalidRequest, "%.500v", err)})
 		return
 	}
 	answered := false
 	if request.Wait != nil && !*request.Wait {
 		request.Started = func(r bus.Replayed) {
 			answered = true
-			respond(msg, Reply{Replayed: &r})
+			respond(msg, replayReply{Replayed: &r})
 		}
 	}
 	result, err := publish.FromStream(ctx, j, request.Source, request.ReplayOptions)
-	var reply Reply
+	var reply replayReply
 	if result.Stream != "" {
 		reply.Replayed = &result
 	}
@@ -102,7 +102,7 @@ func answer(ctx context.Context, j *journal.Journal, msg *nats.Msg) {
 	}
 }
 
-func parseRequest(body []byte, names topology.Names) (r Request, err error) {
+func parseRequest(body []byte, names topology.Names) (r replayRequest, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&r); err != nil {
@@ -115,7 +115,7 @@ func parseRequest(body []byte, names topology.Names) (r Request, err error) {
 	return r, nil
 }
 
-func respond(msg *nats.Msg, reply Reply) {
+func respond(msg *nats.Msg, reply replayReply) {
 	body, _ := json.Marshal(reply) // strings and numbers only
 	_ = msg.Respond(body)          // a plain publish has nobody to answer
 }

@@ -145,7 +145,7 @@ func TestItNeedsNoKeyAndARealRouteIsOneEdit(t *testing.T) {
 		c, err := config.Parse("llmbus.yaml", []byte(text))
 		check(t, err)
 		variable := c.Routes["main"].APIKeyEnv
-		if _, reaches := passed[variable]; len(c.Routes) != 1 || (variable != "") != needsKey || reaches != needsKey || int(c.Storage.Replicas) != len(nodes) {
+		if _, reaches := passed[variable]; len(c.Routes) != 1 || (variable != "") != needsKey || reaches != needsKey || c.Storage.Replicas != len(nodes) {
 			t.Errorf("%s\ngives %+v", text, c)
 		}
 	}
