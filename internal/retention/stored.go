@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/goccy/go-json"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/llmbus/llmbus/internal/journal"
@@ -49,23 +50,24 @@ func Count(ctx context.Context, j *journal.Journal, filter string) (map[string]u
 
 // listObjects returns a bucket's objects by session, with those that are marked as deleted. The bucket need not exist.
 func listObjects(ctx context.Context, conn *natsconn.Conn, bucket string) (map[string][]*jetstream.ObjectInfo, error) {
-	var objects []*jetstream.ObjectInfo
-	err := conn.RetrySlowRequest(ctx, func(ctx context.Context) error {
-		store, err := conn.JS.ObjectStore(ctx, bucket)
-		if err == nil {
-			objects, err = store.List(ctx, jetstream.ListObjectsShowDeleted())
-		}
-		return err
+	// nats.go's List can wait for ever for an object that a replica still has and its consumer does not.
+	var bySession map[string][]*jetstream.ObjectInfo
+	config := jetstream.OrderedConsumerConfig{FilterSubjects: []string{natsconn.MetaSubject(bucket, "") + ">"}}
+	err := conn.Retry(ctx, func() error {
+		bySession = map[string][]*jetstream.ObjectInfo{}
+		return conn.Scan(ctx, topology.ObjectStream(bucket), config, func(msg jetstream.Msg, _ *jetstream.MsgMetadata) bool {
+			var object jetstream.ObjectInfo
+			if json.Unmarshal(msg.Data(), &object) == nil { // anything else describes no object
+				session, _, _ := strings.Cut(object.Name, "/")
+				bySession[session] = append(bySession[session], &object)
+			}
+			return true
+		})
 	})
-	if err != nil && !errors.Is(err, jetstream.ErrBucketNotFound) && !errors.Is(err, jetstream.ErrNoObjectsFound) {
-		return nil, err
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, nil
 	}
-	bySession := map[string][]*jetstream.ObjectInfo{}
-	for _, object := range objects {
-		session, _, _ := strings.Cut(object.Name, "/")
-		bySession[session] = append(bySession[session], object)
-	}
-	return bySession, nil
+	return bySession, err
 }
 
 // objectSubjects returns the filters of a session's chunks, also those of unfinished objects, and of its objects' descriptions.

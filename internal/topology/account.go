@@ -51,7 +51,7 @@ func (a Account) Tier(storage jetstream.StorageType, replicas int) Tier {
 	return Tier{limits.MaxStore / limitCopies, int64(t.Store) / copies, int64(t.ReservedStore), limits.StoreMaxStreamBytes, limits.MaxBytesRequired}
 }
 
-// fewestReplicas returns the smallest number of replicas that the account allows.
+// fewestReplicas returns the smallest number of replicas for which the account has storage.
 func (a Account) fewestReplicas() int {
 	var allowed []int
 	for name, tier := range a.Info.Tiers {

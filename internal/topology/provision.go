@@ -21,7 +21,6 @@ const (
 	codeStorageExceeded = 10047
 	codeNotClustered    = 10074
 	codeSizeRequired    = 10113
-	codeNoSuchTier      = 10120
 )
 
 // settleTime is how long nodes may take to join, and other provisioners to get out of the way.
@@ -106,6 +105,14 @@ func (p Plan) apply(ctx context.Context, conn *natsconn.Conn) error {
 			return fmt.Errorf("create consumer %s: %w", config.Durable, err)
 		}
 	}
+	err = sizer.create(ctx, size{stream: ObjectStream(p.Objects.Bucket), wanted: limit, share: objectsShare}, func(maxBytes int64) error {
+		p.Objects.MaxBytes = maxBytes
+		_, err := conn.JS.CreateOrUpdateObjectStore(ctx, p.Objects)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("create object store %s: %w", p.Objects.Bucket, err)
+	}
 	for _, config := range []jetstream.KeyValueConfig{p.Cooldowns, p.Replies} {
 		err := sizer.create(ctx, size{stream: "KV_" + config.Bucket, share: bucketShare}, func(maxBytes int64) error {
 			config.MaxBytes = maxBytes
@@ -115,14 +122,6 @@ func (p Plan) apply(ctx context.Context, conn *natsconn.Conn) error {
 		if err != nil {
 			return fmt.Errorf("create bucket %s: %w", config.Bucket, err)
 		}
-	}
-	err = sizer.create(ctx, size{stream: ObjectStream(p.Objects.Bucket), wanted: limit, share: objectsShare}, func(maxBytes int64) error {
-		p.Objects.MaxBytes = maxBytes
-		_, err := conn.JS.CreateOrUpdateObjectStore(ctx, p.Objects)
-		return err
-	})
-	if err != nil {
-		return fmt.Errorf("create object store %s: %w", p.Objects.Bucket, err)
 	}
 	// The digest comes last, so that a run which is cut short is taken up by the next.
 	p.Stream.Metadata[planKey] = digest

@@ -28,7 +28,7 @@ const (
 
 // size says how large to make a stream.
 type size struct {
-	stream string
+	stream string // empty for one that can only be created, not updated
 	// wanted is the size that the settings ask for, and least how far the account may cut it. Either may be none.
 	wanted, least int64
 	share         int64 // applies if none is wanted
@@ -48,7 +48,7 @@ func (s size) in(tier Tier, current int64) int64 {
 	case !tier.SizeRequired && s.least <= 0:
 		return -1
 	case s.wanted > 0:
-		bytes = min(s.wanted, available/4*3) // the other streams need some too
+		bytes = min(s.wanted, max(available/4*3, current)) // the other streams need some too
 	case current > 0:
 		return current
 	default:
@@ -88,10 +88,13 @@ func (z sizer) create(ctx context.Context, s size, apply func(maxBytes int64) er
 	}
 	// A server would drop messages to meet a size below what is stored.
 	least := max(s.least, stored, smallestSize)
-	for {
+	for refused := false; ; refused = true {
 		err := apply(max(bytes, least))
-		if bytes <= least || !isTooLarge(err) {
+		switch {
+		case bytes <= least, err != nil && !isTooLarge(err), err == nil && (!refused || s.stream == ""):
 			return err
+		case err == nil:
+			return apply(max(bytes/2, least)) // the size that fits may be all that the server has
 		}
 		bytes /= 2
 	}
@@ -105,7 +108,7 @@ func isTooLarge(err error) bool {
 // CreateForReplay calls create for a stream or bucket of replayed events: with one
 // replica and no size or, if the account refuses that, with what the account requires.
 func CreateForReplay(ctx context.Context, conn *natsconn.Conn, storage jetstream.StorageType, create func(replicas int, maxBytes int64) error) error {
-	if err := create(1, -1); !natsconn.HasCode(err, codeSizeRequired, codeNoSuchTier) {
+	if err := create(1, -1); !natsconn.HasCode(err, codeSizeRequired, codeStorageExceeded) {
 		return err
 	}
 	account, err := ReadAccount(ctx, conn)
