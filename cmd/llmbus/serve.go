@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/llmbus/llmbus/internal/guard"
+	"github.com/llmbus/llmbus/internal/health"
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/gateway"
@@ -56,7 +57,9 @@ func serve(c *cli.Context) (err error) {
 	}
 	defer func() { err = errors.Join(err, conn.close()) }()
 	url := conn.nc.ConnectedUrlRedacted()
+	var checks *health.Checks
 	err = conn.start(c.Context, func(p *host.Pipeline) error {
+		checks = p.Health
 		if s.runs("caller") {
 			warnOfRoutes(s.Logger, p.Caller.Routes)
 		}
@@ -69,13 +72,14 @@ func serve(c *cli.Context) (err error) {
 				p.Journal.BatchesAreCheap()
 			}
 			server.Supervise()
+			checks.Add("the NATS server can store nothing", server.Check)
 		}
 		return conn.measure(p, c.String("metrics"))
 	})
 	if err != nil {
 		return err
 	}
-	stopHealth, err := host.ServeHealth(conn.Journal, c.String("health"))
+	stopHealth, err := host.ServeHealth(checks, c.String("health"), s.Logger)
 	if err != nil {
 		return usagef("--health: %w", err)
 	}

@@ -30,8 +30,8 @@ var (
 	ListSessions = ArchiveEndpoint[ListRequest, ListReply]{"list", 15 * time.Second}
 	// ReadArchive returns part of a session's file.
 	ReadArchive = ArchiveEndpoint[ReadRequest, ReadReply]{"read", 30 * time.Second}
-	// ListHoldings returns a page of what the archive holds on disk, for a prune.
-	ListHoldings = ArchiveEndpoint[HoldingsRequest, HoldingsReply]{"holdings", 5 * time.Minute}
+	// CheckFiles returns a page of what the archive holds on disk, for a prune.
+	CheckFiles = ArchiveEndpoint[CheckRequest, CheckReply]{"check", 5 * time.Minute}
 	// EraseSession removes a session that has left the stream, and says whether the archive had it.
 	EraseSession = ArchiveEndpoint[string, bool]{"erase", 5 * time.Minute}
 	// MeasureArchive returns the size of the files and of their disk.
@@ -74,22 +74,22 @@ type ReadReply struct {
 	Current bool `json:"current,omitempty"`
 }
 
-// HoldingsRequest asks for the holdings that follow After. The files of
+// CheckRequest asks for the statuses that follow After. The files of
 // sessions with no event after IdleSince are read back and checked.
-type HoldingsRequest struct {
+type CheckRequest struct {
 	IdleSince time.Time `json:"idleSince"`
 	After     Cursor    `json:"after,omitzero"`
 }
 
-// HoldingsReply is a page. Every session that began at or before the position Known is on one.
-type HoldingsReply struct {
-	Holdings []Holding `json:"holdings"`
-	Known    uint64    `json:"known"`
-	Next     Cursor    `json:"next,omitzero"`
+// CheckReply is a page. Every session that began at or before the position Known is on one.
+type CheckReply struct {
+	Files []FileStatus `json:"files"`
+	Known uint64       `json:"known"`
+	Next  Cursor       `json:"next,omitzero"`
 }
 
-// Holding says what an archive has of a session that the stream has too.
-type Holding struct {
+// FileStatus says what an archive has of a session that the stream has too.
+type FileStatus struct {
 	Session string `json:"session"`
 	// The positions of its header, of its file's last event, and of its tombstone if it has one.
 	First     uint64 `json:"first,omitempty"`

@@ -26,6 +26,9 @@ const startTimeout = 10 * time.Minute
 // authTimeout is how long a client may take to introduce itself, on a machine that may be busy.
 const authTimeout = 10 * time.Second
 
+// noStoreLimit leaves the limit to the account, where it can change.
+const noStoreLimit = 1 << 60
+
 // Options configure a server.
 type Options struct {
 	StoreDir string
@@ -48,9 +51,10 @@ type Server struct {
 // Start returns once the server takes connections.
 func Start(o Options) (*Server, error) {
 	clearStaging(o.StoreDir)
+	makeRoom(o.StoreDir)
 	clients := &admission{token: o.Token}
 	opts := &server.Options{
-		ServerName: "llmbus", JetStream: true, StoreDir: o.StoreDir, SyncAlways: true,
+		ServerName: "llmbus", JetStream: true, StoreDir: o.StoreDir, SyncAlways: true, JetStreamMaxStore: noStoreLimit,
 		CustomClientAuthentication: clients, AuthTimeout: authTimeout.Seconds(),
 		DontListen: o.Listen == "", NoSigs: true, DisableJetStreamBanner: true,
 	}
@@ -80,20 +84,11 @@ func Start(o Options) (*Server, error) {
 		s.Close()
 		return nil, fmt.Errorf("start the embedded NATS server: %w", err)
 	}
-	showStoreLimit(ns)
+	limitToDisk(ns, o.StoreDir)
 	if o.Listen != "" {
 		s.address = *ns.Addr().(*net.TCPAddr)
 	}
 	return s, nil
-}
-
-// showStoreLimit gives the account the server's own limit, which no client could otherwise see coming.
-func showStoreLimit(ns *server.Server) {
-	account := ns.GlobalAccount()
-	limits := account.JetStreamUsage().Limits
-	limits.MaxStore = ns.JetStreamConfig().MaxStore - 1 // the server counts the change from -1, its "no limit"
-	// It is refused if a stream has reserved a size, which is then the nearer limit.
-	_ = account.UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": limits})
 }
 
 // admission has the guard decide on each client.

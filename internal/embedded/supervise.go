@@ -2,6 +2,7 @@ package embedded
 
 import (
 	"context"
+	"errors"
 	"net"
 	"strconv"
 	"strings"
@@ -14,15 +15,12 @@ import (
 	"github.com/llmbus/llmbus/internal/disk"
 )
 
-const (
-	healthCheck = time.Second
-	// restartRoom is enough for a server to start and store its state.
-	restartRoom = 1 << 20
-)
+const superviseEvery = time.Second
 
-// Supervise restarts the server, on the same address, after a write to its
-// disk has failed: a stream then refuses all writes for as long as the server
-// runs. Until the disk has room, the old server stays to answer reads. Call it after StageInMemory.
+// Supervise looks after the server's disk until Close. It keeps the reserve, and
+// restarts the server on the same address after a failed write, since a stream then
+// refuses all writes for as long as the server runs. Until the disk has room, the
+// old server stays to answer reads. Call it after StageInMemory.
 func (s *Server) Supervise() {
 	ctx, stop := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
@@ -30,20 +28,57 @@ func (s *Server) Supervise() {
 		stop()
 		watching.Wait()
 	}
+	dir, logger := s.options.StoreDir, s.options.Logger
+	if err := fillReserve(dir); err != nil {
+		logger.Warn("could not keep room in reserve for a full disk", "error", err)
+	}
 	watching.Go(func() {
-		for backoff.Sleep(ctx, healthCheck) == nil {
-			if ns := s.nats.Load(); ns.Running() && !refusesWrites(ns) {
+		for backoff.Sleep(ctx, superviseEvery) == nil {
+			if !makeRoom(dir) {
 				continue
 			}
-			if d := disk.Measure(s.options.StoreDir); d.Bytes > 0 && d.FreeBytes < restartRoom {
+			if s.checkWrites() == nil {
+				limitToDisk(s.nats.Load(), dir)
+				_ = fillReserve(dir) // tried again in a second
 				continue
 			}
-			s.options.Logger.Warn("restarting the embedded NATS server, which stores nothing more after a failed write")
+			logger.Warn("restarting the embedded NATS server, which stores nothing more after a failed write")
 			if err := s.restart(); err != nil {
-				s.options.Logger.Error("will try again", "error", err)
+				logger.Error("will try again", "error", err)
 			}
 		}
 	})
+}
+
+// Check returns why the server can store nothing, or nil.
+func (s *Server) Check(context.Context) error {
+	if !hasRoom(s.options.StoreDir, minFreeBytes, minFreeInodes) {
+		return errors.New("its disk is full")
+	}
+	return s.checkWrites()
+}
+
+func (s *Server) checkWrites() error {
+	ns := s.nats.Load()
+	if !ns.Running() {
+		return errors.New("it is not running")
+	}
+	// This goes by the wording, since a stream that is being created also counts as unhealthy for a moment.
+	if problem := ns.Healthz(&server.HealthzOptions{}).Error; strings.Contains(problem, "write error") {
+		return errors.New(problem)
+	}
+	return nil
+}
+
+// limitToDisk raises the account's limit to the size of the disk, so that clients see
+// one. The server's own default is a share of what is free at its start, and never changes.
+func limitToDisk(ns *server.Server, storeDir string) {
+	account := ns.GlobalAccount()
+	limits := account.JetStreamUsage().Limits
+	if size := disk.Measure(storeDir).Bytes; size > max(limits.MaxStore, 0) {
+		limits.MaxStore = size
+		_ = account.UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{"": limits}) // the recorder reports the disk too
+	}
 }
 
 func (s *Server) restart() error {
@@ -57,13 +92,9 @@ func (s *Server) restart() error {
 	if err != nil {
 		return err
 	}
-	if s.nats.Store(next.nats.Load()); s.staged != "" {
+	s.nats.Store(next.nats.Load())
+	if s.staged != "" {
 		s.StageInMemory(s.staged)
 	}
 	return nil
-}
-
-// refusesWrites goes by the wording, since a stream that is being created also counts as unhealthy for a moment.
-func refusesWrites(ns *server.Server) bool {
-	return ns.Running() && strings.Contains(ns.Healthz(&server.HealthzOptions{}).Error, "write error")
 }

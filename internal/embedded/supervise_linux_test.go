@@ -37,7 +37,7 @@ func TestASupervisedServerWritesAgainAfterItsDiskWasFull(t *testing.T) {
 	inProcess, err := journal.Open(rig.Context(t), nc, journal.Options{})
 	r.Must(err)
 	defer inProcess.Close()
-	overLoopback, long := r.Journal(), strings.Repeat("a", 900<<10)
+	overLoopback, long := r.Journal(), strings.Repeat("a", 750<<10) // inline, so that the limit spares the test's other files
 	write(t, inProcess, "s", long)
 
 	restore := fillDisk(t, r, 20)

@@ -9,6 +9,10 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/llmbus/llmbus/internal/journal"
 )
 
 const (
@@ -17,6 +21,9 @@ const (
 	// maxAge is how long a result is reused. /healthz needs no token, and a check costs requests to NATS.
 	maxAge = 100 * time.Millisecond
 )
+
+// StorageFull is the problem of a process whose new calls are refused.
+const StorageFull = "storage is full, so new calls are refused"
 
 // Checks is the conditions of a process's health. A nil *Checks takes no checks.
 type Checks struct {
@@ -35,8 +42,22 @@ type check struct {
 	run     func(context.Context) error
 }
 
-// New returns a set of checks that logs why one fails.
-func New(logger *slog.Logger) *Checks { return &Checks{logger: logger} }
+// New returns the checks that every process has. Its services add their own.
+func New(j *journal.Journal) *Checks {
+	c := &Checks{logger: j.Logger()}
+	c.Add("no connection to NATS", func(context.Context) error {
+		if !j.Conn().IsConnected() {
+			return nats.ErrDisconnected
+		}
+		return nil
+	})
+	c.Add("the stream does not answer", func(ctx context.Context) error {
+		_, err := j.StreamInfo(ctx)
+		return err
+	})
+	c.Add("the NATS server refuses writes", func(context.Context) error { return j.WriteError() })
+	return c
+}
 
 // Add makes the process unhealthy whenever run fails, until remove is called.
 // Anybody may read problem. The error, which may name paths, is only logged.

@@ -69,6 +69,15 @@ func (g *Group) start(ctx context.Context, s Service) <-chan struct{} {
 // Failed is closed when a service stops by itself. Stop then says why.
 func (g *Group) Failed() <-chan struct{} { return g.failed }
 
+func (g *Group) check(context.Context) error {
+	select {
+	case <-g.failed:
+		return errors.New("it failed, so the others are stopping too")
+	default:
+		return nil
+	}
+}
+
 // Stop ends the services in reverse order, so that work in progress drains through those that remain.
 func (g *Group) Stop() error {
 	var errs []error

@@ -4,19 +4,18 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"time"
 
-	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/health"
 )
 
 const healthTimeout = 3 * time.Second
 
-// ServeHealth answers /healthz at address, unless that is empty, until stop is
-// called: 200 while this process's own connection reaches a NATS server, else 503.
-// It tells nothing else, so it needs no token.
-func ServeHealth(j *journal.Journal, address string) (stop func(), err error) {
+// ServeHealth answers /healthz at address, unless that is empty, until stop is called.
+func ServeHealth(checks *health.Checks, address string, logger *slog.Logger) (stop func(), err error) {
 	if address == "" {
 		return func() {}, nil
 	}
@@ -25,12 +24,8 @@ func ServeHealth(j *journal.Journal, address string) (stop func(), err error) {
 		return nil, err
 	}
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		if _, err := j.Conn().RTT(); err != nil {
-			http.Error(w, "no connection to NATS", http.StatusServiceUnavailable)
-		}
-	})
-	j.Logger().Info("health check", "address", listener.Addr().String())
+	mux.Handle("GET /healthz", checks)
+	logger.Info("health check", "address", listener.Addr().String())
 	return Serve(&http.Server{Handler: mux, ReadHeaderTimeout: healthTimeout}, listener), nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/health"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/internal/worker"
@@ -34,11 +35,14 @@ type Pipeline struct {
 	Gateway  gateway.Config
 	// Timeline has the gateway serve the timeline page.
 	Timeline bool
+	// Health is what /healthz answers by. Start sets it.
+	Health *health.Checks
 }
 
 // Services returns the services with the given names, or all if there are none, in the order to start them in.
 func (p Pipeline) Services(only ...string) ([]Service, error) {
 	j := p.Journal
+	p.Recorder.Health, p.Caller.Health, p.Gateway.Health = p.Health, p.Health, p.Health
 	// The gateway stops first, since its requests need the caller. One drain covers both.
 	stopping := sync.OnceValue(time.Now)
 	p.Caller.Drained = func() time.Duration { return time.Since(stopping()) }
@@ -47,16 +51,19 @@ func (p Pipeline) Services(only ...string) ([]Service, error) {
 			return recorder.Run(ctx, j, p.Recorder, ready)
 		}},
 		{Name: "retrier", BeforeStop: p.awaitIdle(j.Names().Failures()), Run: func(ctx context.Context, ready func()) error {
-			return retrier.Run(ctx, j, p.Retrier, ready)
+			run := func(ctx context.Context) error { return retrier.Run(ctx, j, p.Retrier, ready) }
+			return worker.Guard(ctx, j, run, j.Names().Failures(), j.Names().Stops())
 		}},
 		{Name: "assembler", BeforeStop: p.awaitIdle(j.Names().Chunks()), Run: func(ctx context.Context, ready func()) error {
-			return assembler.Run(ctx, j, ready)
+			run := func(ctx context.Context) error { return assembler.Run(ctx, j, ready) }
+			return worker.Guard(ctx, j, run, j.Names().Chunks())
 		}},
 		{Name: "replayer", Run: func(ctx context.Context, ready func()) error {
 			return replayer.Run(ctx, j, ready)
 		}},
 		{Name: "caller", Run: func(ctx context.Context, ready func()) error {
-			return caller.Run(ctx, j, p.Caller, ready)
+			run := func(ctx context.Context) error { return caller.Run(ctx, j, p.Caller, ready) }
+			return worker.Guard(ctx, j, run, j.Names().Requests("*"), j.Names().DueRetries("*"))
 		}},
 		{Name: "gateway", BeforeStop: func() { stopping() }, Run: func(ctx context.Context, ready func()) error {
 			config := p.Gateway
@@ -86,6 +93,7 @@ func (p Pipeline) Services(only ...string) ([]Service, error) {
 
 // Start runs Services, after the hook of [WithHook] if ctx has one.
 func (p Pipeline) Start(ctx context.Context, only ...string) (*Group, error) {
+	p.Health = health.New(p.Journal)
 	if hook, ok := ctx.Value(hookKey{}).(func(*Pipeline) error); ok {
 		if err := hook(&p); err != nil {
 			return nil, err
@@ -95,7 +103,11 @@ func (p Pipeline) Start(ctx context.Context, only ...string) (*Group, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Start(ctx, services...)
+	group, err := Start(ctx, services...)
+	if err == nil {
+		p.Health.Add("a service has stopped", group.check)
+	}
+	return group, err
 }
 
 func (p Pipeline) awaitIdle(c topology.Consumer) func() {

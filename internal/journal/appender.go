@@ -61,6 +61,7 @@ type appender struct {
 	crowd crowd
 	// cheapBatches says that the server stages batches in memory.
 	cheapBatches atomic.Bool
+	refusal      atomic.Pointer[refusal]
 	running      sync.WaitGroup
 	// overtaken is closed when a commit succeeds. It is nil unless an earlier one is overdue.
 	overtaken chan struct{}
@@ -108,7 +109,30 @@ func (a *appender) append(ctx context.Context, msgs []*nats.Msg) (uint64, error)
 	a.mu.Unlock()
 	signal(a.wake)
 	r := <-w.done
+	if errors.Is(r.err, ErrFull) {
+		a.refusal.Store(&refusal{r.err, time.Now()})
+	} else if r.err == nil && a.refusal.Load() != nil {
+		a.refusal.Store(nil)
+	}
 	return r.first, r.err
+}
+
+// refusal is the server's answer to a write that it could not store.
+type refusal struct {
+	err error
+	at  time.Time
+}
+
+// refusalAge is how long a refusal counts. It must expire, since a process that reports one may get no more to write.
+const refusalAge = 10 * time.Second
+
+// WriteError returns why the server refused this process's latest write for lack of space, if that was just now.
+// Nothing else tells a client that an outside server's disk is full.
+func (j *Journal) WriteError() error {
+	if r := j.appender.refusal.Load(); r != nil && time.Since(r.at) < refusalAge {
+		return r.err
+	}
+	return nil
 }
 
 func (a *appender) run() {

@@ -20,6 +20,14 @@ func EnforceQuotas(j *journal.Journal) {
 	j.AdmitWith(a.admit)
 }
 
+// Refusal returns why a running caller refuses new calls. It is nil if there is room, or if no caller answers.
+func Refusal(ctx context.Context, j *journal.Journal) error {
+	ctx, cancel := context.WithTimeout(ctx, measureTimeout)
+	defer cancel()
+	quotas, _ := (&admission{j: j}).askCaller(ctx, false) // no answer is no quotas
+	return quotas.Err()
+}
+
 // admission is one process's check of its own input.
 type admission struct {
 	j      *journal.Journal

@@ -47,7 +47,7 @@ func Prune(ctx context.Context, j *journal.Journal, olderThan time.Duration, pro
 	if olderThan < 0 {
 		return PruneReport{}, input.Invalid(errors.New("the age to prune at cannot be negative"))
 	}
-	p := &pruner{j: j, progress: progress, sessions: map[string]*control.Holding{}, kept: map[string]bool{}, ends: map[string]uint64{}}
+	p := &pruner{j: j, progress: progress, sessions: map[string]*control.FileStatus{}, kept: map[string]bool{}, ends: map[string]uint64{}}
 	before, err := StoredBytes(ctx, j)
 	if err == nil {
 		err = p.run(ctx, time.Now().Add(-olderThan))
@@ -66,7 +66,7 @@ type pruner struct {
 	progress Progress
 	total    int
 	// sessions is what the archives have of every session that began by the position known.
-	sessions  map[string]*control.Holding
+	sessions  map[string]*control.FileStatus
 	known     uint64
 	consumers []consumer // those that may still need a message
 
@@ -92,13 +92,13 @@ func (p *pruner) run(ctx context.Context, idleSince time.Time) error {
 	slices.Sort(p.report.WaitingFor)
 	p.total = len(due) - p.report.Spared
 	// Where space is short, sessions that free some go first.
-	order := func(s *control.Holding) uint64 {
+	order := func(s *control.FileStatus) uint64 {
 		if p.kept[s.Session] {
 			return math.MaxUint64
 		}
 		return s.First
 	}
-	slices.SortFunc(due, func(a, b *control.Holding) int { return cmp.Compare(order(a), order(b)) })
+	slices.SortFunc(due, func(a, b *control.FileStatus) int { return cmp.Compare(order(a), order(b)) })
 	for len(due) > 0 {
 		if due, err = p.pruneSome(ctx, due); err != nil {
 			return err
@@ -131,12 +131,12 @@ func (p *pruner) askArchives(ctx context.Context, idleSince time.Time) error {
 }
 
 func (p *pruner) askArchive(ctx context.Context, archive string, idleSince time.Time) error {
-	for request := (control.HoldingsRequest{IdleSince: idleSince}); ; {
-		page, err := control.ListHoldings.Ask(ctx, p.j, archive, request)
+	for request := (control.CheckRequest{IdleSince: idleSince}); ; {
+		page, err := control.CheckFiles.Ask(ctx, p.j, archive, request)
 		if err != nil {
 			return err
 		}
-		for _, s := range page.Holdings {
+		for _, s := range page.Files {
 			p.sessions[s.Session] = merge(p.sessions[s.Session], &s)
 		}
 		if p.known == 0 || page.Known < p.known {
@@ -150,8 +150,8 @@ func (p *pruner) askArchive(ctx context.Context, archive string, idleSince time.
 }
 
 // merge lets a session go only if two archives agree on it. One that began after the session was purged has no say.
-func merge(a, b *control.Holding) *control.Holding {
-	onlyTombstone := func(s *control.Holding) bool { return s.Last == 0 && s.Tombstone != 0 && !s.Whole }
+func merge(a, b *control.FileStatus) *control.FileStatus {
+	onlyTombstone := func(s *control.FileStatus) bool { return s.Last == 0 && s.Tombstone != 0 && !s.Whole }
 	switch {
 	case a == nil, onlyTombstone(a):
 		return b
@@ -164,7 +164,7 @@ func merge(a, b *control.Holding) *control.Holding {
 }
 
 // findDue returns the sessions that are idle, safe in a file, and still have events in the stream.
-func (p *pruner) findDue(ctx context.Context) (due []*control.Holding, err error) {
+func (p *pruner) findDue(ctx context.Context) (due []*control.FileStatus, err error) {
 	inputs, err := Count(ctx, p.j, p.j.Names().Subject("*", events.KindInput))
 	if err != nil {
 		return nil, err
@@ -188,7 +188,7 @@ func (p *pruner) findDue(ctx context.Context) (due []*control.Holding, err error
 }
 
 // keepIfUnread keeps a session's events if a consumer has yet to read one.
-func (p *pruner) keepIfUnread(ctx context.Context, s *control.Holding) error {
+func (p *pruner) keepIfUnread(ctx context.Context, s *control.FileStatus) error {
 	for _, c := range p.consumers {
 		unread, err := c.hasUnread(ctx, p.j, s.Session, cmp.Or(s.Last, s.Tombstone-1))
 		if err != nil {
@@ -210,7 +210,7 @@ func (p *pruner) keepIfUnread(ctx context.Context, s *control.Holding) error {
 }
 
 // pruneSome appends as many tombstones as there is space for, and purges their sessions. It returns the rest.
-func (p *pruner) pruneSome(ctx context.Context, due []*control.Holding) (left []*control.Holding, err error) {
+func (p *pruner) pruneSome(ctx context.Context, due []*control.FileStatus) (left []*control.FileStatus, err error) {
 	fit, err := p.tombstonesThatFit(ctx)
 	if err != nil {
 		return nil, err
@@ -219,7 +219,7 @@ func (p *pruner) pruneSome(ctx context.Context, due []*control.Holding) (left []
 	if full != nil && !errors.Is(full, journal.ErrFull) {
 		return nil, full
 	}
-	var purgeable []*control.Holding
+	var purgeable []*control.FileStatus
 	for _, s := range due {
 		if s.Tombstone == 0 && s.Whole {
 			left = append(left, s)
@@ -250,7 +250,7 @@ func (p *pruner) tombstonesThatFit(ctx context.Context) (int, error) {
 	return int(max(tier.Limit-tier.Used, 0) / tombstoneBytes), nil
 }
 
-func (p *pruner) appendTombstone(ctx context.Context, s *control.Holding) (err error) {
+func (p *pruner) appendTombstone(ctx context.Context, s *control.FileStatus) (err error) {
 	if s.Tombstone != 0 {
 		return nil
 	}

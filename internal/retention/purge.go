@@ -34,7 +34,7 @@ func Purge(ctx context.Context, j *journal.Journal, subject string, before uint6
 
 // purgeEvents removes the events behind the sessions' tombstones. The start of the
 // stream goes in one purge, which also frees its disk at once; the rest goes session by session.
-func (p *pruner) purgeEvents(ctx context.Context, sessions []*control.Holding) error {
+func (p *pruner) purgeEvents(ctx context.Context, sessions []*control.FileStatus) error {
 	if len(sessions) == 0 {
 		return nil
 	}
@@ -45,7 +45,7 @@ func (p *pruner) purgeEvents(ctx context.Context, sessions []*control.Holding) e
 	if err != nil {
 		return err
 	}
-	return forEach(ctx, sessions, purgesAtOnce, func(ctx context.Context, s *control.Holding) error {
+	return forEach(ctx, sessions, purgesAtOnce, func(ctx context.Context, s *control.FileStatus) error {
 		if s.Last == 0 || s.Last >= start {
 			// The server reads every message of a block up to the bound, so a tight bound is faster.
 			before := cmp.Or(p.ends[s.Session], s.Tombstone)
@@ -63,14 +63,14 @@ func (p *pruner) purgeEvents(ctx context.Context, sessions []*control.Holding) e
 
 // moveTombstones returns the position of the first message that has to stay. Tombstones must,
 // so it first stores the early ones again at the stream's end, if that is quicker than purging around them.
-func (p *pruner) moveTombstones(ctx context.Context, purging []*control.Holding) (start uint64, err error) {
+func (p *pruner) moveTombstones(ctx context.Context, purging []*control.FileStatus) (start uint64, err error) {
 	start = p.known + 1
 	for id, s := range p.sessions {
 		if p.kept[id] || s.Tombstone == 0 && s.Last != 0 {
 			start = min(start, s.First)
 		}
 	}
-	early := slices.DeleteFunc(slices.Collect(maps.Values(p.sessions)), func(s *control.Holding) bool {
+	early := slices.DeleteFunc(slices.Collect(maps.Values(p.sessions)), func(s *control.FileStatus) bool {
 		return s.Tombstone == 0 || s.Tombstone >= start
 	})
 	worthMoving := 0
@@ -84,7 +84,7 @@ func (p *pruner) moveTombstones(ctx context.Context, purging []*control.Holding)
 		return 0, err
 	}
 	if len(early) < min(worthMoving, fit) {
-		err := forEach(ctx, early, tombstonesAtOnce, func(ctx context.Context, s *control.Holding) error {
+		err := forEach(ctx, early, tombstonesAtOnce, func(ctx context.Context, s *control.FileStatus) error {
 			moved, _, err := p.j.AppendTombstone(ctx, s.Session, s.Tombstone, s.Length)
 			s.Tombstone = max(s.Tombstone, moved)
 			return err
@@ -120,7 +120,7 @@ func (p *pruner) purgeStart(ctx context.Context, before uint64) (uint64, error) 
 
 // purgeChunks frees space on a server that takes not even a tombstone, by dropping one session's chunks,
 // which are safe in its file. Should that session go on after all, its history needs none of them.
-func (p *pruner) purgeChunks(ctx context.Context, due []*control.Holding) (freed bool, err error) {
+func (p *pruner) purgeChunks(ctx context.Context, due []*control.FileStatus) (freed bool, err error) {
 	before, err := StoredBytes(ctx, p.j)
 	if err != nil {
 		return false, err

@@ -76,6 +76,14 @@ func (qs Quotas) Refusal(size journal.Size) *llm.Failure {
 	return nil
 }
 
+// Err is the Refusal of the smallest call, as an error.
+func (qs Quotas) Err() error {
+	if refusal := qs.Refusal(journal.Size{}); refusal != nil {
+		return refusal
+	}
+	return nil
+}
+
 // Cutoff says why running attempts must end, once half of a reserve is gone. The rest is for closing events.
 func (qs Quotas) Cutoff() *llm.Failure {
 	for _, q := range qs {

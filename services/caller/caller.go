@@ -10,6 +10,7 @@ import (
 
 	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/health"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/internal/retention"
@@ -35,6 +36,8 @@ type Config struct {
 	Drained func() time.Duration
 	// Memory is what the limit on bytes in flight is a share of. The default is GOMEMLIMIT, or else 2 GiB.
 	Memory int64
+	// Health, if set, is given the caller's check.
+	Health *health.Checks
 }
 
 func (c Config) drainLeft() time.Duration {
@@ -81,6 +84,7 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 		return err
 	}
 	defer done()
+	defer config.Health.Add(health.StorageFull, func(ctx context.Context) error { return c.quotas.Current(ctx).Err() })()
 	if c.owner, err = control.NewOwner(j); err != nil {
 		return err
 	}

@@ -18,8 +18,10 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/health"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/memory"
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
@@ -51,6 +53,8 @@ type Config struct {
 	Token string
 	// Mounts are further handlers, behind the same guard.
 	Mounts []Mount
+	// Health answers /healthz. It is the whole process's, and by default the gateway's alone.
+	Health *health.Checks
 
 	Drain      time.Duration // how long running requests may go on once ctx ends
 	KeepAlive  time.Duration // the longest that a stream stays silent
@@ -110,6 +114,10 @@ func Run(ctx context.Context, j *journal.Journal, c Config, ready func()) error 
 	if gone, err := control.Gone(ctx, j, g.owner.ID); gone || err != nil {
 		return cmp.Or(err, fmt.Errorf("the gateway's NATS user may not use %s: see `llmbus provision --permissions`", j.Names().Control("owner.*")))
 	}
+	if g.Health == nil {
+		g.Health = health.New(j)
+	}
+	defer g.Health.Add(health.StorageFull, func(ctx context.Context) error { return retention.Refusal(ctx, j) })()
 	api, err := g.serveNATS(ctx)
 	if err != nil {
 		return err
@@ -166,7 +174,7 @@ func (g *gateway) handler() http.Handler {
 		handle("GET "+root+"/models/{id...}", false, g.models)
 	}
 	handle("GET /v1/sessions/{id}/events", false, g.sessionEvents)
-	mux.HandleFunc("GET /healthz", g.health)
+	mux.Handle("GET /healthz", g.Health)
 	for _, m := range g.Mounts {
 		handle(m.Pattern, m.Public, func(w http.ResponseWriter, r *http.Request) {
 			m.Handler.ServeHTTP(boundedWriter{w, g.respond(w)}, r)
@@ -185,13 +193,4 @@ func unknownEndpoint(mux *http.ServeMux, w http.ResponseWriter, r *http.Request)
 		}
 	}
 	return dialect.Refusal(http.StatusNotFound, "there is no endpoint %.200q: calls go to /v1/chat/completions or /v1/messages", r.URL.Path)
-}
-
-// health needs no token, so it says only whether the bus is within reach.
-func (g *gateway) health(w http.ResponseWriter, _ *http.Request) {
-	if !g.j.Conn().IsConnected() {
-		http.Error(w, "not connected to NATS", http.StatusServiceUnavailable)
-		return
-	}
-	fmt.Fprintln(w, "ok")
 }

@@ -27,7 +27,7 @@ func filled(b *testing.B) *world {
 
 // catchUp returns once the recorder has everything on disk.
 func catchUp(w *world) {
-	_, err := control.ListHoldings.Ask(w.ctx, rig.JournalOf(w.client), control.AnyArchive, control.HoldingsRequest{})
+	_, err := control.CheckFiles.Ask(w.ctx, rig.JournalOf(w.client), control.AnyArchive, control.CheckRequest{})
 	w.Must(err)
 }
 

@@ -10,13 +10,12 @@ import (
 
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/retention"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
 // A server that starts on a damaged store or an older backup carries on without what is
 // missing, and may give its positions to new messages. The files are then the only copy.
-
-const dataLoss = "THE NATS STORE HAS LOST DATA"
 
 // removed is how many messages have left the stream in its life.
 func removed(info *jetstream.StreamInfo) uint64 { return info.State.LastSeq - info.State.Msgs }
@@ -43,7 +42,7 @@ func (r *recorder) checkStream(ctx context.Context) (restart bool, err error) {
 	reused := sample.Position != 0 && crc32.Checksum(sample.Body, castagnoli) != at.SampleSum
 	if info.Created.UnixNano() != at.Stream || info.State.LastSeq < at.Position || reused {
 		if at.Position > 0 {
-			r.j.Logger().Error(dataLoss + ", or the stream was replaced or restored. The session files are kept, and the stream is recorded from its start")
+			r.j.Logger().Error(topology.DataLoss + ", or the stream was replaced or restored. The session files are kept, and the stream is recorded from its start")
 		}
 		r.restart(checkpoint{Stream: info.Created.UnixNano(), Removed: removed(info)})
 		return true, nil
@@ -87,7 +86,7 @@ func (r *recorder) findLosses(ctx context.Context, entries []*entry) error {
 	if len(damaged) == 0 {
 		return nil
 	}
-	r.j.Logger().Error(dataLoss+", unless these sessions were deleted while this recorder was away. Their files are kept",
+	r.j.Logger().Error(topology.DataLoss+", unless these sessions were deleted while this recorder was away. Their files are kept",
 		"sessions", len(damaged), "ids", damaged[:min(len(damaged), 20)], "dir", r.files.root)
 	r.mu.Lock()
 	defer r.mu.Unlock()

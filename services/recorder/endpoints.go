@@ -31,7 +31,7 @@ func (r *recorder) serve(ctx context.Context) (*control.ArchiveService, error) {
 	err = errors.Join(
 		control.ListSessions.Serve(ctx, service, r.list),
 		control.ReadArchive.Serve(ctx, service, r.read),
-		control.ListHoldings.Serve(ctx, service, r.checkFiles),
+		control.CheckFiles.Serve(ctx, service, r.checkFiles),
 		control.EraseSession.Serve(ctx, service, r.erase),
 		control.MeasureArchive.Serve(ctx, service, r.measure),
 	)
@@ -71,7 +71,7 @@ func (r *recorder) list(ctx context.Context, q control.ListRequest) (control.Lis
 }
 
 // checkFiles tells a prune which files are complete and on disk.
-func (r *recorder) checkFiles(ctx context.Context, q control.HoldingsRequest) (reply control.HoldingsReply, err error) {
+func (r *recorder) checkFiles(ctx context.Context, q control.CheckRequest) (reply control.CheckReply, err error) {
 	if q.After.ID == "" {
 		if err := r.awaitDeliveries(ctx); err != nil {
 			return reply, err
@@ -100,7 +100,7 @@ func (r *recorder) checkFiles(ctx context.Context, q control.HoldingsRequest) (r
 			status.Whole = status.Whole && r.files.intact(e)
 		}
 		if max(e.Last, e.Tombstone, e.Behind) != 0 {
-			reply.Holdings = append(reply.Holdings, status)
+			reply.Files = append(reply.Files, status)
 		}
 	}
 	// A full disk may have no room for the index, which can be rebuilt. A prune is how room is made.
@@ -114,9 +114,9 @@ func (r *recorder) checkFiles(ctx context.Context, q control.HoldingsRequest) (r
 	return reply, nil
 }
 
-func (e *entry) status(idleSince time.Time) control.Holding {
+func (e *entry) status(idleSince time.Time) control.FileStatus {
 	idle := e.Tombstone != 0 || !e.busy() && e.UpdatedAt <= idleSince.UnixMilli()
-	return control.Holding{
+	return control.FileStatus{
 		Session: e.ID, First: e.First, Last: e.Last, Tombstone: e.Tombstone, Length: e.Next,
 		Idle: idle, Whole: idle && e.whole(),
 	}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
@@ -106,7 +107,7 @@ func (r *recorder) setAside(id string) error {
 	} else if err != nil {
 		return err
 	}
-	r.j.Logger().Error(dataLoss+" of a session, or has another log under its id. Its file was set aside", "session", id, "file", aside)
+	r.j.Logger().Error(topology.DataLoss+" of a session, or has another log under its id. Its file was set aside", "session", id, "file", aside)
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -263,4 +264,53 @@ func TestRecordingOutlivesAServerRestart(t *testing.T) {
 		return bytes.Count(text, []byte(`"note"`)) == 2
 	})
 	w.exact("s")
+}
+
+func TestTheIndexKeepsNoTraceOfADeletedSession(t *testing.T) {
+	const id, label = "id-that-must-go", "label-that-must-go"
+	w := unserved(t, topology.Storage{InMemory: true})
+	fill(w, "other", 300, time.Now())
+	s, err := w.client.Session(id, map[string]string{"customer": label})
+	w.Must(err)
+	for range 3 { // each save leaves the entry in one more page
+		w.Must(s.Record(w.ctx, "note", 1))
+		w.record()()
+	}
+	traces := func() (count int) {
+		paths, _ := filepath.Glob(filepath.Join(w.dir, "recorder", "*", "*"))
+		for _, path := range paths {
+			text, err := os.ReadFile(path)
+			w.Must(err)
+			count += bytes.Count(text, []byte(id)) + bytes.Count(text, []byte(label))
+		}
+		return count
+	}
+	if traces() < 4 {
+		t.Fatal("the session is in no free page of the index")
+	}
+	stop := w.record()
+	_, err = s.Delete(w.ctx)
+	w.Must(err)
+	if n := traces(); n != 0 {
+		t.Errorf("its id or label is in the index %d times", n)
+	}
+	stop()
+	w.record()
+	if n := len(w.ids(bus.SessionFilter{})); n != 300 {
+		t.Errorf("%d sessions are listed, want the 300 others", n)
+	}
+}
+
+func TestTheRecorderIsAMicroService(t *testing.T) {
+	w := inMemory(t)
+	w.record()
+	nc := w.Conn()
+	reply, err := nc.RequestWithContext(w.ctx, "$SRV.INFO.llmbus_recorder", nil)
+	if err != nil || !bytes.Contains(reply.Data, []byte("llmbus-ctl.archive.any.list")) {
+		t.Errorf("info = %v, %v", reply, err)
+	}
+	reply, err = nc.RequestWithContext(w.ctx, "llmbus-ctl.archive.any.list", []byte("{\n"))
+	if err != nil || reply.Header.Get("Nats-Service-Error") == "" {
+		t.Errorf("the reply to a broken request = %v, %v", reply, err)
+	}
 }

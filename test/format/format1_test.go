@@ -199,3 +199,19 @@ func TestANewerFormatIsRefusedAndLeftAlone(t *testing.T) {
 		t.Error("a session's file was changed")
 	}
 }
+
+// Only the index knows what a pruned session was once its file has been moved away.
+func TestTheIndexOfFormat1IsCarriedOver(t *testing.T) {
+	t.Parallel()
+	s, _ := openFormat1(t)
+	s.must(os.RemoveAll(filepath.Join(s.data, "sessions", "llmbus", "ea", "pruned")))
+	for range 2 {
+		list, complaints := s.run(0, "sessions")
+		if !regexp.MustCompile(`(?m)^pruned .* succeeded,pruned +1 `).MatchString(list) || strings.Contains(complaints, "LOST") {
+			t.Errorf("the list:\n%s%s", list, complaints)
+		}
+	}
+	if _, err := os.Stat(filepath.Join(s.data, "recorder", "llmbus", "index")); !os.IsNotExist(err) {
+		t.Errorf("the old index stays, where no delete reaches it: %v", err)
+	}
+}
