@@ -101,7 +101,7 @@ func (p Plan) apply(ctx context.Context, conn *natsconn.Conn) error {
 		return fmt.Errorf("create stream %s: %w", p.Stream.Name, err)
 	}
 	for _, config := range p.Consumers {
-		if _, err := stream.CreateOrUpdateConsumer(ctx, config); err != nil {
+		if err := applyConsumer(ctx, conn, stream, config); err != nil {
 			return fmt.Errorf("create consumer %s: %w", config.Durable, err)
 		}
 	}
@@ -129,6 +129,17 @@ func (p Plan) apply(ctx context.Context, conn *natsconn.Conn) error {
 		return fmt.Errorf("update stream %s: %w", p.Stream.Name, err)
 	}
 	return nil
+}
+
+func applyConsumer(ctx context.Context, conn *natsconn.Conn, stream jetstream.Stream, config jetstream.ConsumerConfig) error {
+	consumer, err := stream.CreateOrUpdateConsumer(ctx, config)
+	if err != nil {
+		return err
+	}
+	if past, err := PastEnd(ctx, conn, consumer.CachedInfo()); err != nil || !past {
+		return err
+	}
+	return Rewind(ctx, stream, consumer.CachedInfo())
 }
 
 // unsettled picks the errors of a cluster whose nodes are still joining, and of a race with another provisioner.

@@ -58,7 +58,7 @@ func rewind(ctx context.Context, j *journal.Journal, consumers []topology.Consum
 	for _, consumer := range past {
 		j.Logger().Error(errPastEnd.Error()+", and starts again", "consumer", consumer.Name)
 		if err := topology.Rewind(ctx, j.Stream(), consumer); err != nil {
-			return fmt.Errorf("%w: run `llmbus provision` as an administrator: %v", errPastEnd, cmp.Or(context.Cause(ctx), err))
+			return fmt.Errorf("%w: run `llmbus provision` as an administrator: %w", errPastEnd, cmp.Or(context.Cause(ctx), err))
 		}
 	}
 	return nil

@@ -43,6 +43,12 @@ func TestAStoreIsDamagedUnderRunningServices(t *testing.T) {
 	if err := retrier.Stop(); err == nil || !strings.Contains(err.Error(), topology.DataLoss) {
 		t.Errorf("the retrier, whose consumer is past the end, stopped with %v", err)
 	}
+	w.Must(topology.Provision(w.ctx, w.Conn(), w.Namespace, topology.Storage{}))
+	stops, err := j.Stream().Consumer(w.ctx, j.Names().Stops().Name)
+	w.Must(err)
+	if delivered := stops.CachedInfo().Delivered.Stream; delivered != 0 {
+		t.Errorf("after provisioning, the consumer has delivered up to %d, want it back at the start", delivered)
+	}
 	var aside []string
 	w.eventually("the file is set aside", func() bool {
 		aside, _ = filepath.Glob(filepath.Join(filepath.Dir(w.path("s")), "session-*.jsonl"))

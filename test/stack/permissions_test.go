@@ -125,7 +125,7 @@ func TestEachRoleIsRefusedTheRest(t *testing.T) {
 		"llmbus.s.retry":   "caller assembler retrier",
 		"llmbus.s.chunk":   "caller retrier",
 		"llmbus.s.input":   "agent gateway",
-		"llmbus-stop.s":    "agent caller gateway",
+		"llmbus-stop.s":    "agent caller recorder gateway",
 
 		"llmbus-live.s":                                         "",
 		"staging.s.input":                                       "",
