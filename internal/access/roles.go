@@ -42,20 +42,22 @@ func Roles(n topology.Names) []Role {
 		// An append that loses its race erases its object.
 		spill = Grant{Name: "store large data", Publish: []string{"$O." + n.Objects() + ".>", api("STREAM.MSG.DELETE", objects)}}
 		call  = Grant{Name: "call", Publish: []string{n.Subject("*", events.KindInput), n.Stop("*"), n.Control("ping.>")}}
+		drive = Grant{Name: "run agents", Publish: []string{n.Subject("*", events.KindRun), n.Control("runner.*")}, Subscribe: []string{n.Control("runner.*")}}
 		scan  = ownConsumers(n)
 		ask   = Grant{Name: "use the NATS API", Publish: []string{endpoint(n, "call"), endpoint(n, "cancel"), endpoint(n, "routes")}}
 	)
 	return []Role{
-		{"agent", []Grant{read, follow, files, spill, call, ask}},
+		{"agent", []Grant{read, follow, files, spill, call, drive, ask}},
 		{"observer", []Grant{read, follow, files, scan, watchReplays(n)}},
 		{"caller", []Grant{read, spill, write(events.KindChunk), write(events.KindRetry), caller(n)}},
 		{"assembler", []Grant{read, spill, write(events.KindRetry), write(events.KindOutcome), worker(n, control.Assembler, n.Chunks())}},
 		{"retrier", []Grant{
 			read, spill, write(events.KindChunk), write(events.KindRetry), write(events.KindOutcome), worker(n, control.Retrier, n.Failures(), n.Stops()),
+			{Name: "end runs", Publish: []string{n.Subject("*", events.KindRun), n.Stop("*")}},
 		}},
 		{"recorder", []Grant{read, scan, recorder(n)}},
 		{"replayer", []Grant{read, files, scan, replayer(n)}},
-		{"gateway", []Grant{read, follow, files, spill, call, gateway(n, ask.Publish)}},
+		{"gateway", []Grant{read, follow, files, spill, call, drive, gateway(n, ask.Publish)}},
 	}
 }
 

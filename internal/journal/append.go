@@ -24,7 +24,7 @@ func (j *Journal) append(ctx context.Context, s *session, decided []events.Event
 	if err != nil {
 		return err
 	}
-	release, err := j.admitInput(ctx, sealed)
+	release, err := j.admitInput(ctx, decided, sealed)
 	if err != nil {
 		return err
 	}
@@ -72,7 +72,7 @@ func (s *session) seal(decided []events.Event) ([]events.Envelope, error) {
 		if sealed[i], err = events.Seal(*e); err != nil {
 			return nil, fmt.Errorf("%s: %w: %w", t, ErrNotJSON, err)
 		}
-		if t.Kind() != events.KindInput {
+		if !fromClient(t) {
 			continue
 		}
 		if input += len(sealed[i].Raw); input > llm.MaxRequestBytes && t != events.TypeHeader {
@@ -86,10 +86,15 @@ func (s *session) seal(decided []events.Event) ([]events.Envelope, error) {
 	return sealed, nil
 }
 
+// fromClient reports whether events of a type are written by clients, with data that users gave them.
+func fromClient(t events.Type) bool {
+	return t.Kind() == events.KindInput || t.Kind() == events.KindRun || t.Kind() == events.KindApproval
+}
+
 // Header values that messages share.
 var contentType, adjacentValue = []string{events.ContentType}, []string{adjacent}
 
-// messages returns a message for each event, then one for a request's deadline.
+// messages returns a message for each event, then one for each deadline of a request or a run.
 // It also returns the stream sequences of the objects that it stored, even if it fails.
 func (j *Journal) messages(ctx context.Context, s *session, decided []events.Event, sealed []events.Envelope) (msgs []*nats.Msg, objects []uint64, err error) {
 	for i, envelope := range sealed {
@@ -113,6 +118,11 @@ func (j *Journal) messages(ctx context.Context, s *session, decided []events.Eve
 	}
 	for _, msg := range msgs[:len(msgs)-1] {
 		msg.Header.Set(headerMore, "1")
+	}
+	for _, e := range decided {
+		if stop, ok := runDeadline(e); ok {
+			msgs = append(msgs, j.stopMessage(stop))
+		}
 	}
 	return msgs, objects, nil
 }

@@ -103,8 +103,9 @@ func (r Record) check(e events.Event) error {
 	t := e.Type()
 	run, isRun := e.Data.(*events.Run)
 	header, isHeader := e.Data.(*events.Header)
+	_, kind := events.SplitSubject(r.Subject)
 	switch {
-	case r.Foreign():
+	case r.Foreign(), t == r.Type() && kind != e.Kind():
 		return r.errorf(ErrForeign, "it was not appended under the session's condition, on the subject of its type")
 	case t != r.Type():
 		return r.errorf(ErrForeign, "its body is %.140q and its %s is %.140q", t, HeaderType, r.Type())

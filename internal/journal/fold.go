@@ -114,7 +114,7 @@ func (s *session) apply(e events.Event, size int, skipped bool) error {
 		return err
 	}
 	s.position, s.last, s.loaded = e.Position, max(s.last, e.Position), true
-	if kind := e.Type().Kind(); kind == events.KindInput || kind == events.KindOutcome {
+	if kind := e.Type().Kind(); kind != events.KindChunk && kind != events.KindRetry {
 		s.size += size
 	}
 	return err

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"slices"
 
 	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -19,10 +20,10 @@ type Admit func(context.Context, Size) (release func(), err error)
 // AdmitWith has all later input admitted, unless the journal already does.
 func (j *Journal) AdmitWith(admit Admit) { j.admit.CompareAndSwap(nil, &admit) }
 
-// admitInput lets every event through that brings a call or a session nearer to its end.
-func (j *Journal) admitInput(ctx context.Context, sealed []events.Envelope) (release func(), err error) {
-	admit, t := j.admit.Load(), sealed[0].Type
-	if admit == nil || t.Kind() != events.KindInput || t == events.TypePruned {
+// admitInput lets every event through that brings a call, a run or a session nearer to its end.
+func (j *Journal) admitInput(ctx context.Context, decided []events.Event, sealed []events.Envelope) (release func(), err error) {
+	admit := j.admit.Load()
+	if admit == nil || !slices.ContainsFunc(decided, isNewInput) {
 		return func() {}, nil
 	}
 	var size Size
@@ -35,4 +36,16 @@ func (j *Journal) admitInput(ctx context.Context, sealed []events.Envelope) (rel
 		}
 	}
 	return (*admit)(ctx, size)
+}
+
+// isNewInput is false for what a run's tool has returned: the tool has run, and must not run again for want of space.
+func isNewInput(e events.Event) bool {
+	switch d := e.Data.(type) {
+	case *events.Pruned, *events.RunClaimed:
+		return false
+	case *events.ToolResult:
+		return d.RunID == ""
+	default:
+		return e.Kind() == events.KindInput
+	}
 }

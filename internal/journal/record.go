@@ -66,7 +66,8 @@ func (r Record) Foreign() bool {
 	previous := r.Header.Get(headerPrevious)
 	conditional := r.Header.Get(jetstream.ExpectedLastSubjSeqSubjHeader) != "" || previous == adjacent && r.Header.Get(headerBatchID) != ""
 	_, kind := events.SplitSubject(r.Subject)
-	return previous == "" || !conditional || kind != r.Type().Kind()
+	onItsSubject := kind == r.Type().Kind() || kind == events.KindInput && r.Type().MayBeCustom()
+	return previous == "" || !conditional || !onItsSubject
 }
 
 // Previous returns the position of the session's previous event, or 0 if there is none.

@@ -12,12 +12,13 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// Stop is a durable request to end a call: at once, or at its deadline. It is
+// Stop is a durable request to end a call or an agent's run: at once, or at its deadline. It is
 // stored outside the session's conditional range, so it never waits for the writer.
 // It applies only to a call stored before it, because a deleted session's ids can come again.
 type Stop struct {
 	Session  string    `json:"-"`
-	CallID   string    `json:"callId"`
+	CallID   string    `json:"callId,omitempty"`
+	RunID    string    `json:"runId,omitempty"` // in the place of CallID
 	Deadline time.Time `json:"deadline,omitzero"`
 	Orphaned bool      `json:"orphaned,omitempty"` // the call's gateway is gone
 	Lost     bool      `json:"lost,omitempty"`     // the store has lost the call's later events
@@ -45,6 +46,17 @@ func ParseStop(subject string, body []byte) (Stop, error) {
 	}
 	s.Session, _ = events.SplitSubject(subject)
 	return s, nil
+}
+
+// runDeadline returns the stop request of an event that gives a run a deadline.
+func runDeadline(e events.Event) (stop Stop, ok bool) {
+	switch d := e.Data.(type) {
+	case *events.RunStarted:
+		stop = Stop{Session: e.Session, RunID: d.RunID, Deadline: d.Deadline}
+	case *events.RunResumed:
+		stop = Stop{Session: e.Session, RunID: d.RunID, Deadline: d.Deadline}
+	}
+	return stop, !stop.Deadline.IsZero()
 }
 
 func (j *Journal) stopMessage(s Stop) *nats.Msg {

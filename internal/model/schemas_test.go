@@ -1,6 +1,7 @@
 package model
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -80,7 +81,7 @@ func TestRealEventsOfEveryTypeSatisfyTheirSchemasAndTheSDK(t *testing.T) {
 // writeEveryType ends with a tombstone.
 func writeEveryType(t *testing.T, r *rig.Rig) {
 	provider := mock.Start(t, mock.PartialDisconnect, mock.RateLimit.WithRetryAfter(time.Hour), mock.ReasonThenCallTool("look", `{"at":1}`),
-		mock.MaxTokens, mock.Success, mock.InvalidRequest)
+		mock.MaxTokens, mock.Success, mock.InvalidRequest, mock.CallTool("ask", "{}"), mock.Success)
 	var pipeline host.Pipeline
 	pipeline.Caller.Routes = rig.Routes(t, fmt.Sprintf(`
 defaultRoute: main
@@ -111,10 +112,33 @@ routes:
 	if _, err := session.Ask(ctx, bus.Prompt("and fail")); err == nil {
 		t.Fatal("the last call was to fail")
 	}
+	writeRun(t, r, child)
 	r.Must(events.Verify(session.Events(ctx)).Err())
 	r.Must(events.Verify(child.Events(ctx)).Err())
 	_, err = rig.JournalOf(client).Update(ctx, session.ID(), func(s *events.State) ([]events.Event, error) {
 		return journal.Data(&events.Pruned{Length: s.Next}), nil
 	})
 	r.Must(err)
+}
+
+// writeRun runs an agent whose tool is approved, suspends, and gets its result.
+func writeRun(t *testing.T, r *rig.Rig, session *bus.Session) {
+	ask := bus.NewTool("ask", "", func(context.Context, struct{}) (string, error) { return "", bus.ErrSuspend })
+	ask.Approval, ask.ApprovalTimeout = true, time.Hour
+	ctx, stop := context.WithCancel(rig.Context(t))
+	served := make(chan error)
+	go func() { served <- bus.Agent{Name: "desk", Tools: []bus.Tool{ask}}.Serve(ctx, r.Client()) }()
+	run, err := session.Start(ctx, "desk", bus.Request{Messages: bus.Prompt("ask").Messages, Route: "backup", Deadline: time.Now().Add(time.Hour)})
+	r.Must(err)
+	for e, err := range run.Events(ctx) {
+		waiting, waits := e.Data.(*events.RunWaiting)
+		if waits && waiting.For == events.WaitApproval {
+			_, err = session.Approve(ctx, bus.Decision{By: "support", Reason: "fine"})
+		} else if waits {
+			err = session.Resolve(ctx, "", "yes", nil)
+		}
+		r.Must(err)
+	}
+	stop()
+	r.Must(<-served)
 }

@@ -35,7 +35,9 @@ func listConsumers(ctx context.Context, j *journal.Journal) (consumers []consume
 	}
 	infos, err := control.Consumers(ctx, j)
 	for _, info := range infos {
-		if !slices.ContainsFunc(j.Names().Consumers(), func(c topology.Consumer) bool { return c.Name == info.Name }) {
+		// An agent's workers have no use for a session whose run has ended.
+		isWorkers := strings.HasPrefix(info.Name, j.Names().Agent("").Name)
+		if !isWorkers && !slices.ContainsFunc(j.Names().Consumers(), func(c topology.Consumer) bool { return c.Name == info.Name }) {
 			consumers = append(consumers, newConsumer(ctx, j, info, last))
 		}
 	}
@@ -72,7 +74,7 @@ func (c consumer) hasUnread(ctx context.Context, j *journal.Journal, session str
 		return c.done < last, nil
 	}
 	subjects := []string{j.Names().Stop(session)}
-	for _, kind := range []events.Kind{events.KindInput, events.KindChunk, events.KindRetry, events.KindOutcome} {
+	for _, kind := range events.Kinds() {
 		subjects = append(subjects, j.Names().Subject(session, kind))
 	}
 	for _, subject := range subjects {

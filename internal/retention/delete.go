@@ -9,6 +9,7 @@ import (
 	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/runner"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
@@ -19,6 +20,8 @@ const cancelWait = 6 * time.Second
 type DeleteReport struct {
 	// Cancelled is the id of the call that was under way, if any.
 	Cancelled string `json:"cancelled,omitempty"`
+	// CancelledRun is the id of the agent's run that was under way or waiting, if any.
+	CancelledRun string `json:"cancelledRun,omitempty"`
 	// Forks began from this session, or from such a fork. Each holds its own copy.
 	Forks []string `json:"forks,omitempty"`
 	// Unreached names the consumers of archives whose recorders are not running. Delete again once they are.
@@ -54,6 +57,9 @@ type deleter struct {
 }
 
 func (d *deleter) run(ctx context.Context) error {
+	if err := d.cancelRun(ctx); err != nil {
+		return err
+	}
 	if err := d.cancelCall(ctx); err != nil {
 		return err
 	}
@@ -69,6 +75,19 @@ func (d *deleter) run(ctx context.Context) error {
 	}
 	d.report.Forks, err = d.listForks(ctx)
 	return err
+}
+
+// cancelRun ends an agent's run that is under way or waiting, with its sub-agents.
+func (d *deleter) cancelRun(ctx context.Context) error {
+	run, err := runner.Find(ctx, d.j, d.id, "")
+	if errors.Is(err, runner.ErrNoRun) {
+		return nil
+	}
+	if err == nil {
+		d.report.CancelledRun = run.Started.RunID
+		err = runner.Cancel(ctx, d.j, d.id, run.Started.RunID)
+	}
+	return unlessUnwritable(err)
 }
 
 // cancelCall gives the call under way an outcome, for those who wait for it. If none comes, the tombstone fences its caller.

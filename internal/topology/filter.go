@@ -11,9 +11,9 @@ import (
 func (n Names) ValidateFilter(filter string) error {
 	session, kind := events.SplitSubject(filter)
 	validSession := session == "*" || events.ValidateID("session", session) == nil
-	validKind := slices.Contains([]events.Kind{events.KindInput, events.KindChunk, events.KindRetry, events.KindOutcome, events.KindAny, ">"}, kind)
+	validKind := slices.Contains(append(events.Kinds(), events.KindAny, ">"), kind)
 	if filter == string(n.Namespace)+".>" || validSession && validKind && filter == n.Subject(session, kind) {
 		return nil
 	}
-	return fmt.Errorf("bad subject %.200q: want %s, where the kind is input, chunk, retry or outcome, and either may be *", filter, n.Subject("<session>", "<kind>"))
+	return fmt.Errorf("bad subject %.200q: want %s, where the kind is input, chunk, retry, outcome, run or approval, and either may be *", filter, n.Subject("<session>", "<kind>"))
 }

@@ -72,6 +72,9 @@ func (n Names) Failures() Consumer { return n.consumer("retrier", "*", events.Ki
 // Stops wakes the retrier for cancels and deadlines.
 func (n Names) Stops() Consumer { return Consumer{n.Of("retrier-stops"), n.Stop("*")} }
 
+// Agent wakes the workers of the agent with that name, which create it. Each agent's passes over the others' runs.
+func (n Names) Agent(name string) Consumer { return n.consumer("agent-"+name, "*", events.KindRun) }
+
 // Consumers lists the durable consumers that Provision creates.
 func (n Names) Consumers() []Consumer {
 	return []Consumer{n.Requests("*"), n.DueRetries("*"), n.Chunks(), n.Failures(), n.Stops()}

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,10 +41,10 @@ type loop struct {
 }
 
 func newLoop(j *journal.Journal, work Work, backlog uint64) *loop {
-	return &loop{j: j, work: work, backlog: backlog, slots: make(chan struct{}, maxHandlers), leases: map[jetstream.Msg]time.Time{}}
+	return &loop{j: j, work: work, backlog: backlog, slots: make(chan struct{}, cmp.Or(work.Limit, maxHandlers)), leases: map[jetstream.Msg]time.Time{}}
 }
 
-func (l *loop) start(ctx context.Context) (jetstream.ConsumeContext, error) {
+func (l *loop) start(ctx context.Context) (pull, error) {
 	c := l.work.Consumer
 	var consumer jetstream.Consumer
 	err := l.j.Conn().RetryRequest(ctx, func(ctx context.Context) (err error) {
@@ -60,12 +61,15 @@ func (l *loop) start(ctx context.Context) (jetstream.ConsumeContext, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the consumer of %s: %w", c.Filter, err)
 	}
+	if l.work.Limit > 0 {
+		return l.pullBounded(ctx, consumer), nil
+	}
 	return consumer.Consume(func(msg jetstream.Msg) { l.dispatch(ctx, msg) },
 		jetstream.PullExpiry(pullExpiry), jetstream.PullHeartbeat(pullExpiry/3), jetstream.PullMaxMessagesWithBytesLimit(pullMessages, pullBytes))
 }
 
 // run renews the leases until the pull has ended and every handler has returned.
-func (l *loop) run(ctx context.Context, pull jetstream.ConsumeContext) (err error) {
+func (l *loop) run(ctx context.Context, pull pull) (err error) {
 	finished := make(chan struct{})
 	go func() {
 		defer close(finished)
@@ -88,7 +92,7 @@ func (l *loop) run(ctx context.Context, pull jetstream.ConsumeContext) (err erro
 }
 
 // awaitEnd returns once no more messages come.
-func (l *loop) awaitEnd(ctx context.Context, pull jetstream.ConsumeContext) error {
+func (l *loop) awaitEnd(ctx context.Context, pull pull) error {
 	closed := pull.Closed()
 	select {
 	case <-closed:

@@ -39,6 +39,8 @@ func (l Later) Error() string { return "try again in " + time.Duration(l).String
 // Work is one consumer of a service, and what to do with its messages.
 type Work struct {
 	Consumer topology.Consumer
+	// Limit, if set, is the most triggers that this process takes at once.
+	Limit int
 	// Wants picks the events to handle; known says whether this process has
 	// folded the session up to the record. If Wants is nil, the consumer's
 	// messages are not events, and all are handled.

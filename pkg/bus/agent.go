@@ -3,108 +3,135 @@ package bus
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 
-	"github.com/google/jsonschema-go/jsonschema"
-
+	"github.com/llmbus/llmbus/internal/runner"
+	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-const defaultMaxSteps = 25
+const (
+	defaultMaxSteps = 25
+	defaultMaxRuns  = 64
+	// maxAgentName keeps a name fit for a tool, at every provider, and for a consumer.
+	maxAgentName = 64
+)
 
 // ErrTooManySteps says that the model was still calling tools at the limit.
 var ErrTooManySteps = errors.New("the model is still calling tools at the step limit")
 
-// Tool is a Go function that the model may call. An error from Run goes to the model as the result.
-type Tool struct {
-	llm.Tool
-	Run func(ctx context.Context, arguments json.RawMessage) (string, error)
+// Agent is a tool loop whose every step is in the log. A run that is resumed reads
+// where it stands from there, so a deploy may change anything here but the name.
+type Agent struct {
+	// Name is needed to serve the agent, or to use it as a tool: 1 to 64 of A-Z a-z 0-9 _ -.
+	Name string
+	// System, Route, Model and Options apply where a run's request gives none.
+	System  string
+	Route   string
+	Model   string
+	Options llm.Options
+
+	Tools []Tool
+	// Parallel runs the tool calls of one reply at the same time. Otherwise each waits for the one before it.
+	Parallel bool
+	MaxSteps int // the most model calls that one run makes; default 25
+	MaxRuns  int // the most runs that one Serve drives at once, not counting those that wait; default 64
+	// Watch, if set, sees the updates of each model call. Under Serve, it is called for many runs at once.
+	Watch func(Update)
 }
 
-// NewTool makes a tool of a function whose arguments are a struct. The schema
-// comes from the struct's `json` tags, with `jsonschema` tags as descriptions.
-// It panics if the struct cannot be described, as with a channel field.
-func NewTool[Args any](name, description string, run func(context.Context, Args) (string, error)) Tool {
-	schema, err := jsonschema.For[Args](nil)
-	var parameters []byte
-	if err == nil {
-		parameters, err = json.Marshal(schema)
-	}
+// Run makes calls in this process, and runs the tools that their answers ask for, until the model
+// stops. It returns the last call's outcome. While a tool awaits approval or its result, so does Run.
+//
+// If req has an ID, calling Run again joins that run, or resumes it after a crash or
+// a failure. No stored call is made again, and no finished tool runs again.
+// If ctx ends first, so do the model call and the tools' contexts, and the error is ctx's.
+func (a Agent) Run(ctx context.Context, s *Session, req Request) (Outcome, error) {
+	agent, err := a.compile(s.client, req)
 	if err != nil {
-		panic(fmt.Sprintf("bus.NewTool(%q): %v", name, err))
+		return Outcome{}, invalid(err)
 	}
-	return Tool{
-		Tool: llm.Tool{Name: name, Description: description, Parameters: parameters},
-		Run: func(ctx context.Context, arguments json.RawMessage) (string, error) {
-			var args Args
-			if err := json.Unmarshal(arguments, &args); err != nil {
-				return "", fmt.Errorf("bad arguments: %w", err)
-			}
-			return run(ctx, args)
+	start := s.runStart(ctx, a.Name, req)
+	start.CallDigest = agent.Request.Digest
+	agent.Request.Digest = ""
+	start.Admit = func(ctx context.Context) error { return s.admit(ctx, req.Queue) }
+	ended, err := runner.Run(ctx, s.client.j, agent, start)
+	if err != nil {
+		return Outcome{}, withContextError(ctx, refusal(err))
+	}
+	outcome, err := s.outcomeOfRun(context.WithoutCancel(ctx), ended)
+	return outcome, overdue(ctx, err)
+}
+
+// Serve is a worker: it takes the runs that are started for the agent's name, until ctx ends. Any number of processes
+// may serve one name. When ctx ends it lets the running tools finish, leaves their runs to other workers, and returns nil.
+func (a Agent) Serve(ctx context.Context, client *Client) error {
+	agent, err := a.compile(client, Request{Queue: true})
+	if err = errors.Join(err, validateAgentName(a.Name)); err != nil {
+		return invalid(err)
+	}
+	return runner.Serve(ctx, client.j, agent, cmp.Or(a.MaxRuns, defaultMaxRuns))
+}
+
+// AsTool returns the agent as a tool of its own name, for another agent. Each call gives it a
+// task in a child session, and its answer is the result. It resumes, waits and is cancelled with its parent.
+func (a Agent) AsTool(description string) Tool {
+	return Tool{Tool: llm.Tool{Name: a.Name, Description: description, Parameters: mustSchema[runner.Task](a.Name)}, agent: &a}
+}
+
+func validateAgentName(name string) error {
+	if events.ValidateID("agent", name) != nil || len(name) > maxAgentName {
+		return fmt.Errorf("bad agent name %.80q: want 1 to %d of A-Z a-z 0-9 _ -", name, maxAgentName)
+	}
+	return nil
+}
+
+// compile checks the agent, and returns it with req laid over its own settings.
+func (a Agent) compile(client *Client, req Request) (*runner.Agent, error) {
+	if a.MaxSteps < 0 || a.MaxRuns < 0 {
+		return nil, errors.New("an agent's MaxSteps and MaxRuns cannot be negative")
+	}
+	agent := &runner.Agent{
+		Name: a.Name, Tools: map[string]*runner.Tool{}, Parallel: a.Parallel, MaxSteps: cmp.Or(a.MaxSteps, defaultMaxSteps),
+		Await: func(ctx context.Context, session string, call events.CallRecord) error {
+			return (&Call{session: &Session{client: client, id: session}, record: call, patient: req.Queue}).await(ctx, a.Watch)
 		},
 	}
-}
-
-// Agent is a tool loop.
-type Agent struct {
-	Tools    []Tool
-	MaxSteps int          // the most calls that one Run makes; default 25
-	Watch    func(Update) // optional
-}
-
-// Run makes calls, and runs the tools that their answers ask for, until the
-// model stops. It goes on after a pause. Only the winning attempt of a call can run a tool. If req has an
-// ID, running it again after a crash repeats no step whose results were stored.
-func (a Agent) Run(ctx context.Context, s *Session, req Request) (Outcome, error) {
-	req.Tools = slices.Clone(req.Tools)
+	if req.System == "" && len(req.SystemBlocks) == 0 {
+		req.System = a.System
+	}
+	req.Route, req.Model = cmp.Or(req.Route, a.Route), cmp.Or(req.Model, a.Model)
+	req.Options, req.Tools = *cmp.Or(givenOptions(req.Options), &a.Options), slices.Clone(req.Tools)
 	for _, tool := range a.Tools {
-		req.Tools = append(req.Tools, tool.Tool)
-	}
-	id := req.ID
-	outcome, err := s.Stream(ctx, req, a.Watch)
-	req.Reconcile = nil
-	if choice := req.Options.ToolChoice; choice != nil && choice.Mode == llm.ToolRequired {
-		req.Options.ToolChoice = nil // or the model could never stop
-	}
-	for step := 2; err == nil && (len(outcome.Message.ToolCalls()) > 0 || outcome.Finish.Kind == llm.FinishPaused); step++ {
-		if step > cmp.Or(a.MaxSteps, defaultMaxSteps) {
-			return outcome, ErrTooManySteps
+		if agent.Tools[tool.Name] != nil {
+			return nil, fmt.Errorf("two tools are named %.80q", tool.Name)
 		}
-		if id != "" {
-			req.ID = id + "-" + strconv.Itoa(step)
+		compiled, err := tool.compile(client, req.Queue)
+		if err != nil {
+			return nil, fmt.Errorf("tool %.80q: %w", tool.Name, err)
 		}
-		outcome, err = a.step(ctx, s, req, outcome.Message.ToolCalls())
+		agent.Tools[tool.Name], req.Tools = compiled, append(req.Tools, tool.Tool)
 	}
-	return outcome, err
+	sub, err := req.submission()
+	agent.Request = sub.Request
+	return agent, err
 }
 
-func (a Agent) step(ctx context.Context, s *Session, req Request, calls []llm.Block) (Outcome, error) {
-	if req.ID != "" {
-		if made, err := s.Join(ctx, req.ID); err == nil {
-			return made.see(ctx, a.Watch)
-		} else if !errors.Is(err, ErrNoCall) {
-			return Outcome{}, err
+// await returns once the call has an outcome, good or bad.
+func (c *Call) await(ctx context.Context, watch func(Update)) error {
+	if watch == nil {
+		_, err := c.outcome(ctx)
+		return err
+	}
+	for u, err := range c.Updates(ctx) {
+		if u.Kind != "" {
+			watch(u)
+		}
+		if err != nil && u.Kind != Done {
+			return err
 		}
 	}
-	req.Messages = nil
-	for _, call := range calls {
-		req.Messages = append(req.Messages, a.answer(ctx, call))
-	}
-	return s.Stream(ctx, req, a.Watch)
-}
-
-func (a Agent) answer(ctx context.Context, call llm.Block) llm.Message {
-	i := slices.IndexFunc(a.Tools, func(t Tool) bool { return t.Name == call.Name })
-	if i < 0 {
-		return llm.ToolError(call.ID, fmt.Sprintf("there is no tool named %q", call.Name))
-	}
-	result, err := a.Tools[i].Run(ctx, json.RawMessage(cmp.Or(call.Arguments, "{}")))
-	if err != nil {
-		return llm.ToolError(call.ID, err.Error())
-	}
-	return llm.ToolResult(call.ID, llm.Text(result))
+	return nil
 }

@@ -29,7 +29,7 @@ func (s *Session) Stream(ctx context.Context, req Request, watch func(Update)) (
 		err = errors.Join(err, s.abort(ctx, unconfirmed.callID, req.Deadline))
 	}
 	if err != nil {
-		return Outcome{}, overdue(ctx, err)
+		return Outcome{}, withContextError(ctx, overdue(ctx, err))
 	}
 	return call.see(ctx, watch)
 }
@@ -51,6 +51,7 @@ func (c *Call) see(ctx context.Context, watch func(Update)) (outcome Outcome, er
 	}
 	if outcome.CallID == "" && ctx.Err() != nil {
 		err = errors.Join(err, c.session.abort(ctx, c.record.CallID, c.deadline))
+		err = withContextError(ctx, err)
 	}
 	return outcome, overdue(ctx, err)
 }
@@ -72,4 +73,12 @@ func overdue(ctx context.Context, err error) error {
 		return fmt.Errorf("%w: %w", context.DeadlineExceeded, err)
 	}
 	return err
+}
+
+// withContextError makes an error that is the cause of ctx's end also match ctx.Err().
+func withContextError(ctx context.Context, err error) error {
+	if ctx.Err() == nil || !errors.Is(err, context.Cause(ctx)) || errors.Is(err, ctx.Err()) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ctx.Err(), err)
 }

@@ -7,6 +7,8 @@ import (
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/input"
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/runner"
+	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -16,10 +18,10 @@ var (
 	ErrInvalid = input.ErrInvalid
 	// ErrNotRunning says that a service which the call needs is not running.
 	ErrNotRunning = control.ErrNotRunning
-	// ErrBusy says that another call is under way, to a request with NoWait.
-	ErrBusy = errors.New("the session has a call under way")
-	// ErrIDReused says that a call id already belongs to a different request.
-	ErrIDReused = errors.New("the call id was already used for a different request")
+	// ErrBusy says that another call or a run is under way, to a request with NoWait.
+	ErrBusy = runner.ErrBusy
+	// ErrIDReused says that the id of a call or a run already belongs to a different request.
+	ErrIDReused = runner.ErrIDReused
 	// ErrNoCall says that the session has no call with that id, or none under way.
 	ErrNoCall = errors.New("no such call")
 	// ErrNoSession says that nothing was ever stored under the id, or that it was deleted.
@@ -60,7 +62,9 @@ func FailureOf(err error) *llm.Failure {
 		code = llm.CodeAborted
 	case errors.Is(err, context.DeadlineExceeded):
 		code = llm.CodeDeadline
-	case errors.Is(err, ErrInvalid), errors.Is(err, ErrBusy), errors.Is(err, ErrNoCall), errors.Is(err, ErrNoSession), errors.Is(err, ErrPruned):
+	case errors.Is(err, ErrTooManySteps):
+		code = events.CodeTooManySteps
+	case errors.Is(err, ErrNoRun), errors.Is(err, ErrNoToolCall), errors.Is(err, ErrInvalid), errors.Is(err, ErrBusy), errors.Is(err, ErrNoCall), errors.Is(err, ErrNoSession), errors.Is(err, ErrPruned):
 		code = llm.CodeInvalidRequest
 	}
 	return &llm.Failure{Code: code, Message: err.Error()}

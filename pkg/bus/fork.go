@@ -82,7 +82,7 @@ func seedLength(log iter.Seq2[events.Event, error], at *int64) (int64, error) {
 		if e.Seq == events.NoSeq || !state.BetweenCalls() {
 			continue
 		}
-		if _, own := e.Data.(*events.Custom); own || e.Type().Kind() == events.KindOutcome {
+		if standsAlone(e) {
 			settled = state.Next
 		}
 		switch last := state.Next - 1; {
@@ -103,6 +103,18 @@ func seedLength(log iter.Seq2[events.Event, error], at *int64) (int64, error) {
 		return 0, invalid(fmt.Errorf("cannot cut at seq %d: the log has only %d events, counted from 0", *at, state.Next))
 	default:
 		return 0, errCutInsideCall(*at, before, 0)
+	}
+}
+
+// standsAlone reports whether an event holds even without the call that follows it.
+func standsAlone(e events.Event) bool {
+	switch d := e.Data.(type) {
+	case *events.Custom, *events.RunEnded:
+		return true
+	case *events.ToolResult:
+		return d.RunID != ""
+	default:
+		return e.Kind() == events.KindOutcome
 	}
 }
 

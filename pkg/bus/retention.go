@@ -15,14 +15,14 @@ type (
 )
 
 // Prune drops from the stream every session that has had no event for olderThan,
-// has no call under way, and is whole in a running recorder's archive. It can
+// has no call or run under way, and is whole in a running recorder's archive. It can
 // still be listed, read and forked, but takes no more events, and its id stays taken.
 func (c *Client) Prune(ctx context.Context, olderThan time.Duration) (PruneReport, error) {
 	return retention.Prune(ctx, c.j, olderThan, func(int, int) {})
 }
 
 // Delete erases the session from the stream, the object store, every running archive and the
-// replays on this server, and frees its id. A call under way is cancelled first. The server overwrites
+// replays on this server, and frees its id. A call or run under way is cancelled first. The server overwrites
 // each message on its disk, which takes some milliseconds for each: only ctx limits the time.
 // If it fails midway, calling it again finishes the job. Its errors include ErrNoSession.
 func (s *Session) Delete(ctx context.Context) (DeleteReport, error) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/runner"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
@@ -65,6 +66,12 @@ func (s *Session) write(ctx context.Context, onBusy whenBusy, decide journal.Dec
 		})
 		if errors.Is(err, errNothingToWrite) {
 			return nil, nil
+		}
+		if errors.Is(err, events.ErrRunUnderWay) {
+			if err := runner.AwaitIdle(ctx, s.client.j, s.id, onBusy.wait, onBusy.deadline); err != nil {
+				return nil, err
+			}
+			continue
 		}
 		busy, isBusy := errors.AsType[busyError](err)
 		if !isBusy || !onBusy.wait {

@@ -47,7 +47,7 @@ func appendChunk(dst []byte, c *llm.Chunk) ([]byte, error) {
 // DecodeData is the inverse of encodeData.
 func DecodeData(t Type, raw []byte) (Data, error) {
 	definition, ok := definitions[t]
-	if !ok {
+	if !ok || definition.marked && !hasMark(raw) {
 		return newCustom(t, raw), nil
 	}
 	if t == TypeHeader {

@@ -58,25 +58,46 @@ const (
 	TypeRetryStarted   Type = "llm/retry-started"
 	TypeMessage        Type = "assistant/message"
 	TypeFailed         Type = "llm/failed"
+
+	TypeRunStarted        Type = "run/started"
+	TypeRunClaimed        Type = "run/claimed"
+	TypeRunWaiting        Type = "run/waiting"
+	TypeRunResumed        Type = "run/resumed"
+	TypeRunEnded          Type = "run/ended"
+	TypeToolCall          Type = "tool/call"
+	TypeToolSuspended     Type = "tool/suspended"
+	TypeApprovalRequested Type = "approval/requested"
+	TypeApprovalDecided   Type = "approval/decided"
 )
 
 var definitions = map[Type]struct {
 	kind    Kind
+	marked  bool // its data has the Mark
 	newData func() Data
 }{
-	TypeHeader:         {KindInput, func() Data { return new(Header) }},
-	TypePruned:         {KindInput, func() Data { return new(Pruned) }},
-	TypeUserMessage:    {KindInput, func() Data { return new(UserMessage) }},
-	TypeToolResult:     {KindInput, func() Data { return new(ToolResult) }},
-	TypeHistoryReplace: {KindInput, func() Data { return new(HistoryReplace) }},
-	TypeRequest:        {KindInput, func() Data { return new(Request) }},
-	TypeAttempt:        {KindChunk, func() Data { return new(Attempt) }},
-	TypeChunk:          {KindChunk, func() Data { return new(Run) }},
-	TypeRequestError:   {KindRetry, func() Data { return new(RequestError) }},
-	TypeRetry:          {KindRetry, func() Data { return new(Retry) }},
-	TypeRetryStarted:   {KindRetry, func() Data { return new(RetryStarted) }},
-	TypeMessage:        {KindOutcome, func() Data { return new(Message) }},
-	TypeFailed:         {KindOutcome, func() Data { return new(Failed) }},
+	TypeHeader:         {KindInput, false, func() Data { return new(Header) }},
+	TypePruned:         {KindInput, false, func() Data { return new(Pruned) }},
+	TypeUserMessage:    {KindInput, false, func() Data { return new(UserMessage) }},
+	TypeToolResult:     {KindInput, false, func() Data { return new(ToolResult) }},
+	TypeHistoryReplace: {KindInput, false, func() Data { return new(HistoryReplace) }},
+	TypeRequest:        {KindInput, false, func() Data { return new(Request) }},
+	TypeAttempt:        {KindChunk, false, func() Data { return new(Attempt) }},
+	TypeChunk:          {KindChunk, false, func() Data { return new(Run) }},
+	TypeRequestError:   {KindRetry, false, func() Data { return new(RequestError) }},
+	TypeRetry:          {KindRetry, false, func() Data { return new(Retry) }},
+	TypeRetryStarted:   {KindRetry, false, func() Data { return new(RetryStarted) }},
+	TypeMessage:        {KindOutcome, false, func() Data { return new(Message) }},
+	TypeFailed:         {KindOutcome, false, func() Data { return new(Failed) }},
+
+	TypeRunStarted:        {KindRun, true, func() Data { return new(RunStarted) }},
+	TypeRunClaimed:        {KindInput, true, func() Data { return new(RunClaimed) }},
+	TypeRunWaiting:        {KindRun, true, func() Data { return new(RunWaiting) }},
+	TypeRunResumed:        {KindRun, true, func() Data { return new(RunResumed) }},
+	TypeRunEnded:          {KindRun, true, func() Data { return new(RunEnded) }},
+	TypeToolCall:          {KindInput, true, func() Data { return new(ToolCall) }},
+	TypeToolSuspended:     {KindRun, true, func() Data { return new(ToolSuspended) }},
+	TypeApprovalRequested: {KindRun, true, func() Data { return new(ApprovalRequested) }},
+	TypeApprovalDecided:   {KindApproval, true, func() Data { return new(ApprovalDecided) }},
 }
 
 // Kind returns the last token of the subject that events of this type go to.

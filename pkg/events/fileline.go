@@ -99,7 +99,7 @@ func (r *row) header() (Event, error) {
 func (r *row) event(harness bool) (e Event, err error) {
 	e = Event{Seq: r.Seq, Time: fromUnixMs(r.Time), Trace: r.Trace}
 	switch {
-	case r.data == nil, string(r.data) == "null" && definitions[r.Type].newData != nil:
+	case r.data == nil, string(r.data) == "null" && !r.Type.MayBeCustom():
 		err = fmt.Errorf("%.140q has no data", r.Type)
 	case r.Type == TypePruned:
 		err = errors.New("a tombstone does not belong in a file")

@@ -17,12 +17,18 @@ func isResult(m llm.Message) bool {
 	return len(m.Content) == 1 && m.Content[0].Type == llm.BlockToolResult
 }
 
-// unanswered returns the ids of the tool calls that still need a result.
-func (h history) unanswered() []string {
-	asker := len(h) - 1
-	for asker >= 0 && isResult(h[asker]) {
-		asker--
+// asker returns the index of the last message that is not a result, or -1.
+func (h history) asker() int {
+	i := len(h) - 1
+	for i >= 0 && isResult(h[i]) {
+		i--
 	}
+	return i
+}
+
+// unansweredCalls returns the tool calls that still need a result.
+func (h history) unansweredCalls() (open []llm.Block) {
+	asker := h.asker()
 	if asker < 0 {
 		return nil
 	}
@@ -34,13 +40,38 @@ func (h history) unanswered() []string {
 	for _, m := range h[asker+1:] {
 		results[m.Content[0].ToolCallID]++
 	}
-	var open []string
 	for _, call := range calls {
-		if results[call.ID]--; results[call.ID] < 0 {
-			open = append(open, call.ID)
+		results[call.ID]--
+		if results[call.ID] < 0 {
+			open = append(open, call)
 		}
 	}
 	return open
+}
+
+// unanswered returns their ids.
+func (h history) unanswered() (ids []string) {
+	for _, call := range h.unansweredCalls() {
+		ids = append(ids, call.ID)
+	}
+	return ids
+}
+
+// withLastResultInOrder moves the last result ahead of those that answer later calls, so that
+// the next request is the same whichever of several parallel tools returned first.
+func (h history) withLastResultInOrder() history {
+	asker, last := h.asker(), len(h)-1
+	order := func(result llm.Message) int {
+		return slices.IndexFunc(h[asker].Content, func(b llm.Block) bool { return b.ID == result.Content[0].ToolCallID })
+	}
+	place := last
+	for place > asker+1 && order(h[place-1]) > order(h[last]) {
+		place--
+	}
+	if place == last {
+		return h
+	}
+	return slices.Concat(h[:place], h[last:], h[place:last])
 }
 
 func errUnasked(id string) error {

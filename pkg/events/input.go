@@ -18,6 +18,8 @@ type Header struct {
 	SeedLength    int64  `json:"seedLength,omitempty"`
 	// Seed is the fork's own copy of them; see [Seed]. In a file they follow the header as lines instead.
 	Seed []byte `json:"seed,omitempty"`
+	// ParentToolCall is set in a sub-agent's session, which inherits nothing: the key of the call in ParentSession that it serves.
+	ParentToolCall string `json:"parentToolCall,omitempty"`
 }
 
 // Pruned is all that the stream keeps of a session that lives on only in its file.
@@ -33,6 +35,9 @@ type ToolResult struct {
 	Turn    int         `json:"turn"`
 	Step    int         `json:"step"`
 	Message llm.Message `json:"message"`
+	// RunID is set if the tool call is a run's. The history then has the results in the order of their calls.
+	RunID   string      `json:"runId,omitempty"`
+	Outcome ToolOutcome `json:"outcome,omitempty"`
 }
 
 // HistoryReplace puts Messages in the place of history[Start:End] from now on.
@@ -53,6 +58,7 @@ type CallRef struct {
 // session's history, and an unchanged system prompt or tool list is a reference.
 type Request struct {
 	CallRef
+	RunID     string      `json:"runId,omitempty"` // the run that the call is a step of
 	InputSeqs []int64     `json:"inputSeqs,omitempty"`
 	Route     string      `json:"route,omitempty"` // empty: the default route
 	Model     string      `json:"model,omitempty"` // empty: the route's model

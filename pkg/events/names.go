@@ -17,12 +17,19 @@ type Kind string
 
 // The kinds.
 const (
-	KindInput   Kind = "input"
-	KindChunk   Kind = "chunk"
-	KindRetry   Kind = "retry"
-	KindOutcome Kind = "outcome"
-	KindAny     Kind = "*"
+	KindInput    Kind = "input"
+	KindChunk    Kind = "chunk"
+	KindRetry    Kind = "retry"
+	KindOutcome  Kind = "outcome"
+	KindRun      Kind = "run"
+	KindApproval Kind = "approval"
+	KindAny      Kind = "*"
 )
+
+// Kinds lists the kinds that events have.
+func Kinds() []Kind {
+	return []Kind{KindInput, KindChunk, KindRetry, KindOutcome, KindRun, KindApproval}
+}
 
 // Namespace is the first token of every subject. It also names every stream,
 // bucket and consumer, so that several can share a NATS account.

@@ -46,6 +46,9 @@ func schemaOf(t *testing.T, d Data) *jsonschema.Schema {
 		reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
 		reflect.TypeFor[llm.Block]():       {Ref: "#/$defs/block"}, // it holds blocks itself
 	}}
+	options.TypeSchemas[reflect.TypeFor[Mark]()] = &jsonschema.Schema{Const: new(any(2))}
+	enumerate(options, WaitApproval, WaitResult)
+	enumerate(options, ToolNotRun, ToolUnknown)
 	enumerate(options, llm.RoleUser, llm.RoleAssistant, llm.RoleSystem)
 	enumerate(options, llm.BlockText, llm.BlockReasoning, llm.BlockImage, llm.BlockToolCall, llm.BlockToolResult)
 	enumerate(options, llm.ChunkBlockStart, llm.ChunkTextDelta, llm.ChunkReasoningDelta, llm.ChunkToolCallDelta, llm.ChunkBlockEnd, llm.ChunkUsage, llm.ChunkFinish)

@@ -28,14 +28,21 @@ type State struct {
 	Next   int64   // the next event's seq
 	Pruned bool
 	Call   *Call // nil between calls
+	// Run is the latest run of an agent, until another run or a call outside it begins.
+	Run *RunState
+	// ToolCalls are those of Run that have no result yet, in the model's order.
+	ToolCalls []OpenToolCall
 
-	history   history
-	pending   []llm.Message // user messages that wait for their call to succeed
-	inputSeqs []int64       // of the input since the last call
-	last      CallRef
-	system    spelled[string]
-	tools     spelled[[]llm.Tool]
-	calls     map[string]CallRecord
+	history    history
+	pending    []llm.Message // user messages that wait for their call to succeed
+	inputSeqs  []int64       // of the input since the last call
+	last       CallRef
+	system     spelled[string]
+	tools      spelled[[]llm.Tool]
+	calls      map[string]CallRecord
+	lastFailed bool                 // the last call did
+	runs       map[string]*RunState // those before Run
+	unknown    []UnknownOutcome
 }
 
 // spelled is the latest value that a request gave in full.
@@ -102,6 +109,9 @@ func (s *State) Apply(e Event) error {
 		return fmt.Errorf("seq %d is %w: want %d", e.Seq, ErrOutOfOrder, s.Next)
 	}
 	s.Next = e.NextSeq()
+	if s.Next == s.Header.SeedLength {
+		defer s.leaveParent()
+	}
 	if s.Call == nil {
 		return s.takeInput(e)
 	}
@@ -152,11 +162,12 @@ func (s *State) takeInput(e Event) error {
 			s.pending = append(s.pending, llm.Message(*d))
 		}
 	case *ToolResult:
-		s.history, err = s.history.withResult(d.Message)
+		err = s.takeResult(d)
 	case *HistoryReplace:
 		s.history, err = s.history.replaced(d)
+		s.dropReplacedCalls()
 	default:
-		err = fmt.Errorf("%s stands outside any call", e.Type())
+		return s.takeRunEvent(e)
 	}
 	if err != nil {
 		return breachError{err}
@@ -174,6 +185,12 @@ func (s *State) begin(e Event, r *Request) error {
 	}
 	if !s.system.holds(r.SystemSeq) || !s.tools.holds(r.ToolsSeq) {
 		return breach("call %s refers to a system prompt or tools that are not the latest", r.CallID)
+	}
+	if r.RunID != s.runUnderWay() {
+		return breach("call %s names run %.140q, and the run under way is %q", r.CallID, r.RunID, s.runUnderWay())
+	}
+	if r.RunID == "" {
+		s.retireRun()
 	}
 	s.Call = &Call{
 		Request: r, Position: e.Position, Trace: e.Trace, Labels: s.Header.Labels.With(r.Labels),
@@ -214,5 +231,8 @@ func (s *State) conclude(outcome Event) {
 		record.Outcome = outcome.Position
 		s.calls[record.CallID] = record
 	}
-	s.Call, s.pending = nil, nil
+	if s.Run.UnderWay() {
+		s.concludeStep(outcome)
+	}
+	s.Call, s.pending, s.lastFailed = nil, nil, outcome.Type() == TypeFailed
 }

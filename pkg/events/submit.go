@@ -2,9 +2,9 @@ package events
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/goccy/go-json"
 
@@ -14,9 +14,6 @@ import (
 
 // maxInputEvents keeps one submission within one atomic write.
 const maxInputEvents = 500
-
-// unansweredNote is the result given to a tool call that the agent moved on from.
-const unansweredNote = "The tool call was not run: new input arrived before its result."
 
 // Submission is what a client wants to ask.
 type Submission struct {
@@ -34,6 +31,9 @@ func (s *State) Submit(sub Submission) ([]Data, error) {
 	if s.Call != nil {
 		return nil, fmt.Errorf("call %s is still under way", s.Call.Request.CallID)
 	}
+	if s.runUnderWay() != sub.Request.RunID {
+		return nil, ErrRunUnderWay
+	}
 	if _, used := s.calls[sub.Request.CallID]; used {
 		return nil, fmt.Errorf("call id %s is already in use", sub.Request.CallID)
 	}
@@ -43,7 +43,8 @@ func (s *State) Submit(sub Submission) ([]Data, error) {
 	if err := (llm.Request{Tools: sub.Request.Tools, Options: sub.Request.Options}).CheckNesting(); err != nil {
 		return nil, err
 	}
-	draft := State{Header: &Header{}, Next: s.Next, history: s.History(), pending: slices.Clip(s.pending), inputSeqs: slices.Clip(s.inputSeqs), last: s.last}
+	draft := s.Draft()
+	draft.Header = cmp.Or(draft.Header, &Header{})
 	var out []Data
 	add := func(d Data) error {
 		if out = append(out, d); len(out) > maxInputEvents {
@@ -74,7 +75,7 @@ func (s *State) Submit(sub Submission) ([]Data, error) {
 	if err := draft.history.checkAnswered(); err != nil {
 		return nil, err
 	}
-	return append(out, s.request(sub.Request, &draft)), nil
+	return append(out, s.request(sub.Request, draft)), nil
 }
 
 // Replace returns the event that puts messages in the place of history[start:end]. It changes nothing.
@@ -119,19 +120,11 @@ func splitInput(messages []llm.Message) (earlier, input []llm.Message) {
 
 // inputEvents records one new message. A user message first closes the tool calls that it leaves unanswered.
 func (s *State) inputEvents(m llm.Message) []Data {
-	result := func(m llm.Message) Data {
-		m.Source, m.ID = llm.Source{Kind: "tool", CallID: m.Content[0].ToolCallID}, NewID()
-		return &ToolResult{Turn: s.last.Turn, Step: s.last.Step, Message: m}
-	}
 	if isResult(m) {
-		return []Data{result(m)}
-	}
-	var out []Data
-	for _, id := range s.history.unanswered() {
-		out = append(out, result(llm.ToolError(id, unansweredNote)))
+		return []Data{s.NewResult(m, "")}
 	}
 	m.Source, m.ID = llm.Source{Kind: "user"}, NewID()
-	return append(out, (*UserMessage)(&m))
+	return append(s.closeUnanswered(), (*UserMessage)(&m))
 }
 
 // nextCall numbers the call that would begin now.

@@ -35,7 +35,7 @@ func (r *ownRules) underWay() *CallRef {
 func (r *ownRules) check(e Event) {
 	s := &r.state
 	s.Next = e.Seq
-	if s.Call != nil && e.Type().Kind() == KindInput {
+	if s.Call != nil && standsBetweenCalls(e) {
 		r.reportAndMute("%.140s stands inside call %.140s, which has no outcome yet", e.Type(), s.Call.Request.CallID)
 		if _, custom := e.Data.(*Custom); !custom {
 			s.Call, s.pending = nil, nil
@@ -68,6 +68,11 @@ func (r *ownRules) begin(e Event, request *Request) {
 			s.history = append(s.history, llm.ToolResult(id))
 		}
 		s.system.seq, s.tools.seq = cmp.Or(request.SystemSeq, s.system.seq), cmp.Or(request.ToolsSeq, s.tools.seq)
+		if request.RunID != s.runUnderWay() {
+			s.Run, s.ToolCalls = nil, nil
+			request = new(*request)
+			request.RunID = ""
+		}
 		_ = s.begin(e, request) // every cause for refusal is gone
 	}
 	r.muted = false
@@ -111,6 +116,10 @@ func (r *ownRules) apply(e Event) {
 		r.require(*d == *before.Retry.Started(), "llm/retry-started differs from its llm/retry in call or number")
 	case *Failed:
 		r.checkFailed(&before, d)
+	case *RunStarted:
+		r.checkRunStarted(d)
+	case *RunEnded:
+		r.checkRunEnded(d)
 	}
 }
 
@@ -185,9 +194,9 @@ func withoutText(d Data) Data {
 	case *UserMessage:
 		return new(UserMessage(toolPairsOf(llm.Message(*d))))
 	case *ToolResult:
-		return &ToolResult{Message: toolPairsOf(d.Message)}
+		return &ToolResult{Message: toolPairsOf(d.Message), RunID: d.RunID, Outcome: d.Outcome}
 	case *Message:
-		return &Message{AttemptEnd: d.AttemptEnd, Message: toolPairsOf(d.Message)}
+		return &Message{AttemptEnd: d.AttemptEnd, Message: toolPairsOf(d.Message), Finish: d.Finish}
 	default:
 		return d
 	}
@@ -201,7 +210,7 @@ func toolPairsOf(m llm.Message) llm.Message {
 	}
 	blocks := make([]llm.Block, len(m.Content))
 	for i, b := range m.Content {
-		blocks[i] = llm.Block{Type: b.Type, ID: b.ID, ToolCallID: b.ToolCallID}
+		blocks[i] = llm.Block{Type: b.Type, ID: b.ID, Name: b.Name, Arguments: b.Arguments, ToolCallID: b.ToolCallID}
 	}
 	return llm.Message{Content: blocks}
 }

@@ -84,6 +84,9 @@ func (r retrier) enforce(ctx context.Context, t worker.Trigger) error {
 	if err != nil {
 		return err
 	}
+	if stop.RunID != "" {
+		return r.enforceOnRun(ctx, stop, t)
+	}
 	if left := time.Until(stop.Deadline); left > lastStretch {
 		// Look in now and then, so that the server need not hold a deadline long after its call.
 		if running, err := r.running(ctx, stop, t); err != nil || !running {

@@ -1,0 +1,61 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/pkg/events"
+)
+
+// RunnerSubject is where the runner with that token says that it is alive. The token may be "*".
+// Its answers go to such a subject too, so that an agent needs no right to publish to other users' inboxes.
+func RunnerSubject(j *journal.Journal, token string) string {
+	return j.Names().Control("runner." + token)
+}
+
+// AnswerAsRunner says that the runner with that token is alive, until resign is called.
+func AnswerAsRunner(j *journal.Journal, token string) (resign func(), err error) {
+	sub, err := j.Conn().Subscribe(RunnerSubject(j, token), func(msg *nats.Msg) {
+		_ = msg.Respond(nil) // silence means the same as no
+	})
+	return func() { _ = sub.Unsubscribe() }, err
+}
+
+// RunnerAlive reports whether a runner still has its run. A wrong no is safe, since the log
+// fences that runner, but costs the result of its running tool. So in doubt it says yes.
+func RunnerAlive(ctx context.Context, j *journal.Journal, token string) bool {
+	if events.ValidateID("runner", token) != nil {
+		return false
+	}
+	answers, err := j.Conn().SubscribeSync(RunnerSubject(j, events.NewID()))
+	if err != nil {
+		return true
+	}
+	defer func() { _ = answers.Unsubscribe() }()
+	for start := time.Now(); ; {
+		err := askRunner(ctx, j, token, answers)
+		unknown := errors.Is(err, nats.ErrNoResponders)
+		switch {
+		case err == nil, ctx.Err() != nil, !j.Conn().IsConnected():
+			return true
+		case unknown && !othersMayBeReconnecting(j), time.Since(start) > reconnectTime:
+			return false
+		}
+		_ = backoff.Sleep(ctx, reconnectTime/10)
+	}
+}
+
+func askRunner(ctx context.Context, j *journal.Journal, token string, answers *nats.Subscription) error {
+	if err := j.Conn().PublishRequest(RunnerSubject(j, token), answers.Subject, nil); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	_, err := answers.NextMsgWithContext(ctx)
+	return err
+}
