@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/llmbus/llmbus/internal/memory"
+	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
@@ -71,7 +72,7 @@ func (j *Journal) foldUpTo(ctx context.Context, s *session, r Record) error {
 	reserved, before := memory.Reservation{Limiter: j.largeFolds}, s.size
 	defer reserved.Release()
 	for record, err := range j.walk(ctx, r, s.position, true) {
-		if err == nil && !reserved.Held() && (record.NeedsFetch() || s.size-before > StockMaxPayload) {
+		if err == nil && !reserved.Held() && (record.NeedsFetch() || s.size-before > natsconn.StockMaxPayload) {
 			err = reserved.Reserve(ctx, memory.Huge)
 		}
 		if err == nil {

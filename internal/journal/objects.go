@@ -17,8 +17,6 @@ import (
 )
 
 const (
-	// StockMaxPayload is what a NATS server takes by default.
-	StockMaxPayload = natsconn.StockMaxPayload
 	// RefScheme begins a dataref.
 	RefScheme = "nats-object:"
 	// ObjectTimeout bounds moving one object.
