@@ -10,9 +10,26 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// MessageMember is the native member of a system block that begins a message, in a dialect whose
-// system prompt is a list of messages. It holds that message's own members.
+// MessageMember is the native member of a block at which a client began another message, where the
+// neutral form has only one: the system prompt, or a reply in parts. It holds that message's own members.
 const MessageMember = "llmbus:message"
+
+// BeginMessage returns a block's native members with those of the message that it begins.
+func BeginMessage(d llm.Dialect, block, message llm.Native) llm.Native {
+	members := rawjson.Parse(block.In(d))
+	members.Set(MessageMember, rawjson.Overlay(message.In(d)))
+	return NativeOf(d, members.JSON())
+}
+
+// BegunMessage is the inverse of BeginMessage, and reports whether the block begins a message.
+func BegunMessage(d llm.Dialect, n llm.Native) (block, message llm.Native, begins bool) {
+	if n.Dialect != d || !strings.Contains(string(n.JSON), MessageMember) {
+		return n, llm.Native{}, false
+	}
+	members := rawjson.Parse(n.In(d))
+	begun := members.Take(MessageMember)
+	return NativeOf(d, members.JSON()), NativeOf(d, begun), begun != nil
+}
 
 // NativeOf returns a valid JSON object as a log holds it. Anything else gives the zero value.
 func NativeOf(d llm.Dialect, object []byte) llm.Native {

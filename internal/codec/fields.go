@@ -88,10 +88,9 @@ func (f *Fields) Take(name string, into any) bool {
 		return false
 	}
 	value := f.Rest.Take(name)
-	switch into := into.(type) {
-	case *json.RawMessage:
-		*into = rawjson.Compact(value)
-	default:
+	if raw, ok := into.(*json.RawMessage); ok {
+		*raw = rawjson.Compact(value)
+	} else {
 		f.Check(name, Reword(json.Unmarshal(value, into)))
 	}
 	return f.Err == nil
@@ -177,7 +176,7 @@ func (f *Fields) Finish(req Request, d llm.Dialect, spelling rawjson.Object) (Re
 	if rest := f.Leftover(); rest != nil {
 		req.Options.Extra = map[llm.Dialect]json.RawMessage{d: rawjson.Compact(rest)}
 	}
-	if err := req.CheckNesting(); err != nil {
+	if err := req.CheckStorable(); err != nil {
 		return Request{}, err
 	}
 	return req, req.Validate()

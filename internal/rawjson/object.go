@@ -24,15 +24,6 @@ func Parse(text []byte) Object {
 	return o
 }
 
-// All yields the members in order.
-func (o *Object) All(yield func(name string, value []byte) bool) {
-	for _, m := range *o {
-		if !yield(m.name, m.value) {
-			return
-		}
-	}
-}
-
 // Get returns a member's value, or nil. Of members with one name the last counts, as in most decoders.
 func (o *Object) Get(name string) []byte {
 	for _, m := range slices.Backward(*o) {

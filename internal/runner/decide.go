@@ -181,7 +181,10 @@ func (p *planner) step() action {
 func (p *planner) request() events.Request {
 	run, r := p.d.Run, p.Request
 	asked := run.Started
-	r.Route, r.Model, r.System = cmp.Or(asked.Route, r.Route), cmp.Or(asked.Model, r.Model), cmp.Or(asked.System, r.System)
+	r.Route, r.Model = cmp.Or(asked.Route, r.Route), cmp.Or(asked.Model, r.Model)
+	if asked.System != "" || len(asked.SystemBlocks) > 0 {
+		r.System, r.SystemBlocks = asked.System, asked.SystemBlocks
+	}
 	r.Labels, r.Deadline = asked.Labels, earlier(run.Deadline, p.f.callDeadline)
 	if asked.Options != nil {
 		r.Options = *asked.Options

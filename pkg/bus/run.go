@@ -29,11 +29,12 @@ func (s *Session) Start(ctx context.Context, agent string, req Request) (*Run, e
 	if len(req.Tools) > 0 {
 		err = errors.New("a run for workers has its agent's tools, and its request can give none")
 	}
-	if err = errors.Join(err, validateAgentName(agent), llm.Request{Options: req.Options}.CheckNesting()); err != nil {
+	if err = errors.Join(err, validateAgentName(agent), llm.Request{SystemBlocks: req.SystemBlocks, Options: req.Options}.CheckStorable()); err != nil {
 		return nil, invalid(err)
 	}
 	start := s.runStart(ctx, agent, req)
 	start.Run.Route, start.Run.Model, start.Run.System, start.Run.Options = req.Route, req.Model, sub.Request.System, givenOptions(req.Options)
+	start.Run.SystemBlocks = req.SystemBlocks
 	id, err := runner.Queue(ctx, s.client.j, start)
 	if err != nil {
 		return nil, withContextError(ctx, refusal(err))

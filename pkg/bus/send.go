@@ -164,7 +164,7 @@ func (s *Session) send(ctx context.Context, req Request, sub events.Submission, 
 func (r Request) submission() (events.Submission, error) {
 	sub := events.Submission{Messages: r.Messages, Request: events.Request{
 		CallRef: events.CallRef{CallID: r.ID}, Route: r.Route, Model: r.Model,
-		System: llm.Request{System: r.System, SystemBlocks: r.SystemBlocks}.SystemText(), Tools: r.Tools, Options: r.Options, Labels: r.Labels,
+		System: r.System, SystemBlocks: r.SystemBlocks, Tools: r.Tools, Options: r.Options, Labels: r.Labels,
 	}}
 	if err := sub.Request.Labels.Validate(); err != nil {
 		return sub, err

@@ -30,11 +30,12 @@ type RunStarted struct {
 	RunRef
 	// Served says that the run is for the agent's workers. Otherwise the process that started it drives it.
 	Served bool `json:"served,omitempty"`
-	// In a served run, Route, Model, System and Options stand in for the agent's own.
-	Route   string       `json:"route,omitempty"`
-	Model   string       `json:"model,omitempty"`
-	System  string       `json:"system,omitempty"`
-	Options *llm.Options `json:"options,omitempty"`
+	// In a served run, Route, Model, the system prompt and Options stand in for the agent's own.
+	Route        string       `json:"route,omitempty"`
+	Model        string       `json:"model,omitempty"`
+	System       string       `json:"system,omitempty"`
+	SystemBlocks []llm.Block  `json:"systemBlocks,omitempty"`
+	Options      *llm.Options `json:"options,omitempty"`
 
 	Labels   Labels    `json:"labels,omitempty"`
 	Deadline time.Time `json:"deadline,omitzero"`

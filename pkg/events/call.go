@@ -42,7 +42,7 @@ type Call struct {
 	// RouteRetries counts the retries charged to the current route's budget.
 	RouteRetries int
 
-	system    string
+	system    systemPrompt
 	tools     []llm.Tool
 	assembler llm.Assembler
 	firstSeq  int64 // of the latest attempt's chunks

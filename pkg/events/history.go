@@ -130,14 +130,15 @@ func (h history) checkPairs() error {
 }
 
 // SplitResults returns messages as a history holds them: each tool result in a
-// message of its own, ahead of whatever else its message said.
+// message of its own, ahead of whatever else its message said. The first has that message's native members.
 func SplitResults(messages []llm.Message) []llm.Message {
 	split := make([]llm.Message, 0, len(messages))
 	for _, m := range messages {
 		var rest []llm.Block
 		for _, b := range m.Content {
 			if b.Type == llm.BlockToolResult {
-				split = append(split, llm.User(b))
+				split = append(split, llm.Message{Role: llm.RoleUser, Content: []llm.Block{b}, Native: m.Native})
+				m.Native = llm.Native{}
 			} else {
 				rest = append(rest, b)
 			}

@@ -64,9 +64,10 @@ type Request struct {
 	Model     string      `json:"model,omitempty"` // empty: the route's model
 	Options   llm.Options `json:"options,omitzero"`
 
-	System string     `json:"system,omitempty"`
-	Tools  []llm.Tool `json:"tools,omitempty"`
-	// SystemSeq and ToolsSeq name the latest request that spelled the same value out.
+	System       string      `json:"system,omitempty"`
+	SystemBlocks []llm.Block `json:"systemBlocks,omitempty"`
+	Tools        []llm.Tool  `json:"tools,omitempty"`
+	// SystemSeq, for System and SystemBlocks together, and ToolsSeq name the latest request that spelled the same value out.
 	SystemSeq *int64 `json:"systemSeq,omitempty"`
 	ToolsSeq  *int64 `json:"toolsSeq,omitempty"`
 

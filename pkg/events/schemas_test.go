@@ -43,6 +43,7 @@ func TestSchemasAreUpToDate(t *testing.T) {
 func schemaOf(t *testing.T, d Data) *jsonschema.Schema {
 	options := &jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
 		reflect.TypeFor[json.RawMessage](): {Description: "any JSON"},
+		reflect.TypeFor[llm.RawJSON]():     {Type: "object"},
 		reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
 		reflect.TypeFor[llm.Block]():       {Ref: "#/$defs/block"}, // it holds blocks itself
 	}}
@@ -50,9 +51,11 @@ func schemaOf(t *testing.T, d Data) *jsonschema.Schema {
 	enumerate(options, WaitApproval, WaitResult)
 	enumerate(options, ToolNotRun, ToolUnknown)
 	enumerate(options, llm.RoleUser, llm.RoleAssistant, llm.RoleSystem)
-	enumerate(options, llm.BlockText, llm.BlockReasoning, llm.BlockImage, llm.BlockToolCall, llm.BlockToolResult)
-	enumerate(options, llm.ChunkBlockStart, llm.ChunkTextDelta, llm.ChunkReasoningDelta, llm.ChunkToolCallDelta, llm.ChunkBlockEnd, llm.ChunkUsage, llm.ChunkFinish)
+	enumerate(options, llm.BlockText, llm.BlockReasoning, llm.BlockImage, llm.BlockDocument, llm.BlockNative, llm.BlockToolCall, llm.BlockToolResult)
+	enumerate(options, llm.ChunkBlockStart, llm.ChunkTextDelta, llm.ChunkReasoningDelta, llm.ChunkToolCallDelta, llm.ChunkBlockEnd,
+		llm.ChunkNativeDelta, llm.ChunkNativeEvent, llm.ChunkUsage, llm.ChunkFinish)
 	enumerate(options, llm.FinishStop, llm.FinishToolCalls, llm.FinishMaxTokens, llm.FinishPaused, llm.FinishError, llm.FinishAborted)
+	enumerate(options, llm.Added, llm.Dropped, llm.Replaced)
 	enumerate(options, retry.Backoff, retry.RetryAfter, retry.WithoutImages, retry.NotRetryable, retry.RetriesSpent, retry.RetryAfterTooLong, retry.Cooldown, retry.Stopped)
 	infer := func(of reflect.Type) (s *jsonschema.Schema, hasBlocks bool) {
 		s, err := jsonschema.ForType(of, options)

@@ -37,13 +37,20 @@ type State struct {
 	pending    []llm.Message // user messages that wait for their call to succeed
 	inputSeqs  []int64       // of the input since the last call
 	last       CallRef
-	system     spelled[string]
+	system     spelled[systemPrompt]
 	tools      spelled[[]llm.Tool]
 	calls      map[string]CallRecord
 	lastFailed bool                 // the last call did
 	runs       map[string]*RunState // those before Run
 	unknown    []UnknownOutcome
 }
+
+type systemPrompt struct {
+	text   string
+	blocks []llm.Block
+}
+
+func (r *Request) hasSystem() bool { return r.System != "" || len(r.SystemBlocks) > 0 }
 
 // spelled is the latest value that a request gave in full.
 type spelled[T any] struct {
@@ -90,7 +97,9 @@ func (s *State) ProviderRequest() llm.Request {
 // that visits every call: the request's messages are those that follow History.
 func (s *State) RequestParts() llm.Request {
 	c := s.Call
-	return llm.Request{Model: c.Request.Model, System: c.system, Tools: c.tools, Options: c.Request.Options, Messages: slices.Clip(s.pending)}
+	return llm.Request{
+		Model: c.Request.Model, System: c.system.text, SystemBlocks: c.system.blocks, Tools: c.tools, Options: c.Request.Options, Messages: slices.Clip(s.pending),
+	}
 }
 
 // Apply folds in the next event. Its errors are ErrOutOfOrder and ErrBreach.
@@ -195,7 +204,7 @@ func (s *State) begin(e Event, r *Request) error {
 	s.Call = &Call{
 		Request: r, Position: e.Position, Trace: e.Trace, Labels: s.Header.Labels.With(r.Labels),
 		Phase: Queued, QueuedAt: e.Position, Route: r.Route, Timing: Timing{RequestedAt: unixMs(e.Time)},
-		system: s.system.resolve(r.SystemSeq, r.System, r.System != "", e.Seq),
+		system: s.system.resolve(r.SystemSeq, systemPrompt{r.System, r.SystemBlocks}, r.hasSystem(), e.Seq),
 		tools:  s.tools.resolve(r.ToolsSeq, r.Tools, len(r.Tools) > 0, e.Seq),
 	}
 	s.last, s.inputSeqs = r.CallRef, nil

@@ -40,7 +40,7 @@ func (s *State) Submit(sub Submission) ([]Data, error) {
 	if err := validateMessages(sub.Messages); err != nil {
 		return nil, err
 	}
-	if err := (llm.Request{Tools: sub.Request.Tools, Options: sub.Request.Options}).CheckNesting(); err != nil {
+	if err := (llm.Request{SystemBlocks: sub.Request.SystemBlocks, Tools: sub.Request.Tools, Options: sub.Request.Options}).CheckStorable(); err != nil {
 		return nil, err
 	}
 	draft := s.Draft()
@@ -138,17 +138,20 @@ func (s *State) nextCall() (turn, step int) {
 func (s *State) request(r Request, draft *State) *Request {
 	r.Turn, r.Step = draft.nextCall()
 	r.InputSeqs, r.SystemSeq, r.ToolsSeq = draft.inputSeqs, nil, nil
-	if r.System != "" && r.System == s.system.value {
-		r.System, r.SystemSeq = "", s.system.seq
+	if latest := s.system.value; r.hasSystem() && r.System == latest.text && sameJSON(r.SystemBlocks, latest.blocks) {
+		r.System, r.SystemBlocks, r.SystemSeq = "", nil, s.system.seq
 	}
-	if len(r.Tools) > 0 && len(r.Tools) == len(s.tools.value) && sameJSON(r.Tools, s.tools.value) {
+	if len(r.Tools) > 0 && sameJSON(r.Tools, s.tools.value) {
 		r.Tools, r.ToolsSeq = nil, s.tools.seq
 	}
 	return &r
 }
 
-// sameJSON compares tools as stored, where a schema's white space is gone.
-func sameJSON(a, b []llm.Tool) bool {
+// sameJSON compares lists as stored, where a schema's white space is gone.
+func sameJSON[T any](a, b []T) bool {
+	if len(a) != len(b) || len(a) == 0 {
+		return len(a) == len(b)
+	}
 	left, errLeft := json.Marshal(a)
 	right, errRight := json.Marshal(b)
 	return errLeft == nil && errRight == nil && bytes.Equal(left, right)

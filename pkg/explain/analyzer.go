@@ -75,8 +75,8 @@ func (a *Analyzer) Add(e events.Event) {
 		a.between.results, a.between.errors = a.between.results || !failed, a.between.errors || failed
 		a.quote(d.Message, "")
 	case *events.Request:
-		if d.System != "" {
-			a.quote(llm.Message{Role: llm.RoleSystem, Content: []llm.Block{llm.Text(d.System)}}, "")
+		if system := (llm.Request{System: d.System, SystemBlocks: d.SystemBlocks}).Instructions(); len(system) > 0 {
+			a.quote(llm.Message{Role: llm.RoleSystem, Content: system}, "")
 		}
 		a.begin(e, d)
 	default:

@@ -9,7 +9,7 @@ import (
 )
 
 // fuzzStream holds any bytes to the adapter's contract, whole and in pieces,
-// and requires that whatever succeeds can be sent back.
+// and requires that whatever succeeds can be sent back, and to any client.
 func fuzzStream(f *testing.F, d dialect, seeds ...string) {
 	f.Add(events(d.usage) + d.say("a", "🦊") + d.callWith(`{"x":1}`) + d.finish())
 	f.Add(events(d.nothings...) + d.fail(`{"code":429,"message":"try again in 2s"}`))
@@ -27,6 +27,9 @@ func fuzzStream(f *testing.F, d dialect, seeds ...string) {
 		pieceBytes = 5
 		equal(t, "in pieces", p.ask(t, hello).comparable(), whole.comparable())
 		if whole.Finish.Succeeded() {
+			for _, c := range codecs {
+				whole.writeFor(t, c, head).wantValid(t)
+			}
 			p.ask(t, followUp(t, whole))
 			equal(t, "requests", p.count(), 3)
 			parse[any](t, []byte(p.last().body))

@@ -44,7 +44,7 @@ var accepted = []struct {
 			"toolChoice":{"mode":"required","name":"f"},"format":{"name":"n","schema":{},"strict":true}}}`,
 	},
 	{
-		"openai instructions alone", chatCodec, `{"messages":[{"role":"system","content":"hi"}],"stop":["a","b"],"tool_choice":"none","response_format":{"type":"json_object"}}`,
+		"openai instructions alone", chatCodec, `{"messages":[{"role":"system","content":"hi"}],"stop":["a","b"],"tool_choice":"none","response_format":{"type":"json_schema","json_schema":{"schema":null}}}`,
 		`{"model":"","messages":[{"role":"user","content":[{"type":"text","text":"hi"}]}],"options":{"stop":["a","b"],"toolChoice":{"mode":"none"},"format":{}}}`,
 	},
 	{

@@ -13,9 +13,9 @@ var ErrTooDeep = fmt.Errorf("the JSON is nested deeper than the limit of %d leve
 
 func tooDeep(raw []byte) bool { return rawjson.DeeperThan(raw, MaxNesting) }
 
-// CheckNesting names what in the request's system prompt, tools or options a log must not hold:
+// CheckStorable names what in the request's system prompt, tools or options a log must not hold:
 // JSON that is invalid or nested too deep, or a credential. Message.Validate checks a message.
-func (r Request) CheckNesting() error {
+func (r Request) CheckStorable() error {
 	if err := r.checkJSON(); err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ var compiledOnly = map[string]string{
 
 var (
 	importPaths = map[string]string{
-		"context": "context", "errors": "errors", "fmt": "fmt", "testing": "testing", "time": "time",
+		"context": "context", "errors": "errors", "fmt": "fmt", "os": "os", "testing": "testing", "time": "time",
 		"bus": module + "/pkg/bus", "bustest": module + "/bustest", "events": module + "/pkg/events", "llm": module + "/pkg/llm",
 		"anthropic": module + "/pkg/llm/anthropic", "mock": module + "/mock", "retry": module + "/pkg/retry",
 		"llmbus": module, "nats": "github.com/nats-io/nats.go", "jetstream": "github.com/nats-io/nats.go/jetstream",

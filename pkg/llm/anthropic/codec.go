@@ -32,37 +32,69 @@ func (Codec) Parse(body []byte, header http.Header) (codec.Request, error) {
 	f.Take("model", &req.Model)
 	f.Take("stream", &req.Stream)
 	req.SetSystem(f.Content("system", blockReader(llm.RoleSystem)))
-	f.Each("messages", func(m *codec.Fields) { req.Messages = append(req.Messages, readMessage(m, req.Messages)) })
+	var messages messageReader
+	f.Each("messages", messages.read)
+	messages.endMessage()
+	req.Messages = messages.all
 	f.Each("tools", func(t *codec.Fields) { req.Tools = append(req.Tools, readTool(t)) })
 	spelling := readOptions(f, &req.Options)
 	req.Options.Betas = codec.Betas(llm.Anthropic, header, betaHeader)
 	return f.Finish(req, llm.Anthropic, spelling)
 }
 
-func readMessage(f *codec.Fields, earlier []llm.Message) llm.Message {
+type messageReader struct {
+	all    []llm.Message
+	states carriedStates // of the last message
+	asking bool          // the last message calls tools
+}
+
+func (r *messageReader) read(f *codec.Fields) {
 	var m llm.Message
 	f.Take("role", &m.Role)
-	var states carriedStates
-	read := blockReader(m.Role)
-	m.Content = f.Content("content", func(f *codec.Fields) llm.Block {
-		if m.Role == llm.RoleAssistant {
-			return states.read(f)
-		}
-		return read(f)
-	})
-	if m.Content == nil && f.Has("content") {
-		m.Content = []llm.Block{llm.Text("")}
+	repeatsRole := len(r.all) > 0 && r.all[len(r.all)-1].Role == m.Role
+	// A history has nothing between tool calls and their results, so a reply that goes on in a second message is one message.
+	continues := repeatsRole && r.asking
+	if !continues {
+		r.endMessage()
 	}
-	m.Source.ReplayState = states.replayState(m.Content)
-	// The encoder joins neighbours of one role, unless the second has something native.
-	if n := len(earlier); n > 0 && earlier[n-1].Role == m.Role {
+	read := blockReader(m.Role)
+	if m.Role == llm.RoleAssistant {
+		read = r.states.read
+	}
+	plain := !rawjson.Is(f.Rest.Get("content"), '[')
+	m.Content = f.Content("content", read)
+	if m.Content == nil && f.Has("content") {
+		m.Content, plain = []llm.Block{llm.Text("")}, true
+	}
+	if plain {
+		r.states.blocks = append(r.states.blocks, nil)
+	}
+	if repeatsRole { // the encoder joins neighbours of one role, unless the second has something native
 		f.Rest.Set("role", rawjson.Quote(string(m.Role)))
 	}
 	m.Native = codec.NativeOf(llm.Anthropic, f.Leftover())
 	if f.Err == nil {
 		f.Err = m.Validate()
 	}
-	return m
+	if f.Err != nil {
+		return
+	}
+	r.asking = r.asking || len(m.ToolCalls()) > 0
+	if !continues {
+		r.all = append(r.all, m)
+		return
+	}
+	m.Content[0].Native = codec.BeginMessage(llm.Anthropic, m.Content[0].Native, m.Native)
+	last := &r.all[len(r.all)-1]
+	last.Content = append(last.Content, m.Content...)
+}
+
+// endMessage gives the last message its private state.
+func (r *messageReader) endMessage() {
+	if n := len(r.all); n > 0 {
+		r.all[n-1].Source.ReplayState = r.states.replayState(r.all[n-1].Content)
+	}
+	r.states, r.asking = carriedStates{}, false
 }
 
 // inResult stands for a role among the places where a block can be.
@@ -141,8 +173,9 @@ func readMedia(f *codec.Fields, kind string, b *llm.Block) bool {
 
 // carriedStates gathers the private state that a client sends with the blocks of a reply.
 type carriedStates struct {
-	issuer string
-	blocks []json.RawMessage
+	issuer  string
+	blocks  []json.RawMessage
+	isReply bool
 }
 
 func (c *carriedStates) read(f *codec.Fields) llm.Block {
@@ -160,7 +193,7 @@ func (c *carriedStates) read(f *codec.Fields) llm.Block {
 	if issuer != c.issuer {
 		own = nil // a message has one issuer
 	}
-	c.blocks = append(c.blocks, own)
+	c.blocks, c.isReply = append(c.blocks, own), true
 	return readBlock(f, llm.RoleAssistant)
 }
 
@@ -177,7 +210,7 @@ func (s blockState) origin() (issuer string, own []byte) {
 }
 
 func (c *carriedStates) replayState(content []llm.Block) *llm.ReplayState {
-	if c.issuer == "" && len(c.blocks) > 0 && slices.ContainsFunc(content, mayBePrivate) {
+	if c.issuer == "" && c.isReply && slices.ContainsFunc(content, mayBePrivate) {
 		c.issuer = codec.Untagged(llm.Anthropic, "")
 	}
 	if c.issuer == "" {
@@ -189,7 +222,7 @@ func (c *carriedStates) replayState(content []llm.Block) *llm.ReplayState {
 // mayBePrivate reports whether a block has more that is native than the spelling of its cache mark.
 func mayBePrivate(b llm.Block) bool {
 	for name, value := range rawjson.Members(b.Native.In(llm.Anthropic)) {
-		if string(name) != "cache_control" && rawjson.Present(value) {
+		if string(name) != "cache_control" && string(name) != codec.MessageMember && rawjson.Present(value) {
 			return true
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
@@ -85,8 +86,7 @@ func encodeHistory(t *wire.Translation) *history {
 		case m.Role != llm.RoleAssistant:
 			h.addInput(m)
 		default:
-			content, thought := h.assistantContent(m)
-			h.add(m.Role, content, m.Native)
+			thought := h.addAssistant(m)
 			inLoop = len(m.ToolCalls()) > 0
 			signed = inLoop && (signed || thought)
 			// A client's own loop is its own affair, unless another provider had a part in it.
@@ -203,10 +203,15 @@ func (h *history) toolResult(b llm.Block) any {
 	return h.Marked(result, b.Cache, b.Native)
 }
 
-func (h *history) assistantContent(m llm.Message) (content []any, thought bool) {
+func (h *history) addAssistant(m llm.Message) (thought bool) {
+	var content []any
 	states, end := wire.Recall(m)
-	endsInThinking := false
+	endsInThinking, hasCalls := false, len(m.ToolCalls()) > 0
 	for i, b := range h.joinBlanks(m.Content) {
+		if rest, members, begins := codec.BegunMessage(llm.Anthropic, b.Native); begins {
+			h.add(m.Role, content, m.Native)
+			content, m.Native, b.Native = nil, members, rest
+		}
 		content = wire.AppendItems(content, states[i].Before)
 		state := wire.Read[blockState](states[i].Own)
 		encoded := &block{blockState: state}
@@ -223,7 +228,7 @@ func (h *history) assistantContent(m llm.Message) (content []any, thought bool) 
 		case state.Data != "":
 			encoded.Type = "redacted_thinking"
 		// Servers that imitate Anthropic sign nothing, yet want a tool loop's thinking back.
-		case h.AsSent && states[i].Own != nil, state.Signature != nil && (*state.Signature != "" || len(m.ToolCalls()) > 0):
+		case h.AsSent && states[i].Own != nil, state.Signature != nil && (*state.Signature != "" || hasCalls):
 			encoded.Type, encoded.Thinking = "thinking", new(b.Text)
 		default:
 			h.DropReasoning()
@@ -236,5 +241,6 @@ func (h *history) assistantContent(m llm.Message) (content []any, thought bool) 
 	if endsInThinking && len(end.Before) == 0 && !h.AsSent {
 		content = append(content, &block{Type: "text", Text: new(h.Blank())}) // a message may not end in thinking
 	}
-	return content, thought
+	h.add(m.Role, content, m.Native)
+	return thought
 }

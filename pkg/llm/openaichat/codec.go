@@ -60,9 +60,7 @@ func liftSystem(req *codec.Request) {
 	var blocks []llm.Block
 	for i, m := range req.Messages[:opening] {
 		if i > 0 || m.Native != (llm.Native{}) {
-			first := rawjson.Parse(m.Content[0].Native.In(llm.OpenAIChat))
-			first.Set(codec.MessageMember, rawjson.Overlay(m.Native.In(llm.OpenAIChat)))
-			m.Content[0].Native = native(first.JSON())
+			m.Content[0].Native = codec.BeginMessage(llm.OpenAIChat, m.Content[0].Native, m.Native)
 		}
 		blocks = append(blocks, m.Content...)
 	}

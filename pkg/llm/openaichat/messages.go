@@ -126,12 +126,11 @@ func (h *history) addSystem() {
 	var parts []llm.Block
 	var members llm.Native
 	for _, b := range blocks {
-		own := rawjson.Parse(b.Native.In(llm.OpenAIChat))
-		if begun := own.Take(codec.MessageMember); begun != nil {
+		if rest, next, begins := codec.BegunMessage(llm.OpenAIChat, b.Native); begins {
 			if parts != nil {
 				h.add(llm.RoleSystem, parts, members)
 			}
-			parts, members, b.Native = nil, native(begun), native(own.JSON())
+			parts, members, b.Native = nil, next, rest
 		}
 		parts = append(parts, b)
 	}

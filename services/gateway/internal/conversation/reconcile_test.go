@@ -125,3 +125,28 @@ func BenchmarkReconcile(b *testing.B) {
 		}
 	}
 }
+
+func TestWhatAClientAddsToAReplyIsKept(t *testing.T) {
+	native := func(object llm.RawJSON) llm.Native { return llm.Native{Dialect: llm.OpenAIChat, JSON: object} }
+	stored, result := signed("A", call("{}")), llm.ToolResult("c", llm.Text("ok"))
+	echoed := reply(call("{}"))
+	echoed.Native = native(`{"annotations":[],"content":""}`)
+	if keep, _ := (Client{}).Reconcile(messages{user("q"), stored}, messages{user("q"), echoed, result}); keep != 2 {
+		t.Errorf("empty members made the reply new: kept %d", keep)
+	}
+	echoed.Native, echoed.Content[0].Native = native(`{"name":"n"}`), native(`{"index":1}`)
+	keep, rest := Client{}.Reconcile(messages{user("q"), stored}, messages{user("q"), echoed, result})
+	if keep != 1 || outline(rest) != "A result" || rest[0].Native != echoed.Native || rest[0].Content[1].Native != echoed.Content[0].Native {
+		t.Errorf("kept %d, and then %+v", keep, rest)
+	}
+}
+
+func TestAClientThatCarriesStateIsNotGivenBackWhatItDropped(t *testing.T) {
+	history, sent := messages{user("q"), signed("anthropic:1", llm.Text("a"))}, messages{user("q"), reply(llm.Text("a")), user("more")}
+	for client, want := range map[Client]string{{}: "2: more", {Carries: llm.Anthropic}: "1: a more"} {
+		keep, rest := client.Reconcile(history, sent)
+		if got := fmt.Sprintf("%d: %s", keep, outline(rest)); got != want {
+			t.Errorf("%+v: got %q, want %q", client, got, want)
+		}
+	}
+}
