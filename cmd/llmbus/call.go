@@ -81,6 +81,9 @@ func call(c *cli.Context) error {
 
 // mentionEarlierCall explains a wait that may be long, such as for the call of a command that was killed.
 func mentionEarlierCall(c *cli.Context, session *bus.Session, own string) {
+	if mentionEarlierRun(c, session, "") {
+		return
+	}
 	if earlier, err := session.Current(c.Context); err == nil && earlier.Ref().CallID != own {
 		fmt.Fprintf(c.App.ErrWriter, "waiting for call %s, which is still under way: `llmbus cancel %s` aborts it\n", console.Line(earlier.Ref().CallID, events.MaxIDLength), session.ID())
 	}
@@ -139,25 +142,33 @@ func callRequest(c *cli.Context) (bus.Request, error) {
 	if c.Duration("timeout") < 0 || c.Int("max-tokens") < 0 {
 		return bus.Request{}, usagef("--timeout and --max-tokens cannot be negative")
 	}
-	prompt := strings.Join(c.Args().Slice(), " ")
+	prompt, err := readPrompt(c, c.Args().Slice())
+	if err != nil {
+		return bus.Request{}, err
+	}
+	req := bus.Prompt(prompt)
+	req.ID, req.Route, req.Model, req.System = c.String("id"), c.String("route"), c.String("model"), c.String("system")
+	req.Options.MaxTokens = c.Int("max-tokens")
+	req.Labels, err = labels(c)
+	return req, err
+}
+
+// readPrompt joins arguments into a prompt, or reads it from stdin.
+func readPrompt(c *cli.Context, args []string) (string, error) {
+	prompt := strings.Join(args, " ")
 	if prompt == "-" {
 		text := transform.NewReader(c.App.Reader, unicode.BOMOverride(unicode.UTF8.NewDecoder()))
 		piped, err := io.ReadAll(io.LimitReader(text, llm.MaxRequestBytes+1))
 		if err != nil {
-			return bus.Request{}, usagef("read the prompt: %w", err)
+			return "", usagef("read the prompt: %w", err)
 		}
 		prompt = string(piped)
 	}
 	switch {
 	case len(prompt) > llm.MaxRequestBytes:
-		return bus.Request{}, usagef("the prompt is past the limit of %d MiB for a request", llm.MaxRequestBytes>>20)
+		return "", usagef("the prompt is past the limit of %d MiB for a request", llm.MaxRequestBytes>>20)
 	case strings.TrimSpace(prompt) == "":
-		return bus.Request{}, usagef("the prompt is empty: give it as an argument, or - to read it from stdin")
+		return "", usagef("the prompt is empty: give it as an argument, or - to read it from stdin")
 	}
-	req := bus.Prompt(prompt)
-	req.ID, req.Route, req.Model, req.System = c.String("id"), c.String("route"), c.String("model"), c.String("system")
-	req.Options.MaxTokens = c.Int("max-tokens")
-	var err error
-	req.Labels, err = labels(c)
-	return req, err
+	return prompt, nil
 }

@@ -45,6 +45,9 @@ func deleteSession(c *cli.Context) error {
 }
 
 func showDelete(w io.Writer, id string, r bus.DeleteReport) {
+	if r.CancelledRun != "" {
+		fmt.Fprintln(w, "cancelled run", console.Line(r.CancelledRun, events.MaxIDLength))
+	}
 	if r.Cancelled != "" {
 		fmt.Fprintln(w, "cancelled call", console.Line(r.Cancelled, events.MaxIDLength))
 	}

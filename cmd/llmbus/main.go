@@ -38,6 +38,9 @@ func commands() []*cli.Command {
 		tokenCommand(),
 
 		callCommand(),
+		runCommand(),
+		approveCommand(),
+		denyCommand(),
 		cancelCommand(),
 		tailCommand(),
 		sessionsCommand(),

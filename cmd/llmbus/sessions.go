@@ -16,7 +16,8 @@ func sessionsCommand() *cli.Command {
 		Name: "sessions", Usage: "list sessions, pruned ones too, newest first",
 		Flags: busFlags(append(periodFlags("sessions active"),
 			labelFlag("only sessions that have, or have a call with, the label"),
-			&cli.BoolFlag{Name: "failed", Usage: "only sessions with a call that failed"},
+			&cli.BoolFlag{Name: "failed", Usage: "only sessions with a call, or a last run, that failed"},
+			&cli.BoolFlag{Name: "awaiting-approval", Usage: "only sessions with a tool call that a person has yet to decide"},
 			&cli.BoolFlag{Name: "retried", Usage: "only sessions with a call that was retried"},
 			&cli.StringFlag{Name: "slower-than", Usage: "only sessions with a call that took longer than `DURATION`, such as 10s"},
 			&cli.StringFlag{Name: "route", Usage: "only sessions that used the route `NAME`"},
@@ -55,6 +56,7 @@ func sessions(c *cli.Context) error {
 
 func sessionFilter(c *cli.Context) (f bus.SessionFilter, err error) {
 	f = bus.SessionFilter{Failed: c.Bool("failed"), Retried: c.Bool("retried"), Route: c.String("route"), Limit: c.Int("limit")}
+	f.AwaitingApproval = c.Bool("awaiting-approval")
 	if c.IsSet("limit") && f.Limit < 1 {
 		return f, usagef("--limit must be 1 or more")
 	}

@@ -44,7 +44,7 @@ func Roles(n topology.Names) []Role {
 		call  = Grant{Name: "call", Publish: []string{n.Subject("*", events.KindInput), n.Stop("*"), n.Control("ping.>")}}
 		drive = Grant{Name: "run agents", Publish: []string{n.Subject("*", events.KindRun), n.Control("runner.*")}, Subscribe: []string{n.Control("runner.*")}}
 		scan  = ownConsumers(n)
-		ask   = Grant{Name: "use the NATS API", Publish: []string{endpoint(n, "call"), endpoint(n, "cancel"), endpoint(n, "routes")}}
+		ask   = Grant{Name: "use the NATS API", Publish: []string{endpoint(n, "call"), endpoint(n, "cancel"), endpoint(n, "routes"), endpoint(n, "run"), endpoint(n, "resolve")}}
 	)
 	return []Role{
 		{"agent", []Grant{read, follow, files, spill, call, drive, ask}},
@@ -57,7 +57,7 @@ func Roles(n topology.Names) []Role {
 		}},
 		{"recorder", []Grant{read, scan, recorder(n)}},
 		{"replayer", []Grant{read, files, scan, replayer(n)}},
-		{"gateway", []Grant{read, follow, files, spill, call, drive, gateway(n, ask.Publish)}},
+		{"gateway", []Grant{read, follow, files, spill, call, drive, write(events.KindApproval), gateway(n, slices.Concat(ask.Publish, []string{endpoint(n, "approve"), endpoint(n, "deny")}))}},
 	}
 }
 

@@ -24,6 +24,9 @@ func Event(e events.Event) string {
 func summarize(data events.Data) string {
 	switch d := data.(type) {
 	case *events.Header:
+		if d.ParentToolCall != "" {
+			return "sub-agent of " + Line(d.ParentSession, events.MaxIDLength)
+		}
 		if d.ParentSession != "" {
 			return fmt.Sprintf("fork of %s at %d", Line(d.ParentSession, events.MaxIDLength), d.SeedLength)
 		}
@@ -50,7 +53,7 @@ func summarize(data events.Data) string {
 	case *events.Custom:
 		return Line(string(d.Data), previewLimit)
 	}
-	return ""
+	return summarizeAgentEvent(data)
 }
 
 func summarizeRun(run *events.Run) string {

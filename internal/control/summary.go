@@ -7,7 +7,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// SessionState says how a session's latest call stands.
+// SessionState says how a session's latest call, or its agent's run, stands.
 type SessionState string
 
 // The states.
@@ -17,6 +17,10 @@ const (
 	SessionWaiting   SessionState = "waiting" // for a retry
 	SessionSucceeded SessionState = "succeeded"
 	SessionFailed    SessionState = "failed"
+
+	SessionQueued           SessionState = "queued" // its run waits for a worker
+	SessionAwaitingApproval SessionState = "awaiting-approval"
+	SessionAwaitingResult   SessionState = "awaiting-result" // of a suspended tool
 )
 
 // Summary is a session at a glance. A fork's counts leave out what it inherited.
@@ -27,6 +31,7 @@ type Summary struct {
 	Failure llm.Code `json:"failure,omitempty"`
 	Pruned  bool     `json:"pruned,omitempty"`
 	Parent  string   `json:"parentSession,omitempty"`
+	Agent   string   `json:"agent,omitempty"` // of its latest run
 	// Labels are the session's own, without those of its calls.
 	Labels events.Labels `json:"labels,omitempty"`
 	Routes []string      `json:"routes,omitempty"` // in order of first use
@@ -50,11 +55,12 @@ type SessionFilter struct {
 	Since time.Time `json:"since,omitzero"`
 	Until time.Time `json:"until,omitzero"`
 	// Each of Labels must be on the session or on one of its calls.
-	Labels     map[string]string `json:"labels,omitempty"`
-	Route      string            `json:"route,omitempty"`      // a call named it, or an attempt went there
-	Parent     string            `json:"parent,omitempty"`     // it is a fork of that session
-	Failed     bool              `json:"failed,omitempty"`     // a call failed
-	Retried    bool              `json:"retried,omitempty"`    // a call was retried
-	SlowerThan time.Duration     `json:"slowerThan,omitempty"` // a call took longer
-	Limit      int               `json:"limit,omitempty"`      // at most this many, the newest
+	Labels           map[string]string `json:"labels,omitempty"`
+	Route            string            `json:"route,omitempty"`      // a call named it, or an attempt went there
+	Parent           string            `json:"parent,omitempty"`     // it is a fork or a sub-agent of that session
+	Failed           bool              `json:"failed,omitempty"`     // a call failed, or its latest run
+	Retried          bool              `json:"retried,omitempty"`    // a call was retried
+	SlowerThan       time.Duration     `json:"slowerThan,omitempty"` // a call took longer
+	AwaitingApproval bool              `json:"awaitingApproval,omitempty"`
+	Limit            int               `json:"limit,omitempty"` // at most this many, the newest
 }

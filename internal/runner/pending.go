@@ -24,7 +24,7 @@ type Pending struct {
 	ID        string          `json:"toolCallId"`
 	Key       string          `json:"key"`
 	Name      string          `json:"name"`
-	Arguments string          `json:"arguments"`
+	Arguments string          `json:"arguments,omitempty"`
 	For       events.WaitKind `json:"for"`
 	// Why is what else the person should know, such as that the call may have taken effect already.
 	Why   string    `json:"why,omitempty"`

@@ -28,3 +28,11 @@ func (e Event) Kind() Kind {
 	}
 	return e.Type().Kind()
 }
+
+// Kind is Event.Kind for an event that is not decoded. Raw must hold its data.
+func (v Envelope) Kind() Kind {
+	if definitions[v.Type].marked && !hasMark(v.Raw) {
+		return KindInput
+	}
+	return v.Type.Kind()
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strconv"
 	"strings"
 	"sync"
@@ -17,8 +18,10 @@ import (
 
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/memory"
+	"github.com/llmbus/llmbus/internal/runner"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
 
 const (
@@ -52,7 +55,14 @@ func (g *gateway) serveNATS(ctx context.Context) (api *natsAPI, err error) {
 	j := g.j
 	api = &natsAPI{gateway: g, nc: j.Conn().Conn}
 	namespace := string(j.Names().Namespace)
-	stats := map[string]*endpointStats{"call": {}, "cancel": {}, "routes": {}}
+	endpoints := map[string]endpoint{
+		"call": api.call, "cancel": api.cancelCall, "routes": api.listRoutes,
+		"run": api.run, "approve": api.decide((*bus.Session).Approve), "deny": api.decide((*bus.Session).Deny), "resolve": api.resolve,
+	}
+	stats := map[string]*endpointStats{}
+	for name := range endpoints {
+		stats[name] = new(endpointStats)
+	}
 	api.service, err = micro.AddService(api.nc, micro.Config{
 		Name: namespace, Version: apiVersion, Description: "LLM calls, recorded on JetStream", QueueGroup: j.Names().Of("gateway"),
 		StatsHandler: func(e *micro.Endpoint) any { return stats[e.Name] },
@@ -61,7 +71,7 @@ func (g *gateway) serveNATS(ctx context.Context) (api *natsAPI, err error) {
 		return nil, fmt.Errorf("start the NATS API: %w", err)
 	}
 	group := api.service.AddGroup(namespace + "-api")
-	for name, answer := range map[string]endpoint{"call": api.call, "cancel": api.cancelCall, "routes": api.listRoutes} {
+	for name, answer := range endpoints {
 		if err == nil {
 			err = group.AddEndpoint(name, api.handler(answer, stats[name]))
 		}
@@ -136,6 +146,9 @@ func (a *natsAPI) submit(msg micro.Request) (session *bus.Session, call *bus.Cal
 	defer reserved.Release()
 	for {
 		req, err := a.readCall(msg.Data(), &reserved)
+		if err == nil && req.Agent != "" {
+			err = dialect.Refusal(http.StatusBadRequest, "bad request: a call has no agent: send a run to %s-api.run", a.j.Names().Namespace)
+		}
 		if err == nil {
 			session, err = req.session(a.client)
 		}
@@ -156,7 +169,7 @@ func (a *natsAPI) submit(msg micro.Request) (session *bus.Session, call *bus.Cal
 	}
 }
 
-// awaitIdle returns once the session's call has ended, or the deadline has passed.
+// awaitIdle returns once the session's call or run has ended, or the deadline has passed.
 func (a *natsAPI) awaitIdle(session *bus.Session, deadline time.Time) error {
 	ctx, cancel := context.WithDeadline(a.life, cmp.Or(deadline, time.Now().Add(time.Hour)))
 	defer cancel()
@@ -164,8 +177,10 @@ func (a *natsAPI) awaitIdle(session *bus.Session, deadline time.Time) error {
 	running, err := session.Current(ctx)
 	if err == nil {
 		outcome, err = running.Wait(ctx)
+	} else if errors.Is(err, bus.ErrNoCall) {
+		err = runner.AwaitIdle(ctx, a.j, session.ID(), true, time.Time{})
 	}
-	if outcome.CallID != "" || errors.Is(err, bus.ErrNoCall) || errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	if outcome.CallID != "" || errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return nil
 	}
 	return err
@@ -222,6 +237,9 @@ func (a *natsAPI) cancelCall(msg micro.Request) ([]byte, error) {
 	session, err := a.client.Session(req.Session, nil)
 	if err != nil {
 		return nil, err
+	}
+	if receipt, err := a.cancelRun(session, req.ID); !errors.Is(err, bus.ErrNoRun) {
+		return receipt, err
 	}
 	find := session.Current
 	if req.ID != "" {

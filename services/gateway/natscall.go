@@ -21,8 +21,9 @@ import (
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
 
-// callRequest is the body of a request to <namespace>-api.call.
+// callRequest is the body of a request to <namespace>-api.call, or to <namespace>-api.run.
 type callRequest struct {
+	Agent        string        `json:"agent"` // of a run
 	Session      string        `json:"session"`
 	ID           string        `json:"id"`
 	Route        string        `json:"route"`

@@ -23,7 +23,7 @@ func problemOf(err error) dialect.Problem {
 		p.Status = http.StatusUnprocessableEntity
 	case errors.Is(err, bus.ErrPruned):
 		p.Status = http.StatusGone
-	case errors.Is(err, bus.ErrNoSession), errors.Is(err, bus.ErrNoCall):
+	case errors.Is(err, bus.ErrNoSession), errors.Is(err, bus.ErrNoCall), errors.Is(err, bus.ErrNoToolCall):
 		p.Status = http.StatusNotFound
 	}
 	return p

@@ -115,7 +115,7 @@ func (r *recorder) checkFiles(ctx context.Context, q control.CheckRequest) (repl
 }
 
 func (e *entry) status(idleSince time.Time) control.FileStatus {
-	idle := e.Tombstone != 0 || !e.busy() && e.UpdatedAt <= idleSince.UnixMilli()
+	idle := e.Tombstone != 0 || !e.busy() && e.Run == nil && e.UpdatedAt <= idleSince.UnixMilli()
 	return control.FileStatus{
 		Session: e.ID, First: e.First, Last: e.Last, Tombstone: e.Tombstone, Length: e.Next,
 		Idle: idle, Whole: idle && e.whole(),

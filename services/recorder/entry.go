@@ -34,6 +34,9 @@ type entry struct {
 	State                             control.SessionState
 	Failure                           llm.Code  `json:",omitempty"`
 	Usage                             llm.Usage `json:",omitzero"`
+
+	Agent string    `json:",omitempty"`
+	Run   *runEntry `json:",omitempty"` // nil unless one is under way
 }
 
 // follows reports whether an event is the next one of the entry's file.
@@ -51,6 +54,7 @@ func (e *entry) detach() { e.First, e.Last, e.Tombstone, e.Messages, e.Behind = 
 func (e *entry) apply(event events.Event) {
 	at := event.Time.UnixMilli()
 	e.Next, e.UpdatedAt = event.NextSeq(), max(e.UpdatedAt, at)
+	e.applyToRun(event)
 	switch d := event.Data.(type) {
 	case *events.Header:
 		e.CreatedAt, e.State = d.CreatedAt, control.SessionIdle
@@ -109,7 +113,7 @@ func (e *entry) cursor() control.Cursor { return control.Cursor{CreatedAt: e.Cre
 func (e *entry) summary(now int64) control.Summary {
 	running := e.runningMs(now)
 	s := control.Summary{
-		ID: e.ID, State: e.State, Failure: e.Failure, Pruned: e.Tombstone != 0, CreatedAt: e.CreatedAt, UpdatedAt: e.UpdatedAt,
+		ID: e.ID, State: e.shownState(), Agent: e.Agent, Failure: e.Failure, Pruned: e.Tombstone != 0, CreatedAt: e.CreatedAt, UpdatedAt: e.UpdatedAt,
 		Calls: int(e.Calls), FailedCalls: int(e.FailedCalls), Retries: int(e.Retries),
 		DurationMs: e.DurationMs + running, SlowestMs: max(e.SlowestMs, running), Usage: e.Usage,
 	}
@@ -137,7 +141,8 @@ func (e *entry) matches(f *control.SessionFilter, now int64) bool {
 	switch {
 	case !f.Since.IsZero() && e.UpdatedAt < f.Since.UnixMilli(),
 		!f.Until.IsZero() && e.CreatedAt > f.Until.UnixMilli(),
-		f.Failed && e.FailedCalls == 0,
+		f.Failed && e.FailedCalls == 0 && e.State != control.SessionFailed,
+		f.AwaitingApproval && e.shownState() != control.SessionAwaitingApproval,
 		f.Retried && e.Retries == 0,
 		f.SlowerThan > 0 && max(e.SlowestMs, e.runningMs(now)) <= f.SlowerThan.Milliseconds(),
 		f.Route != "" && !e.Tags.has(tagRoute, f.Route),

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/llmbus/llmbus/internal/rawjson"
+	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -60,6 +61,9 @@ func format1Blocks(role llm.Role, blocks []llm.Block) []llm.Block {
 	})
 	for i, b := range blocks {
 		blocks[i].Native, blocks[i].Refusal, blocks[i].Content = llm.Native{}, false, format1Blocks(role, b.Content)
+		if b.Text == events.NoteNoResult {
+			blocks[i].Text = events.NoteNotRun // format 1 said that of every tool call that had no result
+		}
 		if json.Valid([]byte(b.Arguments)) {
 			blocks[i].Arguments = string(rawjson.Compact([]byte(indented(json.RawMessage(b.Arguments)))))
 		}

@@ -57,7 +57,7 @@ func (r *replay) logItems(log iter.Seq2[events.Event, error], picked seqRanges, 
 				yield(item{}, err)
 				return
 			}
-			if kind != events.KindAny && kind != whole.Type().Kind() || !picked.holds(whole.Seq) {
+			if kind != events.KindAny && kind != whole.Kind() || !picked.holds(whole.Seq) {
 				continue
 			}
 			for e := range r.byArrival(whole) {

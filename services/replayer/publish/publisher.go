@@ -136,7 +136,7 @@ func (p *publisher) Publish(ctx context.Context, v events.Envelope, body []byte,
 	if finish != "" {
 		header.Set(journal.HeaderFinish, string(finish))
 	}
-	msg := &nats.Msg{Subject: events.Namespace(p.Prefix).Subject(v.Session, v.Type.Kind()), Header: header, Data: body}
+	msg := &nats.Msg{Subject: events.Namespace(p.Prefix).Subject(v.Session, v.Kind()), Header: header, Data: body}
 	ack, err := p.conn.JS.PublishMsgAsync(msg, jetstream.WithRetryAttempts(0)) // a resend could overtake
 	if err == nil {
 		p.unacked, p.bytes = append(p.unacked, ack), p.bytes+len(body)

@@ -1,0 +1,148 @@
+package bus_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"runtime"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
+	"github.com/llmbus/llmbus/mock"
+	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/events"
+)
+
+var waitingRuns = flag.Int("waiting-runs", 500, "how many runs TestWaitingRunsHoldNothing leaves awaiting approval")
+
+// inMemory returns a world whose services share a process, and whose model always gives the same reply.
+func inMemory(t *testing.T, reply mock.Step) *rig.World {
+	w := &rig.World{Rig: rig.New(t, topology.Storage{InMemory: true}), Provider: mock.StartConfig(t, mock.Config{Script: []mock.Step{reply}, RepeatLast: true})}
+	w.Pipeline.Caller.Routes = rig.Routes(t, "routes:\n"+rig.MockRoute("main", w.Provider, "maxConcurrent: 8"))
+	w.Run(w.Pipeline, "caller", "assembler", "retrier")
+	w.Bus = w.Client()
+	return w
+}
+
+// It counts the process's goroutines, so it runs by itself.
+func TestWaitingRunsHoldNothing(t *testing.T) {
+	w := inMemory(t, callTools("refund"))
+	ctx, j := t.Context(), rig.JournalOf(w.Bus)
+	var l ledger
+	serve(t, desk(l.gated("refund")), w.Client())
+	live, err := w.Conn().SubscribeSync("llmbus.*.run")
+	w.Must(err)
+	w.Must(live.SetPendingLimits(-1, -1))
+	rig.Ask(t, w.Bus.NewSession(nil), "warm up")
+	before := runtime.NumGoroutine()
+
+	var starting errgroup.Group
+	starting.SetLimit(32)
+	for range *waitingRuns {
+		starting.Go(func() error {
+			_, err := w.Bus.NewSession(nil).Start(ctx, "desk", ticket(""))
+			return err
+		})
+	}
+	w.Must(starting.Wait())
+	for waiting := map[string]bool{}; len(waiting) < *waitingRuns; {
+		msg, err := live.NextMsgWithContext(rig.Context(t))
+		w.Must(err)
+		if msg.Header.Get("Llmbus-Type") == string(events.TypeRunWaiting) {
+			waiting[msg.Subject] = true
+		}
+	}
+	// The provider's idle connections, and the server's workers, are a few dozen goroutines however many runs there are.
+	const slack = 80
+	var info *jetstream.ConsumerInfo
+	for settling := rig.Context(t); info == nil || info.NumAckPending > 0 || info.NumPending > 0 || runtime.NumGoroutine() > before+slack; {
+		if backoff.Sleep(settling, 10*time.Millisecond) != nil {
+			t.Fatalf("%d goroutines, from %d; the consumer is %+v", runtime.NumGoroutine(), before, info)
+		}
+		consumer, err := j.Stream().Consumer(ctx, j.Names().Agent("desk").Name)
+		w.Must(err)
+		info = consumer.CachedInfo()
+	}
+	t.Logf("%d runs await approval, with %d goroutines from %d, and no unacknowledged message", *waitingRuns, runtime.NumGoroutine(), before)
+	l.want(t)
+}
+
+func TestAStepCostsTheSameAtStep500(t *testing.T) {
+	t.Parallel()
+	w := inMemory(t, callTools("lookup"))
+	var (
+		l       ledger
+		stored  []int // bytes of events other than chunks, whose grouping into messages varies
+		commits int
+	)
+	agent := desk(l.tool("lookup", nil))
+	agent.MaxSteps = 502
+	if err := runNow(t, agent, open(w.Bus), ticket("")).err; err != bus.ErrTooManySteps { //nolint:errorlint // programs compare it so
+		t.Fatal(err)
+	}
+	for r, err := range rig.JournalOf(w.Bus).Records(rig.Context(t), "s", 0) {
+		w.Must(err)
+		if r.Type() == events.TypeRequest {
+			stored = append(stored, 0)
+		}
+		if len(stored) == 0 || r.Type() == events.TypeChunk {
+			continue
+		}
+		stored[len(stored)-1] += len(r.Body)
+		if r.Type().Kind() == events.KindInput && !r.Unfinished() {
+			commits++
+		}
+	}
+	early, late := stored[4], stored[499]
+	t.Logf("step 5 stores %d bytes, and step 500 %d", early, late)
+	if late > early+early/20 { // seqs have more digits
+		t.Errorf("step 500 stores %d bytes, and step 5 only %d", late, early)
+	}
+	if want := 2*agent.MaxSteps - 1; commits != want {
+		t.Errorf("the runner made %d commits, want %d: one for a tool's start, and one for its result with the next request", commits, want)
+	}
+}
+
+// The runner is cut off just after each of its events in turn, those of its sub-agent included, and another finishes the run.
+func TestAKillAfterEveryEventOfARun(t *testing.T) {
+	t.Parallel()
+	for point, reached := int64(1), true; reached; point++ {
+		t.Run(fmt.Sprint(point), func(t *testing.T) {
+			w := rig.Running(t, "", callTools("refund", "lookup"), delegate("billing"), callTools("mail"), mock.Say("settled"), mock.Say("done"))
+			var l ledger
+			agent := desk(l.tool("refund", nil), l.tool("lookup", nil), subAgent("billing", l.tool("mail", nil)))
+			agent.Tools[1].Idempotent = true
+			ctx, cancel := context.WithCancel(rig.Context(t))
+			defer cancel()
+			doomed := w.Journal()
+			var appended atomic.Int64
+			doomed.OnAppend(func(events.Event, *events.Call) {
+				if appended.Add(1) == point {
+					doomed.Conn().Close()
+					cancel()
+				}
+			})
+			background(ctx, t, agent, open(bus.On(doomed)), ticket("t1"))()
+			reached = appended.Load() >= point
+
+			runNow(t, agent, open(w.Bus), ticket("t1")).wantText(t, "done")
+			wantRequests(t, w, 5)
+			starts := map[string]int{}
+			for _, call := range l.calls() {
+				starts[call.Name]++
+			}
+			if starts["refund"] != 1 || starts["mail"] != 1 || starts["lookup"] == 0 {
+				t.Errorf("the tools started %v", starts)
+			}
+			wantResults(t, open(w.Bus), "", "lookup done", "settled")
+		})
+		reached = reached && !t.Failed()
+	}
+}
