@@ -13,7 +13,7 @@ import (
 var constraints = map[llm.Dialect]map[string][]string{
 	llm.OpenAIChat: {
 		"web_search_options": nil, "tool_choice": nil, "response_format": nil,
-		"logprobs": {"false"}, "top_logprobs": {"0"}, "modalities": {`["text"]`},
+		"n": {"1"}, "logprobs": {"false"}, "top_logprobs": {"0"}, "modalities": {`["text"]`},
 	},
 	llm.Anthropic: {"mcp_servers": {"[]"}, "tool_choice": nil, "max_tokens": nil},
 }

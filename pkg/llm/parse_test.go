@@ -115,7 +115,7 @@ func plus(fields string) string  { return `{` + hi + `,` + fields + `}` }
 var refused = map[codec.Codec]map[string]string{
 	chatCodec: {
 		``: "not a JSON object", `null`: "not a JSON object", `[]`: "not a JSON object", `{}`: "messages", nested(llm.MaxNesting + 1): "500 levels",
-		plus(`"n":2`): "n: not supported", plus(`"audio":{"voice":"v"}`): "audio:", plus(`"functions":[{}]`): "functions:",
+		plus(`"audio":{"voice":"v"}`): "audio:", plus(`"functions":[{}]`): "functions:",
 		plus(`"api_key":"k"`): "api_key: not supported", plus(`"base_url":"u"`): "base_url: not supported",
 		plus(`"extra_headers":{"X-Key":"k"}`):                                  "extra_headers: not supported",
 		plus(`"tools":[{"type":"mcp","headers":{"X-Key":"k"}}]`):               "tools[0].headers: not supported",

@@ -158,3 +158,24 @@ func TestFormat1StateStillGoesBack(t *testing.T) {
 	p.ask(t, history(hello.Messages[0], reply, hello.Messages[0]))
 	wantEchoed(t, p.last().body, "messages", `[{"role":"assistant","content":[{"type":"server_tool_use","id":"s"},{"type":"text","text":"so","citations":[{"n":1}]}]}]`)
 }
+
+func TestFurtherChoicesReachOnlyAnOpenAIClient(t *testing.T) {
+	choice := func(index int, members string) string {
+		return fmt.Sprintf(`{"choices":[{%s,"index":%d}]}`, members, index)
+	}
+	got := chat.read(t, events(
+		choice(0, `"delta":{"content":"first"},"finish_reason":"stop"`),
+		choice(1, `"delta":{"content":"key `+testKey[:9]+`"},"logprobs":{"content":[1]}`), choice(1, `"delta":{"content":"`+testKey[9:]+`"},"finish_reason":"length"`),
+		choice(2, `"delta":{"tool_calls":[{"id":"a","function":{"name":"f","arguments":"{}"}}]},"finish_reason":"tool_calls"`),
+		choice(3, `"finish_reason":"content_filter"`), "[DONE]"))
+	got.wantText(t, "first")
+	own := got.writeFor(t, chatCodec, head)
+	own.wantValid(t)
+	own.each(func(text string) {
+		contains(t, text, `"content":"key [redacted]"`, `"finish_reason":"length"`, `"name":"f"`, `"index":3`, `"finish_reason":"content_filter"`)
+		equal(t, "log probabilities", strings.Count(text, `{"content":[1]}`), 1)
+	})
+	contains(t, own.live, `"tool_calls":[{"index":0,"id":"a"`)
+	got.writeFor(t, claudeCodec, head).each(func(text string) { equal(t, "shown", strings.Contains(text, "redacted"), false) })
+	chat.read(t, events(choice(1000, `"delta":{}`))).wantFailure(t, llm.CodeMalformed, "index 1000")
+}

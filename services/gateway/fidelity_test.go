@@ -236,17 +236,21 @@ func chatCompletion(t *testing.T, stream string) (_ openai.ChatCompletion, whole
 	return completion.ChatCompletion, whole
 }
 
-// chatFields returns all that the SDK has a field for, of the first choice.
+// chatFields returns all that the SDK has a field for.
 func chatFields(t *testing.T, c openai.ChatCompletion) string {
 	t.Helper()
-	choice := c.Choices[0]
-	var calls []string
-	for _, call := range choice.Message.ToolCalls {
-		calls = append(calls, call.ID, call.Function.Name, call.Function.Arguments)
+	var calls, finishes, texts, refusals []string
+	var logprobs []openai.ChatCompletionChoiceLogprobs
+	for _, choice := range c.Choices {
+		finishes, logprobs = append(finishes, choice.FinishReason), append(logprobs, choice.Logprobs)
+		texts, refusals = append(texts, choice.Message.Content), append(refusals, choice.Message.Refusal)
+		for _, call := range choice.Message.ToolCalls {
+			calls = append(calls, call.ID, call.Function.Name, call.Function.Arguments)
+		}
 	}
 	text, err := json.Marshal(map[string]any{
 		"id": c.ID, "created": c.Created, "model": c.Model, "fingerprint": c.SystemFingerprint, "tier": c.ServiceTier, "usage": c.Usage,
-		"finish": choice.FinishReason, "logprobs": choice.Logprobs, "text": choice.Message.Content, "refusal": choice.Message.Refusal, "calls": calls,
+		"finish": finishes, "logprobs": logprobs, "text": texts, "refusal": refusals, "calls": calls,
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -91,7 +91,7 @@ func TestRunStopsOnAListenerThatItCannotUse(t *testing.T) {
 func TestBadRequestsAreRefusedByNameAndStoreNothing(t *testing.T) {
 	t.Parallel()
 	s := start(t, gateway.Config{}, "")
-	s.chat(`{"n":2,`+hello[1:]).want(400, `"message":"INVALID_REQUEST: n: not supported`, `"type":"invalid_request_error"`)
+	s.chat(`{"model":"gemini","n":2,`+hello[1:]).want(400, `"message":"INVALID_REQUEST: n: this value is not supported`, `"type":"invalid_request_error"`)
 	s.chat(`{`).want(400, "JSON")
 	s.chat("\ufeff"+`{"max_tokens":0,`+hello[1:]).want(400, "max_tokens: want at least 1")
 	s.chat(`{"max_tokens":"9",`+hello[1:]).want(400, "max_tokens: want a whole number, got string")

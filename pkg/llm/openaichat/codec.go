@@ -28,9 +28,6 @@ func (Codec) CarriesState() bool { return false }
 func (Codec) Parse(body []byte, header http.Header) (codec.Request, error) {
 	var req codec.Request
 	f := codec.ReadBody(body)
-	if f.Has("n") && !rawjson.Equal(f.Rest.Get("n"), []byte("1")) {
-		f.Refuse("n", "a call has one answer")
-	}
 	f.Refuse("audio", "spoken replies are not recorded")
 	f.Refuse("functions", "use tools")
 	f.Refuse("function_call", "use tool_choice")

@@ -2,6 +2,7 @@ package openaichat
 
 import (
 	"cmp"
+	"strconv"
 
 	"github.com/goccy/go-json"
 
@@ -69,10 +70,18 @@ type decoder struct {
 	leftovers leftovers
 	calls     calls
 	reasoning reasoning
+
+	alternatives map[int]alternative
 }
 
 func newDecoder(reply *wire.Reply) wire.Decoder {
-	return &decoder{reply: reply, leftovers: leftovers{reply: reply}, calls: calls{reply: reply}, reasoning: reasoning{reply: reply}}
+	d := newChoiceDecoder(reply, 0)
+	d.alternatives = map[int]alternative{}
+	return d
+}
+
+func newChoiceDecoder(reply *wire.Reply, index int) *decoder {
+	return &decoder{reply: reply, leftovers: leftovers{reply: reply, index: strconv.Itoa(index)}, calls: calls{reply: reply}, reasoning: reasoning{reply: reply}}
 }
 
 func (d *decoder) Event(data []byte) error {
@@ -88,13 +97,17 @@ func (d *decoder) Event(data []byte) error {
 		failed = failed || rawjson.Present(e.Groq.Error)
 	}
 	for i := range e.Choices {
-		// Further choices come only if Options.Extra asks for them, and a reply is one message.
-		if c := &e.Choices[i]; c.Index == 0 {
-			e.Usage = cmp.Or(e.Usage, c.Usage)
-			failed = failed || rawjson.Present(c.Error)
-			if err := d.readChoice(c); err != nil {
-				return err
-			}
+		c := &e.Choices[i]
+		e.Usage = cmp.Or(e.Usage, c.Usage)
+		failed = failed || rawjson.Present(c.Error)
+		var err error
+		if c.Index == 0 {
+			err = d.readChoice(c)
+		} else {
+			err = d.readAlternative(c, data)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	d.leftovers.pass()
@@ -148,7 +161,10 @@ func (d *decoder) readChoice(c *choice) error {
 	return nil
 }
 
-func (d *decoder) Flush() { d.reasoning.flush() }
+func (d *decoder) Flush() {
+	d.reasoning.flush()
+	d.flushAlternatives()
+}
 
 func (d *decoder) Describe() []byte { return d.leftovers.describe() }
 

@@ -15,6 +15,7 @@ const choiceMember = "choice"
 // leftovers keeps the members of a reply's events that have no neutral form.
 type leftovers struct {
 	reply *wire.Reply
+	index string // of the choice that it reads
 	// Servers repeat an event's own members, so the latest of each is all that is kept.
 	event wire.Object
 	// What a choice or its delta holds is passed on as it comes, and adds up.
@@ -62,21 +63,28 @@ func (l *leftovers) keep(name, value []byte) {
 }
 
 func (l *leftovers) readChoice(choice []byte) {
-	var fresh rawjson.Object
-	var delta []byte
+	var others [][2][]byte
+	index, delta := []byte("0"), []byte(nil)
 	for name, value := range rawjson.Members(choice) {
 		switch string(name) {
-		case "index":
-			if string(value) != "0" && string(value) != "null" {
-				return
-			}
 		case "finish_reason", "usage", "error":
 		case "message": // Perplexity's copy of the text so far
+		case "index":
+			index = value
 		case "delta":
 			delta = value
 		default:
-			addIfFresh(&fresh, &l.choice, name, value)
+			if rawjson.Present(value) {
+				others = append(others, [2][]byte{name, value})
+			}
 		}
+	}
+	if string(index) != l.index {
+		return
+	}
+	var fresh rawjson.Object
+	for _, member := range others {
+		addIfFresh(&fresh, &l.choice, member[0], member[1])
 	}
 	fresh.Set("delta", l.readDelta(delta))
 	if fresh != nil {

@@ -2,6 +2,7 @@ package openaichat
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 
 	"github.com/goccy/go-json"
@@ -80,6 +81,7 @@ type framer struct {
 func (f *framer) members(a codec.Answer, object string) (members, choice rawjson.Object) {
 	own := rawjson.Parse(a.Response.Native.In(llm.OpenAIChat))
 	choice = rawjson.Parse(own.Take(choiceMember))
+	own.Take(alternativesMember)
 	if f.id == "" && a.Response.Native.Dialect == llm.OpenAIChat {
 		f.id = a.Response.ID
 	}
@@ -117,16 +119,22 @@ func reasoningField(b llm.Block) field {
 // Reply implements codec.Codec.
 func (Codec) Reply(h codec.Head, a codec.Answer) []byte {
 	f := &framer{head: h}
-	reply, choice := f.members(a, "chat.completion")
-	said := rawjson.Overlay(f.message(a), choice.Take("delta"))
-	named := rawjson.Marshal(replyChoice{Message: said, FinishReason: finishReason(a)})
-	reply.Set("choices", rawjson.Array(rawjson.Overlay(named, choice.JSON())))
+	reply, _ := f.members(a, "chat.completion")
+	alternatives := rawjson.Items(rawjson.Member(a.Response.Native.In(llm.OpenAIChat), alternativesMember))
+	reply.Set("choices", rawjson.Array(slices.AppendSeq([][]byte{f.choice(0, a)}, alternatives)...))
 	reply.Set("usage", usageOf(a))
 	return reply.JSON()
 }
 
 // NewStream implements codec.Codec.
 func (Codec) NewStream(h codec.Head) *codec.Stream { return codec.NewStream(&framer{head: h}) }
+
+// choice returns a choice of an unstreamed reply.
+func (f *framer) choice(index int, a codec.Answer) []byte {
+	own := rawjson.Parse(rawjson.Member(a.Response.Native.In(llm.OpenAIChat), choiceMember))
+	said := rawjson.Overlay(f.message(a), own.Take("delta"))
+	return rawjson.Overlay(rawjson.Marshal(replyChoice{Index: index, Message: said, FinishReason: finishReason(a)}), own.JSON())
+}
 
 // message returns the message of an unstreamed reply.
 func (f *framer) message(a codec.Answer) []byte {
@@ -259,6 +267,7 @@ func (f *framer) End(dst []byte, a codec.Answer, live bool) []byte {
 	if !live && choice != nil {
 		dst = f.NativeEvent(dst, native(choice.JSON()))
 	}
+	dst = f.appendAlternatives(dst, a)
 	var private message
 	private.setState(f.messageState(a), "")
 	delta := rawjson.Parse(rawjson.Marshal(private))

@@ -107,6 +107,21 @@ func (r *Reply) Add(object []byte) {
 	b.Close()
 }
 
+// Alternative returns the reply of another choice in the same response, and the function that ends it. Its chunks go nowhere.
+func (r *Reply) Alternative() (other *Reply, end func() llm.Reply) {
+	var assembler llm.Assembler
+	other = &Reply{dialect: r.dialect, issuer: r.issuer, echo: r.echo, yield: func(c llm.Chunk) bool {
+		assembler.Push(c)
+		return true
+	}}
+	return other, func() llm.Reply {
+		if failure := other.conclude(); failure != nil {
+			other.finishWith(llm.FailedChunk(failure))
+		}
+		return assembler.Reply()
+	}
+}
+
 // Spend counts bytes that a decoder holds against the reply's limit.
 func (r *Reply) Spend(bytes int) { r.held += bytes }
 
