@@ -68,6 +68,17 @@ func TestAMessageThatDisagreesWithItselfStopsNoServiceAndNoSession(t *testing.T)
 	p.wantEverywhere(live, "first", "second")
 }
 
+func TestAnEventWithAWrongSeqStopsNoSession(t *testing.T) {
+	t.Parallel()
+	p := newPipeline(t)
+	p.ask("first")
+	seq, position := p.end()
+	_, err := p.j.Conn().JS.PublishMsg(rig.Context(t), p.message(position, events.Event{Seq: seq + 7, Data: samples[2]}))
+	p.Must(err)
+	p.ask("second")
+	p.wantEverywhere(p.tail("s"), "first", "second")
+}
+
 // Whatever is stored, a reader gets an error or an event that is what its subject and headers say, and that the fold survives.
 func FuzzDecode(f *testing.F) {
 	for _, body := range samples {

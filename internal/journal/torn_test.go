@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/rig"
@@ -86,10 +87,10 @@ func (p *pipeline) wantEverywhere(live func() (events.Event, error), prompts ...
 		p.Must(err)
 		followed, _ = events.AppendLines(followed, e)
 	}
-	for _, err := range bus.On(p.j).Sessions(ctx, bus.SessionFilter{}) { // waits for the recorder
-		p.Must(err)
+	var file []byte
+	for len(file) < len(stored) && backoff.Sleep(ctx, 5*time.Millisecond) == nil {
+		file, err = os.ReadFile(recorder.Path(p.data, p.Namespace, "s"))
 	}
-	file, err := os.ReadFile(recorder.Path(p.data, p.Namespace, "s"))
 	if err != nil || !bytes.Equal(file, stored) || !bytes.Equal(followed, stored) {
 		p.t.Errorf("the stream has\n%s\nthe file (%v)\n%s\nand a follower\n%s", stored, err, file, followed)
 	}
