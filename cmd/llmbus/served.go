@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/urfave/cli/v2"
@@ -24,7 +25,7 @@ func checkServedRoute(c *cli.Context, conn connection, route string) error {
 		return err
 	}
 	taken := cmp.Or(route, served.DefaultRoute)
-	if taken == meant.Name && slices.Contains(served.Routes, meant) {
+	if taken == meant.Name && slices.ContainsFunc(served.Routes, func(r control.RouteInfo) bool { return reflect.DeepEqual(r, meant) }) {
 		return nil
 	}
 	const reason = "the running `llmbus serve` makes this call with its own routes"

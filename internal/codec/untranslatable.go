@@ -24,6 +24,14 @@ func Untranslatable(req llm.Request, to llm.Dialect) *llm.Failure {
 	refuse := func(field, what string, from llm.Dialect) *llm.Failure {
 		return llm.Unsupported(field, "%s is not supported on a route of dialect %s, only %s", what, to, from)
 	}
+	switch o := req.Options; {
+	case to == llm.OpenAIResponses && len(o.Stop) > 0:
+		return llm.Unsupported("options.stop", "the openai-responses dialect has no stop sequences")
+	case to == llm.Gemini && len(req.Tools) > 0 && o.ParallelToolCalls != nil && !*o.ParallelToolCalls:
+		return llm.Unsupported("options.parallelToolCalls", "the gemini dialect cannot forbid parallel calls")
+	case to == llm.Anthropic && o.Native.Dialect != to && o.Format != nil && !rawjson.Present(o.Format.Schema):
+		return llm.Unsupported("options.format", "it needs a schema: the anthropic dialect cannot ask for just any JSON")
+	}
 	if from := req.Options.Native.Dialect; from != to {
 		for name, value := range rawjson.Members(req.Options.Extra[from]) {
 			if harmless, listed := constraints[from][string(name)]; listed && !slices.Contains(harmless, string(value)) {
@@ -49,7 +57,7 @@ func Untranslatable(req llm.Request, to llm.Dialect) *llm.Failure {
 
 func foreignBlock(blocks []llm.Block, to llm.Dialect) *llm.Block {
 	for i := range blocks {
-		if b := &blocks[i]; b.Type == llm.BlockNative && b.Native.Dialect != to {
+		if b := &blocks[i]; b.Type == llm.BlockNative && b.Native.Dialect != to && ReferencedTool(b) == "" {
 			return b
 		}
 		if inner := foreignBlock(blocks[i].Content, to); inner != nil {
@@ -57,6 +65,18 @@ func foreignBlock(blocks []llm.Block, to llm.Dialect) *llm.Block {
 		}
 	}
 	return nil
+}
+
+// ReferencedTool returns the name in one of Anthropic's tool references, and "" for any other block.
+func ReferencedTool(b *llm.Block) string {
+	if b.Type != llm.BlockNative {
+		return ""
+	}
+	object := b.Native.In(llm.Anthropic)
+	if rawjson.String(rawjson.Member(object, "type")) != "tool_reference" {
+		return ""
+	}
+	return rawjson.String(rawjson.Member(object, "tool_name"))
 }
 
 func describe(b *llm.Block) string {

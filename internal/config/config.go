@@ -49,12 +49,17 @@ type Route struct {
 	Retry          Retry             `yaml:"retry"`
 	Fallback       []string          `yaml:"fallback"`
 	Cooldown       time.Duration     `yaml:"cooldown"`
+	ThinkTags      bool              `yaml:"thinkTags"`
+	AllowEmpty     string            `yaml:"allowEmpty"` // "after-tool-result", or empty for never
 
 	// For the replay dialect.
 	Recording string   `yaml:"recording"`
 	Match     string   `yaml:"match"`
 	Ignore    []string `yaml:"ignore"`
 }
+
+// afterToolResult is the one value of Route.AllowEmpty.
+const afterToolResult = "after-tool-result"
 
 // Retry is a preset and what it overrides.
 type Retry struct {

@@ -71,6 +71,7 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 			}
 		}
 		endpoint := r.endpoint(key)
+		endpoint.Models = c.Models
 		if endpoint.Headers, endpoint.Secrets, err = r.expandHeaders(getenv); err != nil {
 			return routes, c.errorAt(err, "routes", name, "headers")
 		}
@@ -93,7 +94,7 @@ func (c Config) defaultRoute() string {
 func (c Config) Describe(name string) (control.RouteInfo, bool) {
 	name = cmp.Or(name, c.defaultRoute())
 	r, ok := c.Routes[name]
-	return control.RouteInfo{Name: name, Dialect: r.dialect(), Model: r.Model}, ok
+	return control.RouteInfo{Name: name, Dialect: r.dialect(), Model: r.Model, Fallback: r.Fallback}, ok
 }
 
 // MayHoldSecret reports whether a route sends anything that could be a credential.
@@ -121,6 +122,7 @@ func (r Route) endpoint(key string) llm.Endpoint {
 	return llm.Endpoint{
 		BaseURL: r.BaseURL, APIKey: key, APIKeyEnv: r.APIKeyEnv,
 		IdleTimeout: r.IdleTimeout, AttemptTimeout: r.AttemptTimeout,
+		ThinkTags: r.ThinkTags, AllowEmptyAfterToolResult: r.AllowEmpty == afterToolResult,
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/llmbus/llmbus/pkg/explain"
@@ -98,6 +99,7 @@ func (v explainView) call(call explain.Call, oneOfMany bool) {
 	for _, s := range call.Segments {
 		v.segment(s, call.TotalMs)
 	}
+	v.changes(call.Attempts)
 	if call.RetryInMs != nil {
 		fmt.Fprintf(v, "  the next attempt is due in %s\n", *call.RetryInMs)
 	}
@@ -110,6 +112,23 @@ func (v explainView) call(call explain.Call, oneOfMany bool) {
 	}
 	if oneOfMany && call.Tokens != "" {
 		fmt.Fprintln(v, "  tokens:", call.Tokens)
+	}
+}
+
+// changes lists what each attempt changed in the request, unless the attempt before it changed the same.
+func (v explainView) changes(attempts []explain.Attempt) {
+	for i, a := range attempts {
+		if len(a.Changes) == 0 || i > 0 && a.Route == attempts[i-1].Route && slices.Equal(a.Changes, attempts[i-1].Changes) {
+			continue
+		}
+		fmt.Fprintf(v, "  changed for %s, from attempt %d:\n", Line(a.Route, noteLimit), a.Attempt)
+		for _, c := range a.Changes {
+			times := ""
+			if c.Count > 1 {
+				times = fmt.Sprintf(" (%d times)", c.Count)
+			}
+			fmt.Fprintln(v, "   ", v.paint(styleFaint, Line(fmt.Sprintf("%s %s%s: %s", c.Action, c.Field, times, c.Reason), sentenceLimit)))
+		}
 	}
 }
 

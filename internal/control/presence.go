@@ -38,9 +38,10 @@ type Presence struct {
 
 // RouteInfo is what a client may know of a route.
 type RouteInfo struct {
-	Name    string      `json:"name"`
-	Dialect llm.Dialect `json:"dialect"`
-	Model   string      `json:"model,omitempty"`
+	Name     string      `json:"name"`
+	Dialect  llm.Dialect `json:"dialect"`
+	Model    string      `json:"model,omitempty"`
+	Fallback []string    `json:"fallback,omitempty"`
 }
 
 func pingSubject(j *journal.Journal, service Service, session string) string {

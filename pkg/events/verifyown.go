@@ -184,7 +184,7 @@ func (r *ownRules) checkFailed(call *Call, d *Failed) {
 	r.require(slices.Equal(d.Failures, call.Failures), "the %d failures listed are not the call's %d request errors", len(d.Failures), len(call.Failures))
 	r.require(maps.Equal(d.Labels, call.Labels), "the labels are not those of the session and the call")
 	if call.Phase == Errored && d.Reason != retry.Stopped {
-		r.checkFailure(d.Failure, call.Failures[len(call.Failures)-1].Failure)
+		r.checkFailure(d.Failure, call.Cause())
 	}
 }
 

@@ -112,6 +112,9 @@ type Attempt struct {
 	WaitMs Ms         `json:"waitMs"`
 	Usage  *llm.Usage `json:"usage,omitempty"` // absent means unknown
 
+	// Changes says how what the provider got differs from what was asked.
+	Changes []llm.Change `json:"changes,omitempty"`
+
 	Finish   llm.FinishKind `json:"finish,omitempty"` // absent while the attempt runs
 	Retry    *Retry         `json:"retry,omitempty"`
 	Replayed bool           `json:"replayed,omitempty"`

@@ -98,10 +98,24 @@ func (c *openCall) beginAttempt(a *events.Attempt) {
 	request := c.state.Request // which names the route if the attempt does not
 	c.Attempts = append(c.Attempts, Attempt{
 		Attempt: a.Attempt, Route: cmp.Or(a.Route, request.Route), Model: cmp.Or(a.Model, request.Model),
-		Replayed: a.Replayed, FirstChunkMs: Unknown, LongestGapMs: Unknown,
+		Replayed: a.Replayed, FirstChunkMs: Unknown, LongestGapMs: Unknown, Changes: listChanges(a.Changes),
 	})
 	c.attemptAt = c.clock.now
 	c.enter(FirstChunk, a.Attempt)
+}
+
+// listChanges puts the caller's own changes in the form of an adapter's.
+func listChanges(changes events.Changes) (list []llm.Change) {
+	add := func(count int, reason string) {
+		if count == 1 {
+			list = append(list, llm.Change{Field: "messages", Action: llm.Dropped, Reason: reason})
+		} else if count > 1 {
+			list = append(list, llm.Change{Field: "messages", Action: llm.Dropped, Reason: reason, Count: count})
+		}
+	}
+	add(changes.StrippedReplayState, "a reply's private state was issued by another provider")
+	add(changes.DroppedImages, "an image is left out, since the request was too large")
+	return append(list, changes.Request...)
 }
 
 func (c *openCall) chunk(chunk *llm.Chunk) {

@@ -40,7 +40,7 @@ type Reply struct {
 }
 
 // Failure returns why the reply is no answer, or nil if it is one. It is the only rule of success.
-// A reply that was cut off or paused may be empty; any other needs content.
+// A reply that was cut off or paused, or whose route allows it, may be empty; any other needs content.
 func (r Reply) Failure() *Failure {
 	switch finish := r.Finish; {
 	case finish == nil:
@@ -49,7 +49,7 @@ func (r Reply) Failure() *Failure {
 		return finish.Failure
 	case !finish.Succeeded():
 		return Failf(CodeMalformed, "the attempt finished as %.40q and gave no failure", finish.Kind)
-	case finish.Kind == FinishMaxTokens, finish.Kind == FinishPaused, slices.ContainsFunc(r.Content, Block.hasContent):
+	case finish.Kind == FinishMaxTokens, finish.Kind == FinishPaused, finish.AllowEmpty, slices.ContainsFunc(r.Content, Block.hasContent):
 		return nil
 	default:
 		return Failf(CodeEmptyResponse, "the model stopped without any content")

@@ -85,6 +85,8 @@ const (
 type Finish struct {
 	Kind    FinishKind `json:"kind"`
 	Failure *Failure   `json:"failure,omitempty"`
+	// AllowEmpty says that the route takes this reply for an answer though it has no content.
+	AllowEmpty bool `json:"allowEmpty,omitempty"`
 }
 
 // Succeeded reports whether the attempt gave an answer.

@@ -1,6 +1,10 @@
 package llm
 
-import "time"
+import (
+	"time"
+
+	"github.com/llmbus/llmbus/pkg/llm/models"
+)
 
 // The timeouts of an Endpoint that sets none.
 const (
@@ -25,4 +29,10 @@ type Endpoint struct {
 	IdleTimeout time.Duration
 	// AttemptTimeout is the longest that one attempt may take.
 	AttemptTimeout time.Duration
+	// Models corrects the built-in table of what each model accepts.
+	Models models.Table
+	// ThinkTags makes reasoning of a <think>…</think> at the start of a reply's text.
+	ThinkTags bool
+	// AllowEmptyAfterToolResult makes an answer of a reply to a tool's result that stops with no content.
+	AllowEmptyAfterToolResult bool
 }

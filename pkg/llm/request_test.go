@@ -107,7 +107,7 @@ var everythingEncoded = map[llm.Dialect]string{
 	llm.Anthropic: `{"model":"m","stream":true,"system":[{"type":"text","text":"Be brief.","cache_control":{"type":"ephemeral"}}],"messages":[
 		{"role":"user","content":[{"type":"text","text":"Look:"},{"type":"image","source":{"type":"base64","media_type":"image/png","data":"cG5n"}},
 			{"type":"image","source":{"type":"url","url":"https://i.test/a.WEBP?v=1"}},
-			{"type":"text","text":"Well?","cache_control":{"type":"ephemeral","ttl":"1h"}}]},
+			{"type":"text","text":"Well?","cache_control":{"type":"ephemeral"}}]},
 		{"role":"assistant","content":[{"type":"text","text":"Checking."},{"type":"tool_use","id":"a","name":"f","input":{"q":1}},
 			{"type":"tool_use","id":"b","name":"f","input":{"INVALID_JSON":"{oops"}}]},
 		{"role":"user","content":[{"type":"tool_result","tool_use_id":"a","cache_control":{"type":"ephemeral"},"content":[{"type":"text","text":"found"},
@@ -238,8 +238,6 @@ func TestWhatCannotBeSentIsNamed(t *testing.T) {
 	}
 	refused(responses, with(llm.Options{Stop: []string{"."}}), "options.stop")
 	refused(claude, with(llm.Options{Format: &llm.Format{}}), "options.format")
-	refused(claude, with(llm.Options{ReasoningBudget: 100}), "options.reasoningBudget")
-	refused(claude, with(llm.Options{ReasoningEffort: "low", MaxTokens: 100}), "options.maxTokens")
 	refused(google, with(llm.Options{ParallelToolCalls: new(false)}, lookup), "options.parallelToolCalls")
 	refused(google, history(llm.ToolResult("orphan")), "orphan")
 	refused(google, on("../files?x", hello), "model")

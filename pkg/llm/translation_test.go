@@ -94,7 +94,7 @@ func TestEveryChangeIsRecorded(t *testing.T) {
 	for d, want := range map[*dialect]string{
 		&chat:      "added messages, dropped cache, dropped messages, replaced messages",
 		&responses: "added messages, dropped cache, dropped messages, replaced messages",
-		&claude:    "dropped messages, dropped options.reasoningBudget, replaced messages",
+		&claude:    "dropped messages, dropped options.reasoningBudget, replaced cache, replaced messages",
 		&google:    "added messages, dropped cache, dropped messages, replaced messages",
 	} {
 		equal(t, string(d.name), strings.Join(changesOf(d.answering(t, nowhere, "").Prepare(everything)), ", "), want)

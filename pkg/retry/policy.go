@@ -135,24 +135,36 @@ func (p Policy) Decide(t Tries, random float64) Decision {
 		return Decision{Reason: WithoutImages, Retry: true}
 	case f.Code == llm.CodeAborted || f.Code == llm.CodeDeadline:
 		return Decision{Reason: Stopped}
-	case !slices.Contains(p.RetryOn, f.Code):
-		return Decision{Reason: NotRetryable, FallBack: slices.Contains(routeSpecific, f.Code)}
+	case !slices.Contains(p.RetryOn, f.Code), f.Unsupported != "" && f.Status == 0: // the route cannot express the request, and never will
+		return giveUp(NotRetryable, f)
 	case p.MaxRetries != Unlimited && t.Retries >= p.MaxRetries, capped && t.SameCode >= limit:
-		return giveUp(RetriesSpent, f.Code)
+		return giveUp(RetriesSpent, f)
 	case f.ProviderRetryAfterMs <= 0:
 		return Decision{Reason: Backoff, Retry: true, DelayMs: p.backoffMs(t.Retries, random)}
 	case p.MaxRetryAfterMs != Unlimited && f.ProviderRetryAfterMs > p.MaxRetryAfterMs:
-		return giveUp(RetryAfterTooLong, f.Code)
+		return giveUp(RetryAfterTooLong, f)
 	default:
 		return Decision{Reason: RetryAfter, Retry: true, DelayMs: f.ProviderRetryAfterMs}
 	}
 }
 
-// routeSpecific lists the failures that another route may not have, since the request is not their cause.
-var routeSpecific = append(Normal().RetryOn, llm.CodeQuota, llm.CodeAuth, llm.CodeMissingCredential, llm.CodeContextWindow)
+func giveUp(reason Reason, f llm.Failure) Decision {
+	return Decision{Reason: reason, FallBack: isRoutesFault(f)}
+}
 
-func giveUp(reason Reason, code llm.Code) Decision {
-	return Decision{Reason: reason, FallBack: code != llm.CodeContentFilter && code != llm.CodeInvalidRequest}
+// isRoutesFault reports whether another route may do better, since the request is not what is wrong.
+func isRoutesFault(f llm.Failure) bool {
+	switch f.Code {
+	case llm.CodeInvalidRequest:
+		// Any other status speaks of the address, the model or the server's own limits.
+		return f.Unsupported != "" || !slices.Contains([]int{0, http.StatusBadRequest, http.StatusUnprocessableEntity}, f.Status)
+	case llm.CodeContentFilter:
+		return false
+	case llm.CodeMissingCredential, llm.CodeNoRoute:
+		return true
+	default:
+		return slices.Contains(llm.ProviderCodes(), f.Code)
+	}
 }
 
 func (p Policy) backoffMs(retries int, random float64) int64 {

@@ -111,14 +111,27 @@ func TestWhatFollowsAFailureThatIsNotBackedOffFrom(t *testing.T) {
 	filtering := retry.Normal()
 	filtering.RetryOn = []llm.Code{llm.CodeContentFilter}
 	failure := func(code llm.Code) retry.Tries { return retry.Tries{Failure: llm.Failure{Code: code}, Retries: 2} }
+	invalid := func(status int, unsupported string) retry.Tries {
+		return retry.Tries{Failure: llm.Failure{Code: llm.CodeInvalidRequest, Status: status, Unsupported: unsupported}}
+	}
+	elsewhere := retry.Decision{Reason: retry.NotRetryable, FallBack: true}
 	for _, c := range []struct {
 		policy retry.Policy
 		tries  retry.Tries
 		want   retry.Decision
 	}{
 		{preset(t, "grok-build"), retry.Tries{Failure: tooLarge, HasImages: true, Retries: 14}, retry.Decision{Reason: retry.WithoutImages, Retry: true}},
-		{preset(t, "grok-build"), retry.Tries{Failure: tooLarge}, retry.Decision{Reason: retry.NotRetryable}},
-		{retry.Normal(), retry.Tries{Failure: tooLarge, HasImages: true}, retry.Decision{Reason: retry.NotRetryable}},
+		{preset(t, "grok-build"), retry.Tries{Failure: tooLarge}, elsewhere},
+		{retry.Normal(), retry.Tries{Failure: tooLarge, HasImages: true}, elsewhere},
+		{retry.Normal(), invalid(404, ""), elsewhere},
+		{retry.Normal(), invalid(308, ""), elsewhere},
+		{retry.Normal(), invalid(400, "model"), elsewhere},
+		{preset(t, "always"), invalid(0, "options.stop"), elsewhere},
+		{retry.Normal(), invalid(400, ""), retry.Decision{Reason: retry.NotRetryable}},
+		{retry.Normal(), invalid(422, ""), retry.Decision{Reason: retry.NotRetryable}},
+		{retry.Normal(), invalid(0, ""), retry.Decision{Reason: retry.NotRetryable}},
+		{retry.Normal(), failure(llm.CodeMalformed), elsewhere},
+		{retry.Normal(), failure(llm.CodeNoRoute), elsewhere},
 		{preset(t, "always"), failure(llm.CodeAborted), retry.Decision{Reason: retry.Stopped}},
 		{preset(t, "always"), failure(llm.CodeDeadline), retry.Decision{Reason: retry.Stopped}},
 		{preset(t, "always"), failure(llm.CodeStorageFull), retry.Decision{Reason: retry.NotRetryable}},

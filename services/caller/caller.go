@@ -119,7 +119,7 @@ func (c *caller) presence() control.Presence {
 func (rs Routes) describe() control.Presence {
 	p := control.Presence{DefaultRoute: rs.Default}
 	for name, route := range rs.ByName {
-		p.Routes = append(p.Routes, control.RouteInfo{Name: name, Dialect: route.Dialect, Model: route.Model})
+		p.Routes = append(p.Routes, control.RouteInfo{Name: name, Dialect: route.Dialect, Model: route.Model, Fallback: route.Fallback})
 	}
 	return p
 }

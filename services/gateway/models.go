@@ -9,6 +9,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
@@ -95,6 +96,20 @@ func resolve(routes control.Presence, name string) (route control.RouteInfo, mod
 		}
 	}
 	return route, name
+}
+
+// untranslatable says why a route's dialect cannot express a request, unless that of one of its fallbacks may.
+func untranslatable(req llm.Request, route control.RouteInfo, routes control.Presence) *llm.Failure {
+	failure := codec.Untranslatable(req, route.Dialect)
+	if failure == nil || !isProvider(route.Dialect) {
+		return nil
+	}
+	for _, other := range routes.Routes {
+		if slices.Contains(route.Fallback, other.Name) && codec.Untranslatable(req, other.Dialect) == nil {
+			return nil
+		}
+	}
+	return failure
 }
 
 // isProvider is false of a recording, and of a route that is unknown.

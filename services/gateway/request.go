@@ -69,7 +69,7 @@ func (g *gateway) readRequest(w http.ResponseWriter, r *http.Request, d dialect.
 	route, in.Model = resolve(routes, in.Model)
 	in.route = route.Name
 	in.Messages = codec.Reissue(in.Messages, codec.Untagged(d.Name(), ""), codec.Untagged(d.Name(), in.route))
-	if failure := codec.Untranslatable(in.Request.Request, route.Dialect); failure != nil && isProvider(route.Dialect) {
+	if failure := untranslatable(in.Request.Request, route, routes); failure != nil {
 		return nil, &dialect.Problem{Status: http.StatusBadRequest, Failure: *failure}
 	}
 	return in, nil

@@ -23,7 +23,7 @@ func Decide(s *events.State, random float64) []events.Data {
 	case decision.FallBack && len(attempt.Fallback) > 0:
 		next.Fallback = attempt.Fallback[0]
 	default:
-		return []events.Data{failed(call, tries.Failure, decision.Reason)}
+		return []events.Data{failed(call, call.Cause(), decision.Reason)}
 	}
 	return []events.Data{next}
 }

@@ -118,7 +118,7 @@ func spellingOf(o llm.Options) (spelling, llm.Options) {
 	return wire.Read[spelling](written), meant
 }
 
-func (r *request) setOptions(t *wire.Translation, inUnsignedTurn bool) error {
+func (r *request) setOptions(t *wire.Translation, inUnsignedTurn bool) {
 	o := t.Options
 	written, meant := spellingOf(o)
 	r.Temperature, r.TopP, r.StopSequences = o.Temperature, o.TopP, o.Stop
@@ -132,8 +132,6 @@ func (r *request) setOptions(t *wire.Translation, inUnsignedTurn bool) error {
 	case o.Format == nil:
 	case meant.Format != nil && rawjson.Equal(encodeFormat(o.Format), encodeFormat(meant.Format)):
 		r.OutputConfig.Format, r.OutputFormat = written.OutputConfig.Format, written.OutputFormat
-	case !rawjson.Present(o.Format.Schema) && !t.AsSent:
-		return llm.Unsupported("options.format", "it needs a schema: the anthropic dialect cannot ask for just any JSON")
 	default:
 		r.OutputConfig.Format = encodeFormat(o.Format)
 	}
@@ -144,9 +142,8 @@ func (r *request) setOptions(t *wire.Translation, inUnsignedTurn bool) error {
 	case written.Thinking != nil && o.ReasoningEffort == meant.ReasoningEffort && o.ReasoningBudget == meant.ReasoningBudget:
 		r.Thinking, r.OutputConfig.Effort = written.Thinking, written.OutputConfig.Effort
 	default:
-		return r.setThinking(t)
+		r.setThinking(t, written.Thinking)
 	}
-	return nil
 }
 
 func encodeFormat(f *llm.Format) json.RawMessage {

@@ -42,9 +42,7 @@ func encode(t *wire.Translation) (wire.Call, error) {
 	for _, declared := range t.Tools {
 		body.Tools = append(body.Tools, encodeTool(t, declared))
 	}
-	if err := body.setOptions(t, history.inUnsignedTurn); err != nil {
-		return wire.Call{}, err
-	}
+	body.setOptions(t, history.inUnsignedTurn)
 	if !onVertex(t.Base) {
 		return wire.Call{Path: "/v1/messages", Body: body}, nil
 	}

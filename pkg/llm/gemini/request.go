@@ -2,7 +2,6 @@ package gemini
 
 import (
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
+	"github.com/llmbus/llmbus/pkg/llm/models"
 )
 
 type request struct {
@@ -57,12 +57,9 @@ type thinkingConfig struct {
 	ThinkingLevel   string `json:"thinkingLevel,omitempty"`
 }
 
-// olderModel matches those before Gemini 3, which know no thinking levels and check no signatures.
-var olderModel = regexp.MustCompile(`gemini-[12][.-]`)
-
 func encode(t *wire.Translation) (wire.Call, error) {
 	req := t.Request
-	o, older := req.Options, olderModel.MatchString(req.Model)
+	o := req.Options
 	t.DropCacheMarks()
 	path, err := wire.ModelPath(req.Model, "streamGenerateContent")
 	if err != nil {
@@ -70,9 +67,9 @@ func encode(t *wire.Translation) (wire.Call, error) {
 	}
 	body := &request{GenerationConfig: generationConfig{
 		MaxOutputTokens: o.MaxTokens, Temperature: o.Temperature, TopP: o.TopP, StopSequences: o.Stop,
-		ThinkingConfig: encodeThinking(t, older),
+		ThinkingConfig: encodeThinking(t),
 	}}
-	if body.Contents, err = (history{Translation: t, signAll: !older, noIDs: onVertex(t.Base)}).encode(); err != nil {
+	if body.Contents, err = (history{Translation: t, signAll: t.Facts.NeedsSignature != models.No, noIDs: onVertex(t.Base)}).encode(); err != nil {
 		return wire.Call{}, err
 	}
 	if system := req.Instructions(); len(system) > 0 {
@@ -83,9 +80,6 @@ func encode(t *wire.Translation) (wire.Call, error) {
 		if rawjson.Present(f.Schema) {
 			body.GenerationConfig.ResponseJSONSchema = f.Schema
 		}
-	}
-	if len(req.Tools) > 0 && o.ParallelToolCalls != nil && !*o.ParallelToolCalls {
-		return wire.Call{}, llm.Unsupported("options.parallelToolCalls", "the gemini dialect cannot forbid parallel calls")
 	}
 	body.Tools = encodeTools(t)
 	if t.TakesToolChoice() {
@@ -127,26 +121,18 @@ func encodeToolChoice(req llm.Request) *toolConfig {
 	}
 }
 
-var thinkingLevels = map[string]string{"minimal": "MINIMAL", "low": "LOW", "medium": "MEDIUM", "high": "HIGH", "xhigh": "HIGH", "max": "HIGH"}
-
-const largestCommonBudget = 24576 // Gemini 2.5 Flash's limit
-
-func encodeThinking(t *wire.Translation, older bool) *thinkingConfig {
-	o := t.Options
-	switch {
+func encodeThinking(t *wire.Translation) *thinkingConfig {
+	switch o := t.Options; {
 	case o.ReasoningBudget > 0:
 		return &thinkingConfig{IncludeThoughts: true, ThinkingBudget: &o.ReasoningBudget}
 	case o.ReasoningEffort == "":
 		return nil
 	case o.ReasoningEffort == "none":
 		return &thinkingConfig{ThinkingBudget: new(0)}
-	case older:
-		t.Change("options.reasoningEffort", llm.Replaced, "the model takes a budget")
-		return &thinkingConfig{IncludeThoughts: true, ThinkingBudget: new(min(wire.Budget(o), largestCommonBudget))}
+	case t.Facts.Efforts == nil && (o.ReasoningEffort == "xhigh" || o.ReasoningEffort == "max"):
+		t.Change("options.reasoningEffort", llm.Replaced, "the highest level that every Gemini knows is high")
+		return &thinkingConfig{IncludeThoughts: true, ThinkingLevel: "HIGH"}
 	default:
-		if !strings.EqualFold(thinkingLevels[o.ReasoningEffort], o.ReasoningEffort) {
-			t.Change("options.reasoningEffort", llm.Replaced, "the model's highest level is high")
-		}
-		return &thinkingConfig{IncludeThoughts: true, ThinkingLevel: thinkingLevels[o.ReasoningEffort]}
+		return &thinkingConfig{IncludeThoughts: true, ThinkingLevel: strings.ToUpper(o.ReasoningEffort)}
 	}
 }

@@ -10,8 +10,9 @@ import (
 )
 
 var (
-	allModes   = []Mode{ThinkingOff, ThinkingEffort, ThinkingAdaptive, ThinkingBudget, ThinkingBetweenTools}
-	allEfforts = []string{"minimal", "low", "medium", "high", "xhigh", "max"}
+	allModes    = []Mode{ThinkingOff, ThinkingEffort, ThinkingAdaptive, ThinkingBudget, ThinkingBetweenTools}
+	allDialects = []string{"openai-chat", "openai-responses", "anthropic", "gemini"}
+	allEfforts  = []string{"minimal", "low", "medium", "high", "xhigh", "max"}
 )
 
 // Check finds the first mistake in the user's rows. It returns the keys that lead to it with the error.
@@ -39,6 +40,8 @@ func (m Model) check() (string, error) {
 	switch {
 	case m.Like != "" && !isBuiltin(m.Like):
 		return "like", fmt.Errorf("the built-in table has no model %.80q", m.Like)
+	case slices.ContainsFunc(m.Dialects, func(d string) bool { return !slices.Contains(allDialects, d) }):
+		return "dialects", fmt.Errorf("want some of %v", allDialects)
 	case m.Retires != "" && dateErr != nil:
 		return "retires", errors.New("want a date such as 2027-04-01")
 	case !(m.MaxTemperature >= 0):

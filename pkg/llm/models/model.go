@@ -2,7 +2,10 @@
 // its price and its retirement. The facts are in models.yaml, each with its source.
 package models
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Model is what is known of one model. The zero value of a field means that it is
 // unknown, and a request should then go as it was asked. A list that is empty but
@@ -10,6 +13,8 @@ import "time"
 type Model struct {
 	// Like names a built-in model whose facts this one starts from, as for a deployment with a name of its own.
 	Like string `yaml:"like"`
+	// Dialects are those in which the model's vendor serves it. With none, the facts hold on any server.
+	Dialects []string `yaml:"dialects"`
 
 	Context   Tokens `yaml:"context"`
 	MaxOutput Tokens `yaml:"maxOutput"`
@@ -23,6 +28,8 @@ type Model struct {
 	Sampling            Support `yaml:"sampling"` // temperature, top_p and top_k
 	MaxTemperature      float64 `yaml:"maxTemperature"`
 	TemperatureWithTopP Support `yaml:"temperatureWithTopP"`
+	Stop                Support `yaml:"stop"` // stop sequences
+	MaxStops            Tokens  `yaml:"maxStops"`
 
 	Thinking        []Mode  `yaml:"thinking"` // empty if the model does not think
 	ThinksByDefault Support `yaml:"thinksByDefault"`
@@ -51,6 +58,7 @@ type Model struct {
 	CompletionTokens Support `yaml:"completionTokens"` // wants max_completion_tokens for max_tokens
 	NeedsSignature   Support `yaml:"needsSignature"`   // refuses an earlier tool call with no thought signature
 	NeedsReasoning   Support `yaml:"needsReasoning"`   // refuses an earlier reply with no reasoning_content
+	ThinkingSwitch   Support `yaml:"thinkingSwitch"`   // in openai-chat, turns thinking on and off in a field of its own
 	ShortCallIDs     Support `yaml:"shortCallIDs"`     // takes only call ids of nine letters and digits
 }
 
@@ -58,6 +66,9 @@ type Model struct {
 func (m Model) Retired(now time.Time) bool {
 	return m.Retires != "" && now.UTC().Format(time.DateOnly) >= m.Retires
 }
+
+// Thinks reports whether the model is known to take a way of asking it to think.
+func (m Model) Thinks(mode Mode) bool { return slices.Contains(m.Thinking, mode) }
 
 // Support says whether something holds for a model. The empty value is unknown.
 type Support string

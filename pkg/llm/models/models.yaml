@@ -21,6 +21,8 @@ sources:
   catwalk: {name: charm.land/catwalk 0.52.86, date: 2026-10-28}
   prefill-report: {name: github.com/anthropics/claude-code/issues/52433, date: 2026-04-23}
   tool-choice-report: {name: github.com/deepseek-ai/DeepSeek-V3/issues/1376, date: 2026-05-30}
+  stop-report: {name: github.com/BerriAI/litellm/pull/15244, date: 2025-10-06}
+  anthropic-docs: {name: "Anthropic's guide to extended thinking, on what it cannot be used with", date: 2027-01-02}
   qwen-reports: {name: 'public reports of the template''s error "System message must be at the beginning"', date: 2027-01-02}
 
 defaults:
@@ -33,13 +35,15 @@ defaults:
 rows:
   # Families. These say only how a request is spelt, since they also match models that are yet to come.
   - {source: llmbus, for: ["gpt-[3-9]*", "o[1-9]*", "ft:gpt-[3-9]*", "ft:o[1-9]*"], developerRole: yes}
+  - {source: llmbus, for: ["gpt-[3-9]*", "o[1-9]*", "ft:gpt-[3-9]*", "ft:o[1-9]*", "chatgpt-*"], dialects: [openai-chat, openai-responses]}
   - {source: llmbus, for: ["gpt-[5-9]*", "o[1-9]*"], completionTokens: yes}
   - {source: llmbus, for: ["gpt-[34]*", "ft:gpt-[34]*", "chatgpt-*"], thinking: []}
-  - {source: llmbus, for: ["claude-*"], defaultOutput: 32000}
+  - {source: llmbus, for: ["claude-*"], dialects: [anthropic], defaultOutput: 32000}
+  - {source: llmbus, for: ["claude-3*"], thinking: [off, budget]}
   - {source: llmbus, for: ["claude-3*", claude-haiku-4-5, claude-sonnet-4-5, claude-opus-4-5, claude-opus-4-1, claude-opus-4-0, claude-opus-4, claude-sonnet-4-0, claude-sonnet-4], defaultOutput: 8192}
-  - {source: llmbus, for: ["gemini-*"], needsSignature: yes}
-  - {source: llmbus, for: ["gemini-[12]-*"], needsSignature: no}
-  - {source: llmbus, for: ["*mi[sx]tral*", "*magistral*", "*ministral*", "*codestral*", "*devstral*", "*pixtral*"], shortCallIDs: yes, userAfterTool: no}
+  - {source: llmbus, for: ["gemini-*"], dialects: [gemini], needsSignature: yes}
+  - {source: llmbus, for: ["gemini-[12]-*"], needsSignature: no, thinking: [off, budget], maxBudget: 24576}
+  - {source: llmbus, for: ["*mi[sx]tral*", "*magistral*", "*ministral*", "*codestral*", "*devstral*", "*pixtral*"], dialects: [], shortCallIDs: yes, userAfterTool: no}
   - {source: qwen-reports, for: [qwen3.5, "qwen3.5-*", "qwen3.5:*"], lateSystem: no}
   - {source: llmbus, for: [openrouter/auto]} # another model each time, so nothing is known
 
@@ -51,7 +55,9 @@ rows:
     images: yes
     documents: yes
     refusedKeywords: [propertyNames, allOf]
-  - {source: openai-go, for: *openai, maxTemperature: 2}
+  - {source: openai-go, for: *openai, maxTemperature: 2, maxStops: 4}
+  - {source: openai-go, for: [o3, o4-mini], stop: no}
+  - {source: stop-report, for: [gpt-5, gpt-5-mini, gpt-5-nano], stop: no}
   - {source: ai-openai, for: [gpt-6.3-astra, gpt-6.2-astra, gpt-6-astra, gpt-6.2-sol, gpt-6.1-sol], thinking: [effort], efforts: [low, medium, high, xhigh, max], thinksByDefault: yes, sampling: no, chatTools: no}
   - {source: ai-openai, for: [gpt-6.1-terra, gpt-6-sol, gpt-6-luna, gpt-5.6, gpt-5.6-sol, gpt-5.6-terra, gpt-5.6-luna], thinking: [off, effort], efforts: [low, medium, high, xhigh, max], sampling: withoutThinking, chatTools: withoutThinking}
   - {source: ai-openai, for: [gpt-5.5, gpt-5.4, gpt-5.4-mini, gpt-5.4-nano], thinking: [off, effort], efforts: [low, medium, high, xhigh], sampling: withoutThinking, chatTools: withoutThinking}
@@ -149,6 +155,12 @@ rows:
   - {source: ai-anthropic, for: [claude-sonnet-4-0, claude-sonnet-4], thinking: [off, budget], maxTemperature: 1, maxOutput: 64000}
   - {source: ai-anthropic, for: [claude-3-haiku], maxOutput: 4096, defaultOutput: 4096}
   - {source: anthropic-go, for: [claude-opus-4-6, claude-sonnet-4-6, claude-opus-4-5, claude-sonnet-4-5, claude-haiku-4-5], minBudget: 1024}
+  - source: anthropic-docs
+    for: [claude-opus-4-5, claude-sonnet-4-5, claude-haiku-4-5, claude-opus-4-1, claude-opus-4-0, claude-opus-4, claude-sonnet-4-0, claude-sonnet-4]
+    thinksByDefault: no
+    sampling: withoutThinking
+    forcedTool: withoutThinking
+    prefill: withoutThinking
   - {source: prefill-report, for: *claude-adaptive, prefill: no} # "4.6 and later"
   - {source: prefill-report, for: [claude-opus-4-6, claude-sonnet-4-6], prefill: no}
 
@@ -219,6 +231,7 @@ rows:
   # DeepSeek. It ignores sampling while it thinks, and refuses none.
   - source: ai-deepseek
     for: &deepseek [deepseek-flash, deepseek-v4-flash, deepseek-v4-pro]
+    dialects: [openai-chat]
     thinking: [off, effort]
     thinksByDefault: yes
     efforts: [low, high, max]
@@ -226,6 +239,7 @@ rows:
     schema: no
     documents: no
     needsReasoning: yes
+    thinkingSwitch: yes
   - {source: tool-choice-report, for: *deepseek, forcedTool: withoutThinking}
   - {source: pi, for: [deepseek-flash], images: yes}
   - {source: pi, for: [deepseek-v4-pro], images: no}
@@ -236,6 +250,6 @@ rows:
   - {source: ai-deepseek, for: [deepseek-chat, deepseek-reasoner], retires: 2026-07-24, replacement: deepseek-flash}
 
   # Mistral
-  - {source: ai-mistral, for: [mistral-medium-latest, mistral-small-latest, magistral-medium-latest, magistral-small-latest], thinking: [off, effort], efforts: [high]}
-  - {source: ai-mistral, for: [mistral-large-4, mistral-large-4-0], thinking: [effort], efforts: [low, medium, high]}
-  - {source: ai-mistral, for: [mistral-large-latest, codestral-latest, ministral-3b-latest, ministral-8b-latest, ministral-14b-latest], thinking: [], efforts: []}
+  - {source: ai-mistral, for: [mistral-medium-latest, mistral-small-latest, magistral-medium-latest, magistral-small-latest], dialects: [openai-chat], thinking: [off, effort], efforts: [high]}
+  - {source: ai-mistral, for: [mistral-large-4, mistral-large-4-0], dialects: [openai-chat], thinking: [effort], efforts: [low, medium, high]}
+  - {source: ai-mistral, for: [mistral-large-latest, codestral-latest, ministral-3b-latest, ministral-8b-latest, ministral-14b-latest], dialects: [openai-chat], thinking: [], efforts: []}

@@ -21,8 +21,14 @@ type Table map[string]Model
 // Every row that matches adds its facts: the built-in ones, then the user's
 // patterns, then the user's names, each from the shortest to the longest.
 func (t Table) Lookup(name string) (Model, bool) {
+	return t.lookup(name, func(m Model) Model { return m })
+}
+
+// lookup lays the user's rows over what keep makes of the built-in facts.
+func (t Table) lookup(name string, keep func(Model) Model) (Model, bool) {
 	spellings := spellingsOf(name)
 	model, found := builtin().lookup(spellings)
+	model = keep(model)
 	var keys []string
 	for key := range t {
 		if matches(canonical(key), spellings) {
@@ -33,6 +39,7 @@ func (t Table) Lookup(name string) (Model, bool) {
 	for _, key := range keys {
 		if like := t[key].Like; like != "" {
 			model, _ = builtin().lookup(spellingsOf(like))
+			model = keep(model)
 		}
 		model.overlay(t[key])
 	}

@@ -109,12 +109,13 @@ func TestAnUnknownModelHasNoRow(t *testing.T) {
 }
 
 func TestANewModelOfAFamilyGetsNoPriceLimitOrRetirement(t *testing.T) {
+	openAI := []string{"openai-chat", "openai-responses"}
 	for name, want := range map[string]Model{
-		"gpt-5-mini-next":            {DeveloperRole: Yes, CompletionTokens: Yes},
-		"ft:gpt-4o:acme::7":          {DeveloperRole: Yes, Thinking: []Mode{}},
-		"claude-opus-5-9":            {DefaultOutput: 32000},
-		"gemini-9-flash":             {NeedsSignature: Yes},
-		"mistralai/Mixtral-8x7B-v.1": {ShortCallIDs: Yes, UserAfterTool: No},
+		"gpt-5-mini-next":            {Dialects: openAI, DeveloperRole: Yes, CompletionTokens: Yes},
+		"ft:gpt-4o:acme::7":          {Dialects: openAI, DeveloperRole: Yes, Thinking: []Mode{}},
+		"claude-opus-5-9":            {Dialects: []string{"anthropic"}, DefaultOutput: 32000},
+		"gemini-9-flash":             {Dialects: []string{"gemini"}, NeedsSignature: Yes},
+		"mistralai/Mixtral-8x7B-v.1": {Dialects: []string{}, ShortCallIDs: Yes, UserAfterTool: No},
 		"Qwen/Qwen3.5-27B":           {LateSystem: No},
 	} {
 		if diff := cmp.Diff(want, mustLookup(t, nil, name)); diff != "" {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 
 	"github.com/llmbus/llmbus/pkg/llm"
-	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
+	"github.com/llmbus/llmbus/pkg/llm/internal/adapt"
 )
 
 // effort holds the fields in which one vendor or another is asked to reason.
@@ -39,7 +39,7 @@ func (v vendor) effort() effort {
 		if o.ReasoningBudget == 0 {
 			v.Change("options.reasoningEffort", llm.Replaced, "the provider takes a switch and a budget")
 		}
-		return effort{EnableThinking: new(o.ReasoningEffort != "none"), ThinkingBudget: wire.Budget(o)}
+		return effort{EnableThinking: new(o.ReasoningEffort != "none"), ThinkingBudget: adapt.Budget(o)}
 	}
 	asked := v.Effort()
 	sent := effort{ReasoningEffort: asked}

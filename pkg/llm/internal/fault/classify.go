@@ -48,7 +48,14 @@ var wording = []rule{
 		`exceed\w* (the |this )?(\w+'?s? ){0,2}context`, `(prompt|input|messages|conversation) (is |are |was )?too long`, `too (large|long) for (the |this )?model`,
 		`(input|prompt) token count.* exceeds`, `reduce the length of the (messages|prompt|input)`, `longer than the (maximum )?model`,
 		`exceeded model token limit`, `prompt exceeds max`, `too many (input )?tokens:`,
-		`range of input length`, `greater than the context length`, "`inputs` tokens \\+ `max_new_tokens`"),
+		`range of input length`, `greater than the context length`, "`?inputs`? tokens \\+ `?max_new_tokens",
+		"`?inputs`? must have less than \\d+ tokens",                           // TGI
+		`input length \(\d+ tokens\) exceeds`,                                  // SGLang
+		`loaded with (a )?context length of only`, `reached context length of`, // LM Studio
+		`prompt too long`,               // Ollama
+		`input is too large to process`, // llama.cpp
+		`exceeds? (the )?max_model_len`, // vLLM
+	),
 	anyOf(llm.CodeQuota, `insufficient[ _](account )?(quota|balance|credit|funds)`, `exceeded your (current|monthly) (\w+ )?quota`, `credit balance is too low`,
 		`(out of|more|available|purchase|add) credits`, `credits are depleted`, `(spending|spend|billing hard) (limit|cap)`, `reached your (\w+ ){0,3}usage limit`,
 		`(daily|monthly) (\w+ )?(quota|limit)`, `per[ -]day`, `key limit exceeded`),
@@ -83,6 +90,30 @@ func classify(codes []string, message string, status int, hasDelay bool) llm.Cod
 	}
 	return byStatus(status)
 }
+
+var (
+	noSuchModel = regexp.MustCompile(`model\b[^\n]{0,200}?\b(not found|(does )?not exist|is not available|decommissioned)|(invalid|unknown|unsupported|no such|not a valid) model\b`)
+	notForModel = regexp.MustCompile(`(not supported|unsupported) (with|by|for|on) this model|model does not support|does not support tools`)
+)
+
+// unsupportedField names what an invalid request asked of this route that another may have, or returns "".
+func unsupportedField(codes []string, message, parameter string) string {
+	message = strings.ToLower(message[:min(len(message), wordingBytes)])
+	switch {
+	case slices.Contains(codes, "modelnotfound"), noSuchModel.MatchString(message):
+		return "model"
+	case slices.Contains(codes, "unsupportedparameter"), slices.Contains(codes, "unsupportedvalue"), notForModel.MatchString(message):
+		if fieldName.MatchString(parameter) {
+			return parameter
+		}
+		return "request"
+	default:
+		return ""
+	}
+}
+
+// fieldName has no room for a key, which only a failure's message and request id are masked for.
+var fieldName = regexp.MustCompile(`^[a-z_.]{1,40}$`)
 
 func match(rules []rule, texts ...string) (llm.Code, bool) {
 	for _, r := range rules {

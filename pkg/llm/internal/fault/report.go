@@ -21,6 +21,7 @@ type report struct {
 	status    int      // an HTTP status quoted in the body
 	delay     time.Duration
 	requestID string
+	parameter string // the request's field at fault
 }
 
 // FromResponse classifies an error body. status is 0 for an error inside a stream.
@@ -33,13 +34,17 @@ func FromResponse(status int, header http.Header, body []byte, now time.Time) *l
 	text := cmp.Or(strings.Join(r.messages, ": "), strings.TrimSpace(string(body)), http.StatusText(status), "the provider reported an error")
 	status = cmp.Or(status, r.status)
 	delay := retryAfter(header, r.delay, text, now)
-	return &llm.Failure{
+	failure := &llm.Failure{
 		Code:                 classify(r.codes, text, status, delay > 0),
 		Message:              text,
 		Status:               status,
 		ProviderRetryAfterMs: delay,
 		RequestID:            cmp.Or(RequestID(header), r.requestID),
 	}
+	if failure.Code == llm.CodeInvalidRequest {
+		failure.Unsupported = unsupportedField(r.codes, text, r.parameter)
+	}
+	return failure
 }
 
 // RequestID returns the id that the provider's support would ask for.
@@ -98,6 +103,9 @@ func (r *report) readObject(object map[string]any) {
 		if seconds, ok := object[key].(float64); ok {
 			r.delay = scale(seconds, time.Second)
 		}
+	}
+	if name, ok := object["param"].(string); ok {
+		r.parameter = name
 	}
 	if id, ok := object["request_id"].(string); ok {
 		r.requestID = id

@@ -18,9 +18,9 @@ func retryAfter(header http.Header, inBody time.Duration, message string, now ti
 		untilDate = date.Sub(now)
 	}
 	for _, delay := range []time.Duration{
+		count(header.Get("Retry-After-Ms"), time.Millisecond),
 		count(header.Get("Retry-After"), time.Second),
 		untilDate,
-		count(header.Get("Retry-After-Ms"), time.Millisecond),
 		inBody,
 		spokenDelay(message),
 	} {

@@ -12,9 +12,11 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/models"
 )
 
 // Dialect is one provider's wire format.
@@ -70,6 +72,9 @@ type Adapter struct {
 
 	dialect Dialect
 	target
+	models                      models.Table
+	lastServed                  atomic.Pointer[served]
+	thinkTags, allowEmpty       bool
 	idleTimeout, attemptTimeout time.Duration
 	draining                    sync.RWMutex // read-locked by each response whose end is still being read
 }
@@ -86,6 +91,9 @@ func New(d Dialect, e llm.Endpoint) (llm.Adapter, error) {
 	return &Adapter{
 		dialect:        d,
 		target:         t,
+		models:         e.Models,
+		thinkTags:      e.ThinkTags,
+		allowEmpty:     e.AllowEmptyAfterToolResult,
 		idleTimeout:    cmp.Or(e.IdleTimeout, llm.DefaultIdleTimeout),
 		attemptTimeout: cmp.Or(e.AttemptTimeout, llm.DefaultAttemptTimeout),
 		DrainTime:      250 * time.Millisecond,

@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"cmp"
+	"compress/gzip"
 	"context"
 	"errors"
 	"io"
@@ -89,8 +90,12 @@ func (x *exchange) run(out *outgoing, reply *Reply) *llm.Failure {
 	}
 	x.header = response.Header
 	x.body = &body{source: response.Body, idle: x.idle, idleTimeout: x.idleTimeout}
+	err = x.decompress()
 	if response.StatusCode >= http.StatusMultipleChoices {
 		return x.refused(response.StatusCode)
+	}
+	if err != nil {
+		return x.broken(err)
 	}
 	reply.Response.RequestID = x.mask.RequestID(x.header)
 	decoder := x.dialect.NewDecoder(reply)
@@ -106,6 +111,23 @@ func (x *exchange) run(out *outgoing, reply *Reply) *llm.Failure {
 	x.detach() // a caller that cancels on seeing the finish need not cost the connection
 	decoder.Flush()
 	return reply.conclude()
+}
+
+// decompress reads gzip, which llmbus does not ask for and some proxies send all the same.
+func (x *exchange) decompress() error {
+	if encoding := strings.ToLower(x.header.Get("Content-Encoding")); encoding != "gzip" && encoding != "x-gzip" {
+		return nil
+	}
+	plain, err := gzip.NewReader(x.body)
+	if err == nil {
+		x.body = &body{source: readCloser{plain, x.body.source}, idle: x.idle, idleTimeout: x.idleTimeout}
+	}
+	return err
+}
+
+type readCloser struct {
+	io.Reader
+	io.Closer
 }
 
 func (x *exchange) refused(status int) *llm.Failure {

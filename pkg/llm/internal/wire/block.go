@@ -21,6 +21,7 @@ type Block struct {
 	state           State
 	native          llm.Native
 	refusal         bool
+	tags            *thinkTags
 
 	id, name string
 	madeUpID bool
@@ -60,17 +61,33 @@ func (b *Block) Pass(delta []byte) {
 
 // Append adds text, reasoning or a call's arguments.
 func (b *Block) Append(piece Text) {
-	if !b.closed && piece != "" {
-		b.reply.Resume()
-		b.write(b.joiner.Next(piece))
-		if b.kind != llm.BlockToolCall && b.joiner.holding() {
-			b.Start()
-		}
+	if b.closed || piece == "" {
+		return
+	}
+	r := b.reply
+	r.Resume()
+	if r.awaitsThinkTag && b.kind == llm.BlockText {
+		r.awaitsThinkTag, r.tagged, b.tags = false, b, &thinkTags{reply: r}
+	}
+	if b.tags != nil {
+		b.write(b.tags.next(b.joiner.Next(piece)))
+		return
+	}
+	b.write(b.joiner.Next(piece))
+	if b.kind != llm.BlockToolCall && b.joiner.holding() {
+		b.Start()
 	}
 }
 
-// flush writes what the joiner has held back.
-func (b *Block) flush() { b.write(b.joiner.Rest()) }
+// flush writes what has been held back.
+func (b *Block) flush() {
+	rest := b.joiner.Rest()
+	if b.tags != nil {
+		rest = b.tags.next(rest)
+		rest += b.tags.rest()
+	}
+	b.write(rest)
+}
 
 // storedSize is about the length of a text in JSON, where a control character takes up to six bytes.
 func storedSize(text string) int {
@@ -145,8 +162,13 @@ const MadeUpPrefix = "call_lb_"
 // Name returns a call's name.
 func (b *Block) Name() string { return b.name }
 
-// Text returns the text or arguments so far.
-func (b *Block) Text() string { return b.body.String() }
+// Text returns the text or arguments that the provider has sent so far.
+func (b *Block) Text() string {
+	if b.tags != nil {
+		return b.tags.raw.String()
+	}
+	return b.body.String()
+}
 
 // SetState gives the block the dialect's own replay state.
 func (b *Block) SetState(own json.RawMessage) {
@@ -178,5 +200,5 @@ func (b *Block) whole() llm.Block {
 	if b.kind == llm.BlockToolCall {
 		return llm.Block{Type: b.kind, ID: b.id, Name: b.name, Arguments: b.Text(), Native: b.native}
 	}
-	return llm.Block{Type: b.kind, Text: b.Text(), Refusal: b.refusal, Native: b.native}
+	return llm.Block{Type: b.kind, Text: b.body.String(), Refusal: b.refusal, Native: b.native}
 }

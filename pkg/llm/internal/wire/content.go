@@ -10,6 +10,7 @@ import (
 
 	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/internal/adapt"
 )
 
 // ResultText joins the text of a tool result.
@@ -102,8 +103,9 @@ func (t *Translation) Arguments(call llm.Block) json.RawMessage {
 
 // Reminder marks mid-conversation instructions, for a dialect that must put them in a user turn.
 func (t *Translation) Reminder(m llm.Message) string {
-	t.Change("messages", llm.Replaced, "a system message in mid-conversation is sent as user text")
-	return "<system>\n" + m.Text() + "\n</system>"
+	text, reason := adapt.Reminder(m)
+	t.Change("messages", llm.Replaced, reason)
+	return text
 }
 
 // Blank returns what stands in for no text where a provider refuses that.

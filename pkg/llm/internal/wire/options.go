@@ -11,30 +11,16 @@ import (
 
 	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/internal/adapt"
 )
 
-var effortBudgets = map[string]int{"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 32768}
-
-// Budget returns the tokens to think for: those asked for, or else the effort's. It is 0 for neither.
-func Budget(o llm.Options) int {
-	if o.ReasoningBudget > 0 {
-		return o.ReasoningBudget
-	}
-	return effortBudgets[o.ReasoningEffort]
-}
-
-// Effort returns the effort asked for, or else the budget's, from the three levels that all models know.
+// Effort returns the effort asked for, or else the budget's.
 func (t *Translation) Effort() string {
 	o := t.Options
-	effort := "high"
-	switch {
-	case o.ReasoningEffort != "" || o.ReasoningBudget == 0:
+	if o.ReasoningEffort != "" || o.ReasoningBudget == 0 {
 		return o.ReasoningEffort
-	case o.ReasoningBudget <= effortBudgets["low"]:
-		effort = "low"
-	case o.ReasoningBudget <= effortBudgets["medium"]:
-		effort = "medium"
 	}
+	effort := adapt.Effort(o.ReasoningBudget)
 	t.Change("options.reasoningBudget", llm.Replaced, "the model takes an effort, so it is "+effort)
 	return effort
 }

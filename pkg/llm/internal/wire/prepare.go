@@ -35,9 +35,13 @@ func (a *Adapter) Prepare(req llm.Request) llm.Prepared {
 		}
 		out, t.changes = &outgoing{failure: a.mask.Apply(*failure)}, nil
 	}
+	toolNames, allowEmpty := t.toolNames, a.allowEmpty && endsInToolResult(req.Messages)
 	return llm.Prepared{Changes: t.changes, Failure: out.failure, Stream: func(ctx context.Context) iter.Seq[llm.Chunk] {
 		return func(yield func(llm.Chunk) bool) {
-			reply := &Reply{yield: yield, dialect: a.dialect.Name, issuer: a.issuer, echo: a.echo}
+			reply := &Reply{
+				yield: withRealToolNames(toolNames, yield), dialect: a.dialect.Name, issuer: a.issuer, echo: a.echo,
+				awaitsThinkTag: a.thinkTags, allowEmpty: allowEmpty,
+			}
 			if failure := a.attempt(ctx, out, reply); failure != nil {
 				reply.finishWith(llm.FailedChunk(failure))
 			}
@@ -54,6 +58,9 @@ func (a *Adapter) translate(t *Translation) (*outgoing, error) {
 		return nil, err
 	}
 	t.Messages, _ = llm.StripForeignState(t.Messages, a.issuer)
+	if failure := a.fit(t); failure != nil {
+		return nil, failure
+	}
 	if err := t.dropOtherDialects(); err != nil {
 		return nil, err
 	}

@@ -35,10 +35,14 @@ type Reply struct {
 	issuer   string
 	echo     *fault.Echo
 
+	awaitsThinkTag bool // the route reads think tags, and no text has come
+	allowEmpty     bool
+
 	blocks  []*Block // those that have started, by chunk index
 	calls   []*Block
 	callIDs map[string]bool
 	flowing *Block
+	tagged  *Block            // the text that is read for think tags
 	hidden  []json.RawMessage // items that no block has followed yet
 	usage   *llm.Usage
 	size    int // of the deltas, as they are stored
@@ -183,6 +187,9 @@ func (r *Reply) conclude() *llm.Failure {
 	if failure := cmp.Or(r.failure, r.checkSize()); failure != nil {
 		return failure
 	}
+	if r.tagged != nil {
+		r.tagged.flush()
+	}
 	kind := llm.FinishStop
 	for _, call := range r.calls {
 		if call.started {
@@ -202,6 +209,7 @@ func (r *Reply) conclude() *llm.Failure {
 		b.flush()
 		answer.Content = append(answer.Content, b.whole())
 	}
+	answer.Finish.AllowEmpty = r.allowEmpty && r.stopped && answer.Failure() != nil
 	if failure := answer.Failure(); failure != nil {
 		return failure
 	}

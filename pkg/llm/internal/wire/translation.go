@@ -8,6 +8,7 @@ import (
 	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/models"
 )
 
 // Translation is a request on its way into a dialect, and the record of what that changes.
@@ -18,8 +19,11 @@ type Translation struct {
 	Base    *url.URL
 	// AsSent says that a client wrote the request in this dialect. Only what the provider is known to refuse may change.
 	AsSent bool
+	// Facts is what is known of the model at this endpoint. The request has been fitted to it already.
+	Facts models.Model
 
-	changes []llm.Change
+	toolNames map[string]string
+	changes   []llm.Change
 }
 
 // maxChanges bounds an llm/attempt, since a client chooses how many unknown fields it sends.

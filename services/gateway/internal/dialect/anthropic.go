@@ -47,7 +47,7 @@ func (Anthropic) Error(p Problem) (int, []byte) {
 		other = "api_error"
 	}
 	body := claudeError{Type: "error"}
-	body.Error.Type, body.Error.Message, body.Error.Failure = cmp.Or(claudeErrorTypes[p.Status], other), p.Failure.Error(), p.Failure
+	body.Error.Type, body.Error.Message, body.Error.Failure = cmp.Or(claudeErrorTypes[p.Status], other), p.message("prompt is too long"), p.Failure
 	body.Error.Details.Code = p.Code
 	return p.Status, rawjson.Marshal(&body)
 }

@@ -39,7 +39,7 @@ var chatCodes = map[llm.Code]string{
 func (OpenAI) Error(p Problem) (int, []byte) {
 	var body chatError
 	e := &body.Error
-	e.Message, e.Failure = p.Failure.Error(), p.Failure
+	e.Message, e.Failure = p.message("This model's maximum context length is exceeded"), p.Failure
 	e.Code = cmp.Or(chatCodes[p.Failure.Code], strings.ToLower(string(p.Failure.Code)))
 	switch {
 	case p.Failure.Code == llm.CodeQuota:

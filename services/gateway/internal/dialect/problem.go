@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -22,6 +23,15 @@ type Problem struct {
 }
 
 func (p *Problem) Error() string { return p.Failure.Error() }
+
+// message is the failure's text. Clients shorten their conversation on their own vendor's words for an overflow, whoever served them.
+func (p *Problem) message(overflow string) string {
+	f := p.Failure
+	if f.Code == llm.CodeContextWindow && !strings.Contains(f.Message, overflow) {
+		f.Message = overflow + ": " + f.Message
+	}
+	return f.Error()
+}
 
 // Refusal returns the problem of a request that the gateway itself turns down.
 func Refusal(status int, format string, args ...any) *Problem {
