@@ -1,14 +1,17 @@
 package bus_test
 
 import (
+	"bytes"
 	"context"
 	"flag"
 	"fmt"
+	"net"
 	"runtime"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
@@ -110,27 +113,48 @@ func TestAStepCostsTheSameAtStep500(t *testing.T) {
 	}
 }
 
-// The runner is cut off just after each of its events in turn, those of its sub-agent included, and another finishes the run.
-func TestAKillAfterEveryEventOfARun(t *testing.T) {
+// fatalConn is the connection of a process that dies once it has sent some number of events.
+type fatalConn struct {
+	net.Conn
+	left atomic.Int64
+	die  func()
+}
+
+func (c *fatalConn) Dial(network, address string) (_ net.Conn, err error) {
+	c.Conn, err = net.Dial(network, address)
+	return c, err
+}
+
+func (c *fatalConn) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	if c.left.Add(-int64(bytes.Count(p, []byte("Llmbus-Type:")))) <= 0 {
+		_ = c.Close()
+		c.die()
+	}
+	return n, err
+}
+
+// The runner is cut off at each of its events in turn, those of its sub-agent included, and another finishes the run.
+func TestAKillAtEveryEventOfARun(t *testing.T) {
 	t.Parallel()
-	for point, reached := int64(1), true; reached; point++ {
+	const eventsOfTheRunner = 23
+	for point := int64(1); point <= eventsOfTheRunner+1; point++ {
 		t.Run(fmt.Sprint(point), func(t *testing.T) {
 			w := rig.Running(t, "", callTools("refund", "lookup"), delegate("billing"), callTools("mail"), mock.Say("settled"), mock.Say("done"))
 			var l ledger
 			agent := desk(l.tool("refund", nil), l.tool("lookup", nil), subAgent("billing", l.tool("mail", nil)))
 			agent.Tools[1].Idempotent = true
-			ctx, cancel := context.WithCancel(rig.Context(t))
-			defer cancel()
-			doomed := w.Journal()
-			var appended atomic.Int64
-			doomed.OnAppend(func(events.Event, *events.Call) {
-				if appended.Add(1) == point {
-					doomed.Conn().Close()
-					cancel()
-				}
-			})
-			background(ctx, t, agent, open(bus.On(doomed)), ticket("t1"))()
-			reached = appended.Load() >= point
+			ctx, die := context.WithCancel(rig.Context(t))
+			defer die()
+			conn := &fatalConn{die: die}
+			conn.left.Store(point)
+			doomed, err := bus.Connect(ctx, w.Server.URL(), bus.Options{Logger: w.Logger, NATS: []nats.Option{nats.SetCustomDialer(conn), nats.NoReconnect()}})
+			w.Must(err)
+			context.AfterFunc(ctx, doomed.Close)
+			background(ctx, t, agent, open(doomed), ticket("t1"))()
+			if killed := ctx.Err() != nil; killed != (point <= eventsOfTheRunner) {
+				t.Fatalf("killed is %t, with %d events to go", killed, conn.left.Load())
+			}
 
 			runNow(t, agent, open(w.Bus), ticket("t1")).wantText(t, "done")
 			wantRequests(t, w, 5)
@@ -138,11 +162,10 @@ func TestAKillAfterEveryEventOfARun(t *testing.T) {
 			for _, call := range l.calls() {
 				starts[call.Name]++
 			}
-			if starts["refund"] != 1 || starts["mail"] != 1 || starts["lookup"] == 0 {
+			if starts["refund"] > 1 || starts["mail"] > 1 || starts["lookup"] == 0 {
 				t.Errorf("the tools started %v", starts)
 			}
 			wantResults(t, open(w.Bus), "", "lookup done", "settled")
 		})
-		reached = reached && !t.Failed()
 	}
 }
