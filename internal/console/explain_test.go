@@ -75,3 +75,17 @@ func TestExplainSaysThatALogHasNoTimes(t *testing.T) {
 		t.Errorf("want the attempts and no waterfall:\n%s", got)
 	}
 }
+
+func TestExplainListsChangesOnceForEachRoute(t *testing.T) {
+	const changes = `,"changes":{"strippedReplayState":2,"droppedImages":1,"request":[{"field":"x\u001b[2J","action":"added","reason":"why"}]}}}`
+	log := regexp.MustCompile(`(?m)^(.*llm/attempt.*)}}$`).ReplaceAllString(explainedLog, "$1"+changes)
+	const want = `
+  changed for main, from attempt 1:
+    dropped messages (2 times): a reply's private state was issued by another provider
+    dropped messages: an image is left out, since the request was too large
+    added x\x1b[2J: why
+`
+	if got := explained(t, log, false); !strings.Contains(got, want) || strings.Count(got, "changed for") != 1 {
+		t.Errorf("got:\n%s", got)
+	}
+}

@@ -263,7 +263,7 @@ func (r result) checkSuccess(t testing.TB, open []bool, issuer string) {
 		ids[call.ID] = true
 	}
 	equal(t, "finishes with tool-calls", r.Finish.Kind == llm.FinishToolCalls, len(calls) > 0 && r.Finish.Kind != llm.FinishPaused)
-	if r.Finish.Kind == llm.FinishStop && !slices.ContainsFunc(r.Content, func(b llm.Block) bool { return b.Text != "" || b.Type == llm.BlockNative }) {
+	if !r.Finish.AllowEmpty && r.Finish.Kind == llm.FinishStop && !slices.ContainsFunc(r.Content, func(b llm.Block) bool { return b.Text != "" || b.Type == llm.BlockNative }) {
 		t.Error("an empty reply succeeded")
 	}
 	if state := r.chunks[len(r.chunks)-1].ReplayState; state != nil && (r.ReplayState == nil || state.Issuer != issuer) {

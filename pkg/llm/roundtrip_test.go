@@ -133,7 +133,7 @@ func (a *author) claudeRequest() string {
 			a.object(`"type":"web_search_20990101"`, a.maybe(`"name":"search"`), a.mark()))
 	}
 	format := a.object(`"type":"json_schema"`, `"schema":`+a.object(`"type":"object"`))
-	return a.object(`"model":`+a.one(`"m"`, `"anthropic/claude-opus-4-7"`), `"max_tokens":`+a.one("0", "9", "4096"), `"messages":[`+a.list(a.claudeTurn)+"]",
+	return a.object(`"model":`+a.one(`"m"`, `"other"`), `"max_tokens":`+a.one("0", "9", "4096"), `"messages":[`+a.list(a.claudeTurn)+"]",
 		a.maybe(`"system":`+a.text(), `"system":[`+a.list(a.textBlock)+"]"), a.maybe(`"tools":[`+a.list(tool)+"]"),
 		a.maybe(`"temperature":0`), a.maybe(`"top_p":0.5`), a.maybe(`"stop_sequences":["."]`, `"stop_sequences":[]`),
 		a.maybe(`"tool_choice":`+a.object(a.one(`"type":"auto"`, `"type":"any"`, `"type":"none"`, `"type":"tool","name":"g"`, `"type":"new"`),

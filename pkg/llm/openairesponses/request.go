@@ -2,14 +2,13 @@ package openairesponses
 
 import (
 	"cmp"
-	"net/url"
-	"regexp"
 
 	"github.com/goccy/go-json"
 
 	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
+	"github.com/llmbus/llmbus/pkg/llm/models"
 )
 
 type request struct {
@@ -54,14 +53,9 @@ type reasoning struct {
 	Summary string `json:"summary,omitempty"`
 }
 
-// plainModel matches the models that do not reason, and refuse to be asked for encrypted reasoning.
-var plainModel = regexp.MustCompile(`^(ft:)?(gpt-[34]|chatgpt-)`)
-
-var openAIModel = regexp.MustCompile(`^(ft:)?(gpt-\d|o\d)`)
-
 // systemRole keeps OpenAI's own name from other servers, whose chat templates refuse it or drop the message.
-func systemRole(base *url.URL, model string) string {
-	if wire.HostedBy(base, "openai.com", "openai.azure.com") || openAIModel.MatchString(model) {
+func systemRole(t *wire.Translation) string {
+	if wire.HostedBy(t.Base, "openai.com", "openai.azure.com") || t.Facts.DeveloperRole == models.Yes {
 		return "developer"
 	}
 	return "system"
@@ -69,15 +63,12 @@ func systemRole(base *url.URL, model string) string {
 
 func encode(t *wire.Translation) (wire.Call, error) {
 	o := t.Options
-	if len(o.Stop) > 0 {
-		return wire.Call{}, llm.Unsupported("options.stop", "the openai-responses dialect has no stop sequences")
-	}
 	t.DropCacheMarks()
 	body := &request{
-		Model: t.Model, Input: encodeInput(t, systemRole(t.Base, t.Model)), Stream: true,
+		Model: t.Model, Input: encodeInput(t, systemRole(t)), Stream: true,
 		MaxOutputTokens: o.MaxTokens, Temperature: o.Temperature, TopP: o.TopP,
 	}
-	if !plainModel.MatchString(t.Model) {
+	if modes := t.Facts.Thinking; modes == nil || len(modes) > 0 { // a model that does not think refuses this
 		body.Include = []string{"reasoning.encrypted_content"}
 	}
 	for _, declared := range t.Tools {

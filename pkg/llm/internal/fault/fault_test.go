@@ -81,6 +81,53 @@ func TestDelays(t *testing.T) {
 	}
 }
 
+func TestTheFinerDelayWins(t *testing.T) {
+	header := http.Header{"Retry-After": {"2"}, "Retry-After-Ms": {"1200"}}
+	if got := fault.FromResponse(429, header, nil, now).ProviderRetryAfterMs; got != 1200 {
+		t.Errorf("the delay is %d ms", got)
+	}
+}
+
+func TestOverflowsOfSelfHostedServers(t *testing.T) {
+	for server, messages := range map[string][]string{
+		"LM Studio": {
+			"Trying to keep the first 9000 tokens when context the overflows. However, the model is loaded with context length of only 4096 tokens, which is not enough.",
+			"The number of tokens to keep from the initial prompt is greater than the context length",
+		},
+		"Ollama": {"prompt too long; exceeded max context length by 12 tokens", "the input length exceeds the context length"},
+		"vLLM":   {"This model's maximum context length is 8192 tokens. However, you requested 8203 tokens", "The decoder prompt (length 9000) is longer than the maximum model length of 8192."},
+		"SGLang": {"The input (61709 tokens) is longer than the model's context length (40960 tokens).", "Input length (160062 tokens) exceeds the maximum allowed length (59862 tokens)."},
+		"TGI": {
+			"Input validation error: `inputs` tokens + `max_new_tokens` must be <= 2048. Given: 3474 `inputs` tokens and 60 `max_new_tokens`",
+			"Input validation error: `inputs` must have less than 4096 tokens. Given: 5000",
+		},
+		"llama.cpp": {"the request exceeds the available context size, try increasing it", "Context size has been exceeded."},
+	} {
+		for _, message := range messages {
+			if got := fault.FromResponse(400, nil, []byte(`{"error":"`+message+`"}`), now); got.Code != llm.CodeContextWindow {
+				t.Errorf("%s: %v", server, got)
+			}
+		}
+	}
+}
+
+func TestARefusalThatIsTheRoutesOwnNamesItsField(t *testing.T) {
+	for body, want := range map[string]string{
+		`{"error":{"code":"model_not_found","message":"no"}}`:                                             "model",
+		`{"error":{"message":"Model Not Exist"}}`:                                                         "model",
+		`{"error":{"message":"a/b is not a valid model ID"}}`:                                             "model",
+		`{"error":{"code":"unsupported_parameter","param":"stop","message":"no"}}`:                        "stop",
+		`{"error":{"code":"unsupported_value","param":"sk-1 <b>","message":"no"}}`:                        "request",
+		`{"error":"gemma does not support tools"}`:                                                        "request",
+		`{"error":{"message":"messages: roles must alternate","param":"messages"}}`:                       "",
+		`{"error":{"code":"context_length_exceeded","message":"the model is not available for so much"}}`: "",
+	} {
+		if got := fault.FromResponse(400, nil, []byte(body), now).Unsupported; got != want {
+			t.Errorf("%s names %q, want %q", body, got, want)
+		}
+	}
+}
+
 func TestMask(t *testing.T) {
 	mask := fault.NewMask([]string{"", "k", "abcd", "abcd/ef"})
 	got := mask.Apply(llm.Failure{Message: "k abcd/ef\r\n\x1b[2J abcd\\/ef abcd%2Fef\xff"}).Message
