@@ -36,6 +36,8 @@ func summarize(data events.Data) string {
 		return "for " + Line(d.Message.Source.CallID, previewLimit)
 	case *events.HistoryReplace:
 		return fmt.Sprintf("%d messages in the place of %d to %d", len(d.Messages), d.Start, d.End)
+	case *events.HistoryAmend:
+		return fmt.Sprintf("%d messages added, %d revised", len(d.Messages), len(d.Revisions))
 	case *events.Request:
 		return fmt.Sprintf("turn %d, step %d", d.Turn, d.Step)
 	case *events.Attempt:

@@ -1,9 +1,15 @@
 package control
 
+import "github.com/llmbus/llmbus/pkg/events"
+
 // Terms are what a gateway may attach to a call, beyond a client's request.
 type Terms struct {
 	// Gateway, if set, is the Owner.ID of the only process that can deliver the reply. The call ends with that process.
 	Gateway string
+	// Open, if set, completes the header if the session is new.
+	Open func(*events.Header)
+	// Complete, if set, says what is new to the session in its present state. It may run more than once. Its error refuses the call.
+	Complete func(*events.State, *events.Submission) error
 	// Check, if set, runs after the session has been read and before the call is
 	// appended on the condition that the session is unchanged. Its error refuses the call.
 	Check func() error

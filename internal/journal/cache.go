@@ -131,8 +131,14 @@ func (j *Journal) Forget(id string) {
 
 // NewSession returns the id of a session that does not exist yet, so that its first append needs no read.
 func (j *Journal) NewSession() string {
-	s, _ := j.cache.acquire(context.Background(), events.NewID())
+	id := events.NewID()
+	j.ExpectNew(id)
+	return id
+}
+
+// ExpectNew spares the first append to a session its read. If the session does exist, that append loses and is decided again.
+func (j *Journal) ExpectNew(id string) {
+	s, _ := j.cache.acquire(context.Background(), id)
 	defer j.cache.release(s)
 	s.loaded = true
-	return s.id
 }

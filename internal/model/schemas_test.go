@@ -105,6 +105,11 @@ routes:
 	r.Must(err)
 	r.Must(session.Replace(ctx, 0, 3, llm.User(llm.Text("summary"))))
 	r.Must(session.Replace(ctx, 0, 1))
+	_, err = rig.JournalOf(client).Update(ctx, session.ID(), func(s *events.State) ([]events.Event, error) {
+		marked := events.Revision{Index: len(s.History()), Blocks: []events.BlockRevision{{Cache: llm.Cache5m}}}
+		return journal.Data(&events.HistoryAmend{Messages: bus.Prompt("earlier").Messages}, &events.HistoryAmend{Revisions: []events.Revision{marked}}), nil
+	})
+	r.Must(err)
 	child, err := session.Fork(ctx, bus.ForkOptions{})
 	r.Must(err)
 	_, err = child.Ask(ctx, bus.Prompt("go on"))

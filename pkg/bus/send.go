@@ -79,7 +79,7 @@ func (s *Session) SendOnTerms(ctx context.Context, req Request, terms control.Te
 	if refused != nil && req.ID == "" {
 		return nil, refused
 	}
-	return s.send(ctx, req, sub, terms.Check, refused)
+	return s.send(ctx, req, sub, terms, refused)
 }
 
 func (s *Session) admit(ctx context.Context, queue bool) error {
@@ -98,7 +98,7 @@ type unconfirmedError struct {
 
 func (e unconfirmedError) Unwrap() error { return e.error }
 
-func (s *Session) send(ctx context.Context, req Request, sub events.Submission, check func() error, refused error) (*Call, error) {
+func (s *Session) send(ctx context.Context, req Request, sub events.Submission, terms control.Terms, refused error) (*Call, error) {
 	// Listening first means that nothing of the reply has to be read back.
 	follower, err := s.client.j.Follow(s.id)
 	if err != nil {
@@ -125,8 +125,13 @@ func (s *Session) send(ctx context.Context, req Request, sub events.Submission, 
 		if refused != nil {
 			return nil, refused
 		}
-		if check != nil && state.Call == nil {
-			if err := check(); err != nil {
+		if terms.Complete != nil {
+			if err := terms.Complete(state, &sub); err != nil {
+				return nil, err
+			}
+		}
+		if terms.Check != nil && state.Call == nil {
+			if err := terms.Check(); err != nil {
 				return nil, err
 			}
 		}
@@ -135,6 +140,11 @@ func (s *Session) send(ctx context.Context, req Request, sub events.Submission, 
 		input := journal.Data(data...)
 		for i := range input {
 			input[i].Trace = req.Traceparent
+		}
+		if err == nil && state.Header == nil && terms.Open != nil {
+			opening := s.opening()
+			terms.Open(opening.Data.(*events.Header))
+			input = append([]events.Event{opening}, input...)
 		}
 		return input, invalid(err)
 	})

@@ -37,6 +37,12 @@ func (w whenBusy) await(ctx context.Context, s *Session, busy events.CallRecord)
 	return err
 }
 
+// opening returns the header of the session, for when it is new.
+func (s *Session) opening() events.Event {
+	now := time.Now()
+	return events.Event{Time: now, Data: &events.Header{Version: events.FormatVersion, ID: s.id, CreatedAt: now.UnixMilli(), Labels: s.labels}}
+}
+
 // write appends input between calls, after the header if the session is new.
 // decide also sees a busy session, where only an empty answer or ErrIDReused counts.
 func (s *Session) write(ctx context.Context, onBusy whenBusy, decide journal.Decide) ([]events.Event, error) {
@@ -57,12 +63,10 @@ func (s *Session) write(ctx context.Context, onBusy whenBusy, decide journal.Dec
 			case state.Call != nil:
 				record, _ := state.FindCall(state.Call.Request.CallID)
 				return nil, busyError{record}
-			case err != nil || state.Header != nil:
+			case err != nil || state.Header != nil || input[0].Type() == events.TypeHeader:
 				return input, err
 			}
-			now := time.Now()
-			header := &events.Header{Version: events.FormatVersion, ID: s.id, CreatedAt: now.UnixMilli(), Labels: s.labels}
-			return append([]events.Event{{Time: now, Data: header}}, input...), nil
+			return append([]events.Event{s.opening()}, input...), nil
 		})
 		if errors.Is(err, errNothingToWrite) {
 			return nil, nil

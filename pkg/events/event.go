@@ -50,6 +50,7 @@ const (
 	TypeUserMessage    Type = "user/message"
 	TypeToolResult     Type = "tool/result"
 	TypeHistoryReplace Type = "history/replace"
+	TypeHistoryAmend   Type = "history/amend"
 	TypeRequest        Type = "llm/request"
 	TypeAttempt        Type = "llm/attempt"
 	TypeChunk          Type = "assistant/chunk"
@@ -80,6 +81,7 @@ var definitions = map[Type]struct {
 	TypeUserMessage:    {KindInput, false, func() Data { return new(UserMessage) }},
 	TypeToolResult:     {KindInput, false, func() Data { return new(ToolResult) }},
 	TypeHistoryReplace: {KindInput, false, func() Data { return new(HistoryReplace) }},
+	TypeHistoryAmend:   {KindInput, true, func() Data { return new(HistoryAmend) }},
 	TypeRequest:        {KindInput, false, func() Data { return new(Request) }},
 	TypeAttempt:        {KindChunk, false, func() Data { return new(Attempt) }},
 	TypeChunk:          {KindChunk, false, func() Data { return new(Run) }},

@@ -13,6 +13,9 @@ type Header struct {
 	CreatedAt int64  `json:"createdAt"` // Unix milliseconds
 	Labels    Labels `json:"labels,omitempty"`
 
+	// Scope is set in a session that a gateway began for a client that named none. Only requests of that scope continue it.
+	Scope string `json:"scope,omitempty"`
+
 	// A fork begins with the first SeedLength events of its parent.
 	ParentSession string `json:"parentSession,omitempty"`
 	SeedLength    int64  `json:"seedLength,omitempty"`

@@ -175,6 +175,9 @@ func (s *State) takeInput(e Event) error {
 	case *HistoryReplace:
 		s.history, err = s.history.replaced(d)
 		s.dropReplacedCalls()
+	case *HistoryAmend:
+		s.history, err = s.history.amended(d)
+		s.dropReplacedCalls()
 	default:
 		return s.takeRunEvent(e)
 	}

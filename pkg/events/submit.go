@@ -24,6 +24,9 @@ type Submission struct {
 	Messages []llm.Message
 	// Keep, if set, first cuts the history to that many messages.
 	Keep *int
+	// Amend stores history that the session had not seen in a history/amend, with the Revisions. It is for a history that is kept whole.
+	Amend     bool       `json:",omitempty"`
+	Revisions []Revision `json:",omitempty"`
 }
 
 // Submit returns the events that start a call on an idle session. It changes nothing.
@@ -57,10 +60,15 @@ func (s *State) Submit(sub Submission) ([]Data, error) {
 	if sub.Keep != nil {
 		keep = *sub.Keep
 	}
-	if keep != len(s.history) || len(earlier) > 0 {
-		if err := add(&HistoryReplace{Start: keep, End: len(s.history), Messages: earlier}); err != nil {
-			return nil, err
-		}
+	var err error
+	switch {
+	case keep != len(s.history), len(earlier) > 0 && !sub.Amend:
+		err = add(&HistoryReplace{Start: keep, End: len(s.history), Messages: earlier})
+	case len(earlier) > 0, len(sub.Revisions) > 0:
+		err = add(&HistoryAmend{Revisions: sub.Revisions, Messages: earlier})
+	}
+	if err != nil {
+		return nil, err
 	}
 	for _, m := range input {
 		for _, d := range draft.inputEvents(m) {

@@ -104,6 +104,8 @@ func (r *ownRules) apply(e Event) {
 		r.require(d.Turn == s.last.Turn && d.Step == s.last.Step, "the result names turn %d step %d: the last call was turn %d step %d", d.Turn, d.Step, s.last.Turn, s.last.Step)
 	case *HistoryReplace:
 		r.requireValid(validateMessages(d.Messages))
+	case *HistoryAmend:
+		r.requireValid(validateMessages(d.Messages))
 	case *Attempt:
 		r.require(before.Route == "" || d.Route == before.Route, "the attempt goes to route %.140q: want %.140q", d.Route, before.Route)
 	case *Message:

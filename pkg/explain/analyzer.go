@@ -70,6 +70,10 @@ func (a *Analyzer) Add(e events.Event) {
 		for _, m := range d.Messages {
 			a.quote(m, "history")
 		}
+	case *events.HistoryAmend:
+		for _, m := range d.Messages {
+			a.quote(m, "history")
+		}
 	case *events.ToolResult:
 		failed := slices.ContainsFunc(d.Message.Content, func(b llm.Block) bool { return b.IsError })
 		a.between.results, a.between.errors = a.between.results || !failed, a.between.errors || failed

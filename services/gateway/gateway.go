@@ -24,6 +24,7 @@ import (
 	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/gateway/internal/conversation"
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
 
@@ -80,7 +81,8 @@ type gateway struct {
 	draining, life context.Context
 	running        sync.WaitGroup
 	owner          *control.Owner
-	replies        replyIndex
+	sessions       *sessionCache
+	notes          notes
 	lastRoutes     atomic.Pointer[control.Presence]
 
 	uploads      *semaphore.Weighted // the bytes of bodies that are arriving or queued
@@ -96,6 +98,7 @@ func Run(ctx context.Context, j *journal.Journal, c Config, ready func()) error 
 	life, end := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer end(nil)
 	g := &gateway{Config: c, j: j, client: bus.On(j), logger: j.Logger(), draining: ctx, life: life}
+	g.sessions, g.notes.unwritten = newSessionCache(), map[conversation.Fingerprint]string{}
 	target := cmp.Or(c.Memory, memory.Target())
 	g.uploads, g.requests, g.largeReplies = semaphore.NewWeighted(target/32), memory.NewLimiter(target/64), memory.NewLimiter(target/32)
 

@@ -39,8 +39,8 @@ func (g *gateway) calls(d dialect.Dialect) http.HandlerFunc {
 		w.Header().Set(headerSession, call.Session().ID())
 		w.Header().Set(headerCall, call.Ref().CallID)
 		rl := relay{dialect: d, out: out, route: in.route, head: codec.Head{CallID: call.Ref().CallID, Created: time.Now().Unix(), StreamUsage: in.StreamUsage}}
-		streamed, keyed, named := in.Stream, in.key != "", in.session != ""
-		if !keyed && !named {
+		streamed, keyed := in.Stream, in.key != ""
+		if call.mayBeOneShot {
 			defer g.j.Forget(call.Session().ID())
 		}
 		if streamed {
@@ -54,7 +54,7 @@ func (g *gateway) calls(d dialect.Dialect) http.HandlerFunc {
 			return
 		}
 		if outcome.Failure == nil && !keyed {
-			g.cancel(r.Context(), call.Call, named)
+			g.cancel(r.Context(), call.Call, !call.mayBeOneShot)
 		}
 		out.fail(d, err)
 	}

@@ -34,6 +34,7 @@ type httpRequest struct {
 	route       string
 	session     string
 	key         string
+	credential  string // only to tell clients apart
 	labels      events.Labels
 	traceparent string
 	complete    bool // only the winning attempt is shown
@@ -95,5 +96,6 @@ func (in *httpRequest) readHeaders(h http.Header) (err error) {
 	if in.labels, err = keyvalue.ParseLabels(pairs); err != nil {
 		return errors.New(headerLabels + ": " + err.Error())
 	}
+	in.labels, in.credential = withClientSession(in.labels, h), credentialOf(h)
 	return nil
 }

@@ -1,13 +1,12 @@
 package gateway
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
+	"maps"
 	"net/http"
+	"slices"
 
 	"github.com/llmbus/llmbus/internal/control"
-	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -15,40 +14,65 @@ import (
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
 
+// errElsewhere refuses a call to a session that should not take it, though another will.
+var errElsewhere = errors.New("the call belongs in another session")
+
+func goesElsewhere(err error) bool {
+	return errors.Is(err, errElsewhere) || errors.Is(err, bus.ErrBusy)
+}
+
 // submitted is a call that is stored.
 type submitted struct {
 	*bus.Call
 	liveFrom int // the first attempt to show as it streams; 0 for none
 
-	// asked is set where the client's next request will not name the session that holds the reply.
-	asked    *conversation.Fingerprint
-	restored bool // the call's history holds private state from an earlier session
+	asked     *conversation.Fingerprint // nil if the call is no part of a conversation
+	needsNote bool                      // the call began a session whose id is not derived from it
+	// mayBeOneShot says that nothing suggests another call in the session.
+	mayBeOneShot bool
+}
+
+// submission is a request on its way into a session.
+type submission struct {
+	*httpRequest
+	request  bus.Request   // with the messages as the client sent them, since that is what a key is bound to
+	messages []llm.Message // as a history holds them
+	scope    string
+	outline  conversation.Outline
+}
+
+func newSubmission(in *httpRequest) *submission {
+	s := &submission{httpRequest: in, messages: events.SplitResults(in.Messages), request: bus.Request{
+		Route: in.route, Model: in.Model, System: in.System, SystemBlocks: in.SystemBlocks, Messages: in.Messages, Tools: in.Tools, Options: in.Options,
+		Labels: in.labels, Traceparent: in.traceparent, NoWait: true,
+	}}
+	s.client.HasTools = len(in.Tools) > 0
+	if in.key != "" {
+		s.request.ID = derivedID("call", in.key)
+	}
+	parts := []string{in.credential, in.session}
+	for _, name := range slices.Sorted(maps.Keys(in.labels)) {
+		parts = append(parts, name, in.labels[name])
+	}
+	scope := conversation.Scope(parts...)
+	s.scope, s.outline = scope.String(), conversation.OutlineOf(scope, s.messages)
+	return s
 }
 
 // submit stores a call, or joins the one that has its key. A client that leaves
 // meanwhile does not interrupt that, or its call could never be cancelled.
 func (g *gateway) submit(in *httpRequest) (call *submitted, err error) {
-	call = &submitted{}
-	req := bus.Request{
-		Route: in.route, Model: in.Model, System: in.System, SystemBlocks: in.SystemBlocks, Messages: in.Messages, Tools: in.Tools, Options: in.Options,
-		Labels: in.labels, Traceparent: in.traceparent, NoWait: true,
-	}
-	if in.key != "" {
-		req.ID = derivedID("call", in.key)
-	}
-	// Messages stays as the client sent it, since that is what a key is bound to.
-	var messages []llm.Message
-	messages, call.restored = in.client.Restore(g.recall(in), in.Messages)
-	if in.session != "" || call.restored {
-		req.Reconcile = func(history []llm.Message) (int, []llm.Message) { return in.client.Reconcile(history, messages) }
-	}
+	s := newSubmission(in)
 	switch {
-	case in.session != "":
-		call.Call, err = g.sendNamed(in, req)
+	case in.key != "" && in.session != "":
+		call, err = g.sendKeyedNamed(s)
 	case in.key != "":
-		call.Call, err = g.sendIn(derivedID("session", in.key), in, req)
+		call, err = g.sendKeyed(s)
+	case in.session != "":
+		call, err = g.sendNamed(s)
 	default:
-		call.Call, err = g.sendUnkeyed(g.client.NewSession(in.labels), req)
+		found, _ := g.findOrigin(s)
+		call, err = g.joinOrStart(s, found, s.childOf(found.session))
 	}
 	if errors.Is(err, bus.ErrIDReused) {
 		return nil, dialect.Refusal(http.StatusUnprocessableEntity, "this %s was already used for a different request", headerIdempotency)
@@ -56,9 +80,8 @@ func (g *gateway) submit(in *httpRequest) (call *submitted, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if call.Session().ID() != in.session && len(in.Tools) > 0 {
-		call.asked = new(conversation.FingerprintOf(in.Messages))
-	}
+	call.asked = new(s.outline.Whole)
+	call.mayBeOneShot = in.key == "" && in.session == "" && len(s.outline.Exchanges) == 0
 	if !in.complete {
 		call.liveFrom = 1
 		if in.key != "" {
@@ -68,139 +91,133 @@ func (g *gateway) submit(in *httpRequest) (call *submitted, err error) {
 	return call, err
 }
 
-// derivedID gives every gateway the same id for the same key, and keeps the key itself out of the log.
-func derivedID(purpose, key string) string {
-	sum := sha256.Sum256([]byte(purpose + " " + key))
-	return "key-" + hex.EncodeToString(sum[:16])
-}
-
-func (g *gateway) sendIn(id string, in *httpRequest, req bus.Request) (*bus.Call, error) {
-	session, err := g.client.Session(id, in.labels)
+// sendIn makes the call in one session. A call with no key ends with this process, since no client can rejoin it.
+func (g *gateway) sendIn(id string, s *submission, terms control.Terms) (*submitted, error) {
+	session, err := g.client.Session(id, s.labels)
 	if err != nil {
 		return nil, err
 	}
-	return session.Send(g.life, req)
-}
-
-func (g *gateway) sendNamed(in *httpRequest, req bus.Request) (*bus.Call, error) {
-	session, err := g.client.Session(in.session, in.labels)
-	switch {
-	case err != nil:
-		return nil, err
-	case in.key != "":
-		return g.sendOrForkOnce(session, in, req)
-	default:
-		return g.sendOrFork(session, req)
+	if s.key == "" {
+		terms.Gateway = g.owner.ID
 	}
+	call, err := session.SendOnTerms(g.life, s.request, terms)
+	if errors.Is(err, bus.ErrPruned) && id != s.session {
+		err = errors.Join(err, errElsewhere)
+	}
+	return &submitted{Call: call}, err
 }
 
-// errForked refuses a keyed call to a session whose fork for that key exists.
-var errForked = errors.New("the key has a fork")
+// joinOrStart makes a call with no key in its origin, if that can take it, or else in a new session.
+func (g *gateway) joinOrStart(s *submission, found origin, as opening) (*submitted, error) {
+	if found.joinable {
+		if call, err := g.sendIn(found.session, s, s.joining()); !goesElsewhere(err) {
+			return call, err
+		}
+	}
+	if g.sessions.open(s.outline.Whole) {
+		id := conversationID(s.outline.Whole)
+		g.j.ExpectNew(id)
+		if call, err := g.sendIn(id, s, s.starting(found, as, true)); !goesElsewhere(err) {
+			return call, err
+		}
+	}
+	call, err := g.sendIn(g.j.NewSession(), s, s.starting(found, as, true))
+	if err == nil {
+		call.needsNote = true
+	}
+	return call, err
+}
 
-// sendOrFork sends a call with no key in the named session or, if that is busy, in a fork of it.
-func (g *gateway) sendOrFork(parent *bus.Session, req bus.Request) (*bus.Call, error) {
-	call, err := g.sendUnkeyed(parent, req)
-	if !errors.Is(err, bus.ErrBusy) {
+// joining returns the terms on which a request continues an unnamed session.
+func (s *submission) joining() control.Terms {
+	return control.Terms{Complete: func(state *events.State, sub *events.Submission) error {
+		x := s.client.Extend(state.History(), s.messages)
+		if !s.canJoin(state, x.Repeated) {
+			return errElsewhere
+		}
+		sub.Messages, sub.Amend, sub.Revisions = x.Messages[x.Repeated:], true, x.Revisions
+		return nil
+	}}
+}
+
+// opening is what the header of a session that the gateway starts says.
+type opening struct {
+	scope, parent string
+	labels        events.Labels
+}
+
+func (o opening) fill(h *events.Header) {
+	h.Scope, h.ParentSession, h.Labels = o.scope, o.parent, o.labels
+}
+
+func (s *submission) childOf(parent string) opening { return opening{s.scope, parent, s.labels} }
+
+// starting returns the terms on which a request is a session's first. With mustBeNew, one that exists refuses it.
+func (s *submission) starting(found origin, as opening, mustBeNew bool) control.Terms {
+	return control.Terms{Open: as.fill, Complete: func(state *events.State, sub *events.Submission) error {
+		if mustBeNew && state.Header != nil {
+			return errElsewhere
+		}
+		sub.Messages, sub.Amend, sub.Keep = s.restoredFrom(found), true, new(0)
+		return nil
+	}}
+}
+
+// restoredFrom returns the request's messages with the private state that its origin holds.
+func (s *submission) restoredFrom(found origin) []llm.Message {
+	if found.session == "" {
+		return s.messages
+	}
+	return found.Messages
+}
+
+// replacing returns the terms on which messages become the history of a named session, whatever it held.
+func (s *submission) replacing(messages []llm.Message) control.Terms {
+	return control.Terms{Complete: func(state *events.State, sub *events.Submission) error {
+		keep, rest := s.client.Reconcile(state.History(), messages)
+		sub.Messages, sub.Keep = rest, &keep
+		return nil
+	}}
+}
+
+// sendNamed makes a call with no key in the named session. It goes to a child if that session is busy, or
+// if several conversations take turns in it: each would replace the last, and be stored again every time.
+func (g *gateway) sendNamed(s *submission) (*submitted, error) {
+	var (
+		history []llm.Message
+		keep    int
+		child   = s.childOf(s.session)
+	)
+	call, err := g.sendIn(s.session, s, control.Terms{Complete: func(state *events.State, sub *events.Submission) error {
+		history = state.History()
+		if state.Header != nil {
+			child.labels = state.Header.Labels
+		}
+		keep, sub.Messages = s.client.Reconcile(history, s.messages)
+		sub.Keep = &keep
+		if slices.ContainsFunc(sub.Messages, func(m llm.Message) bool { return m.Role == llm.RoleAssistant }) {
+			return errElsewhere // a child may have made that reply
+		}
+		return nil
+	}})
+	if !goesElsewhere(err) {
 		return call, err
 	}
-	child, err := g.forkFor(parent, "", req)
-	if err != nil {
-		return nil, err
+	here := origin{session: s.session, Extension: s.client.Extend(history, s.messages)}
+	found, inNamed := origin{}, 0
+	if here.Repeated < s.outline.Answered() || errors.Is(err, bus.ErrBusy) {
+		found, inNamed = g.findOrigin(s)
 	}
-	return g.sendUnkeyed(child, req)
-}
-
-// sendUnkeyed sends a call that no client can rejoin, and so ends with this process.
-func (g *gateway) sendUnkeyed(session *bus.Session, req bus.Request) (*bus.Call, error) {
-	return session.SendOnTerms(g.life, req, control.Terms{Gateway: g.owner.ID})
-}
-
-// sendOrForkOnce is sendOrFork for a call with a key, whose fork has an id that every gateway derives.
-//
-// The call is stored in only one of the two sessions. An append to the parent checks first that the fork does
-// not exist. One to the fork waits until no append to the parent that passed that check can still succeed.
-func (g *gateway) sendOrForkOnce(parent *bus.Session, in *httpRequest, req bus.Request) (*bus.Call, error) {
-	childID := derivedID("child of "+in.session, in.key)
-	call, refused := parent.SendOnTerms(g.life, req, control.Terms{Check: func() error {
-		child, err := g.lookUp(childID, req.ID)
-		if child.exists {
-			return errForked
-		}
-		return err
-	}})
-	if refused == nil {
-		return call, nil
-	}
-	child, err := g.lookUp(childID, req.ID)
-	switch {
-	case err != nil:
-		return nil, err
-	case child.hasCall:
-		return g.sendIn(childID, in, req)
-	case !child.exists && !errors.Is(refused, bus.ErrBusy):
-		return nil, refused
-	case !child.exists:
-		if _, err := g.forkFor(parent, childID, req); err != nil {
-			if raced, _ := g.lookUp(childID, req.ID); !raced.exists {
-				return nil, err
-			}
+	ownsSession, wasReplaced := 2*here.Repeated >= len(history), inNamed > here.Repeated
+	if ownsSession || !found.joinable && !wasReplaced {
+		if call, err := g.sendIn(s.session, s, s.replacing(s.restoredFrom(found))); !goesElsewhere(err) {
+			return call, err
 		}
 	}
-	switch inParent, err := g.fence(in.session, childID, req.ID); {
-	case err != nil:
-		return nil, err
-	case inParent:
-		return parent.Send(g.life, req)
-	default:
-		return g.sendIn(childID, in, req)
+	if here.Repeated > found.Repeated || found.session == "" {
+		found = here
 	}
-}
-
-// fence makes every append fail that was decided on an earlier, idle state of the parent, and reports whether the parent has the call.
-// A parent that is busy has moved on already. An idle one gets an event that says where the call went.
-func (g *gateway) fence(parent, child, callID string) (hasCall bool, err error) {
-	note, err := events.NewCustom("gateway/forked", map[string]string{"callId": callID, "session": child})
-	if err == nil {
-		_, err = g.lookUp(parent, callID) // Update alone may decide on a cached state
-	}
-	if err != nil {
-		return false, err
-	}
-	_, err = g.j.Update(g.life, parent, func(state *events.State) ([]events.Event, error) {
-		_, hasCall = state.FindCall(callID)
-		if hasCall || state.Call != nil || state.Header == nil || state.Pruned {
-			return nil, nil
-		}
-		return journal.Data(note), nil
-	})
-	return hasCall, err
-}
-
-// forkFor forks a busy session, unless it would refuse the request once it was idle: that would leave an empty fork.
-func (g *gateway) forkFor(parent *bus.Session, id string, req bus.Request) (*bus.Session, error) {
-	history, err := parent.History(g.life)
-	if err != nil {
-		return nil, err
-	}
-	idle := events.State{Header: &events.Header{}}
-	if err := idle.Apply(events.Event{Data: &events.HistoryReplace{Messages: history}}); err != nil {
-		return nil, err
-	}
-	keep, messages := req.Reconcile(history)
-	if _, err := idle.Submit(events.Submission{Messages: messages, Keep: &keep}); err != nil {
-		return nil, dialect.Refusal(http.StatusBadRequest, "%v", err)
-	}
-	return parent.Fork(g.life, bus.ForkOptions{ID: id})
-}
-
-type sessionStatus struct{ exists, hasCall bool }
-
-func (g *gateway) lookUp(session, callID string) (status sessionStatus, err error) {
-	err = g.j.View(g.life, session, func(state *events.State) {
-		status.exists = state.Header != nil || state.Pruned
-		_, status.hasCall = state.FindCall(callID)
-	})
-	return status, err
+	return g.joinOrStart(s, found, child)
 }
 
 // firstUnfailedAttempt keeps a client that rejoins from being shown, again, an

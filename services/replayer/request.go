@@ -216,6 +216,11 @@ func (f *follower) apply(e events.Event) error {
 	if replace, ok := e.Data.(*events.HistoryReplace); ok && err == nil {
 		f.history = f.history[:min(replace.Start, len(f.history))]
 	}
+	if amend, ok := e.Data.(*events.HistoryAmend); ok && err == nil {
+		for _, revision := range amend.Revisions {
+			f.history = f.history[:min(revision.Index, len(f.history))]
+		}
+	}
 	return err
 }
 

@@ -2,61 +2,137 @@ package conversation
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
-	"io"
+	"hash"
 	"strings"
 
 	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// Fingerprint identifies a conversation, however a client has rewritten the replies in it.
-type Fingerprint [sha256.Size]byte
+// Fingerprint identifies a conversation up to some message, however a client has rewritten
+// its replies or moved its cache marks. It only says where to look: Extend compares the messages.
+type Fingerprint [16]byte
 
-// FingerprintOf returns the fingerprint of the messages that a model was given. The system prompt may change from step to step.
-func FingerprintOf(messages []llm.Message) Fingerprint {
-	h := sha256.New()
-	for _, m := range messages {
-		if write(h, string(m.Role)); m.Role == llm.RoleAssistant {
-			write(h, gist(m))
-		} else {
-			writeInput(h, m.Content)
+func (f Fingerprint) String() string { return hex.EncodeToString(f[:]) }
+
+// Scope returns the fingerprint of an empty conversation. Conversations in different scopes never share one.
+func Scope(parts ...string) Fingerprint {
+	h := newHasher()
+	h.write(parts...)
+	return h.sum()
+}
+
+// Then returns the fingerprint of a conversation after the reply to it.
+func (f Fingerprint) Then(reply llm.Message) Fingerprint { return newHasher().then(f, reply) }
+
+// Exchange is a reply in a conversation, with all that came before it.
+type Exchange struct {
+	Asked, Answered Fingerprint // without the reply, and with it
+	Length          int         // in messages, with the reply
+}
+
+// Outline is what finds a conversation in the log.
+type Outline struct {
+	Exchanges []Exchange
+	Whole     Fingerprint
+}
+
+// OutlineOf takes messages as events.SplitResults returns them.
+func OutlineOf(scope Fingerprint, messages []llm.Message) Outline {
+	o, h := Outline{Whole: scope}, newHasher()
+	for i, m := range messages {
+		asked := o.Whole
+		o.Whole = h.then(asked, m)
+		if m.Role == llm.RoleAssistant {
+			o.Exchanges = append(o.Exchanges, Exchange{asked, o.Whole, i + 1})
 		}
 	}
-	return Fingerprint(h.Sum(nil))
+	return o
 }
 
-// Key names one reply to the conversation. A tool call's id would not do
-// alone: some servers give every first call the same one.
-func (f Fingerprint) Key(reply llm.Message) string {
-	sum := sha256.Sum256(append(f[:], gist(reply)...))
-	return hex.EncodeToString(sum[:16])
+// Answered returns how many messages the conversation has up to and including its last reply.
+func (o Outline) Answered() int {
+	if len(o.Exchanges) == 0 {
+		return 0
+	}
+	return o.Exchanges[len(o.Exchanges)-1].Length
 }
 
-// LastToolKey returns the Key of the last reply that called tools, or "" if none did.
-func LastToolKey(messages []llm.Message) string {
-	for i := len(messages) - 1; i >= 0; i-- {
-		if len(messages[i].ToolCalls()) > 0 {
-			return FingerprintOf(messages[:i]).Key(messages[i])
+// hasher copies text through one small buffer, so that hashing a conversation allocates nothing for its size.
+type hasher struct {
+	hash   hash.Hash
+	buffer [1024]byte
+}
+
+func newHasher() *hasher { return &hasher{hash: sha256.New()} }
+
+func (h *hasher) then(before Fingerprint, m llm.Message) Fingerprint {
+	h.write(string(before[:]), string(m.Role))
+	if m.Role == llm.RoleAssistant {
+		h.write(gist(m))
+	} else {
+		h.writeInput(m.Content)
+	}
+	return h.sum()
+}
+
+func (h *hasher) writeInput(blocks []llm.Block) {
+	for i := range blocks {
+		b := &blocks[i]
+		h.write(string(b.Type), b.Text, b.Data, b.URL, b.ToolCallID, string(meaning(b.Native)))
+		h.writeInput(b.Content)
+	}
+	h.write("")
+}
+
+// write puts its length before each text, so that no two lists read the same.
+func (h *hasher) write(texts ...string) {
+	for _, text := range texts {
+		h.hash.Write(binary.AppendUvarint(h.buffer[:0], uint64(len(text))))
+		for text != "" {
+			n := copy(h.buffer[:], text)
+			h.hash.Write(h.buffer[:n])
+			text = text[n:]
 		}
 	}
-	return ""
 }
 
-// gist is what every client keeps of a reply: its tool calls, or else its words.
+// sum also resets the hasher.
+func (h *hasher) sum() Fingerprint {
+	defer h.hash.Reset()
+	return Fingerprint(h.hash.Sum(h.buffer[:0]))
+}
+
+// gistBytes is how much of each end of a reply's text tells it from other replies to the same messages.
+const gistBytes = 256
+
+// gist is what every client keeps of a reply: its tool calls, or else its first and last words.
+// A call's id would not do alone: some servers give every first call the same one.
 func gist(reply llm.Message) string {
-	var b strings.Builder
+	var parts []string
 	for _, call := range reply.ToolCalls() {
-		write(&b, call.ID, call.Name, canonical(call.Arguments))
+		parts = append(parts, call.ID, call.Name, canonical(call.Arguments))
 	}
-	if b.Len() == 0 {
-		for word := range strings.FieldsSeq(reply.Text()) {
-			b.WriteString(word)
+	if parts != nil {
+		return strings.Join(parts, "\x00")
+	}
+	text := strings.TrimSpace(reply.Text())
+	ends := make([]byte, 0, 2*gistBytes)
+	first, last := 0, len(text)-1
+	for ; first <= last && len(ends) < gistBytes; first++ {
+		if text[first] > ' ' {
+			ends = append(ends, text[first])
 		}
 	}
-	return b.String()
+	for ; first <= last && len(ends) < 2*gistBytes; last-- {
+		if text[last] > ' ' {
+			ends = append(ends, text[last])
+		}
+	}
+	return string(ends)
 }
 
 // maxDecodedArguments is more than a model writes. Decoded JSON can take many times its size.
@@ -76,19 +152,4 @@ func canonical(arguments string) string {
 	}
 	text, _ := json.Marshal(object) // it came from JSON
 	return string(text)
-}
-
-func writeInput(w io.Writer, blocks []llm.Block) {
-	for _, b := range blocks {
-		write(w, string(b.Type), b.Text, b.Data, b.URL, b.ToolCallID, string(meaning(b.Native)))
-		writeInput(w, b.Content)
-	}
-	write(w, "")
-}
-
-// write puts its length before each text, so that no two lists read the same.
-func write(w io.Writer, texts ...string) {
-	for _, text := range texts {
-		fmt.Fprintf(w, "%d:%s", len(text), text)
-	}
 }

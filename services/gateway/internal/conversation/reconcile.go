@@ -17,6 +17,8 @@ import (
 type Client struct {
 	// Carries is the dialect whose replies it is given whole, if any. What it leaves out of those, it means to.
 	Carries llm.Dialect
+	// HasTools says that its request offers tools. Some providers then want the state of every reply back.
+	HasTools bool
 }
 
 // Reconcile says how many messages of a history the client has repeated, and
@@ -25,8 +27,8 @@ func (c Client) Reconcile(history, sent []llm.Message) (keep int, rest []llm.Mes
 	rest = events.SplitResults(sent)
 	for ; keep < len(history) && len(rest) > 0; keep++ {
 		next, stored := rest[0], history[keep]
-		if isResult(stored) && stored.Content[0].IsError && !isResult(next) {
-			continue // the log closed a tool call that the client left unanswered
+		if closedByLog(stored, next) {
+			continue
 		}
 		if next.Role == llm.RoleAssistant && stored.Role == llm.RoleAssistant {
 			next, _ = c.restore(next, stored)
@@ -37,12 +39,11 @@ func (c Client) Reconcile(history, sent []llm.Message) (keep int, rest []llm.Mes
 		}
 		rest = rest[1:]
 	}
-	rest, _ = c.Restore(history[keep:], rest)
-	return keep, rest
+	return keep, c.Restore(history[keep:], rest)
 }
 
-// Restore returns sent with the private state and issuer of each reply that the history holds, and whether any had such state.
-func (c Client) Restore(history, sent []llm.Message) (restored []llm.Message, private bool) {
+// Restore returns sent with the private state and issuer of each reply that the history holds.
+func (c Client) Restore(history, sent []llm.Message) []llm.Message {
 	replies := map[string][]llm.Message{}
 	for _, m := range history {
 		if m.Role == llm.RoleAssistant {
@@ -51,10 +52,10 @@ func (c Client) Restore(history, sent []llm.Message) (restored []llm.Message, pr
 		}
 	}
 	if len(replies) == 0 {
-		return sent, false
+		return sent
 	}
 	// Equal replies pair off from the end, since clients trim a conversation at its start.
-	restored = slices.Clone(sent)
+	restored := slices.Clone(sent)
 	for i, m := range slices.Backward(sent) {
 		if m.Role != llm.RoleAssistant || m.Source.Model != "" {
 			continue
@@ -66,10 +67,9 @@ func (c Client) Restore(history, sent []llm.Message) (restored []llm.Message, pr
 		}
 		if whole, ok := c.restore(m, replies[key][n]); ok {
 			restored[i], replies[key] = whole, replies[key][:n]
-			private = private || whole.Source.ReplayState != nil
 		}
 	}
-	return restored, private
+	return restored
 }
 
 // restore returns what the provider should get for a reply that the client sent, and whether that is the stored one.
@@ -77,7 +77,7 @@ func (c Client) restore(sent, stored llm.Message) (llm.Message, bool) {
 	sentState, storedState := sent.Source.ReplayState, stored.Source.ReplayState
 	hadPlaceholder := sentState == nil && sent.Reasoning() != ""
 	switch {
-	case !slices.EqualFunc(sent.ToolCalls(), stored.ToolCalls(), sameCall) || !repeatsText(sent, stored):
+	case !repeatsReply(sent, stored):
 		return sent, false
 	case storedState != nil && codec.IsUntagged(storedState.Issuer): // the log knows no more than the client
 		return sent, false
@@ -113,6 +113,15 @@ func withAdditions(stored, sent llm.Message) llm.Message {
 
 func isResult(m llm.Message) bool {
 	return len(m.Content) == 1 && m.Content[0].Type == llm.BlockToolResult
+}
+
+// closedByLog reports whether a stored message is the log's own result for a tool call that the client left unanswered.
+func closedByLog(stored, sent llm.Message) bool {
+	return isResult(stored) && stored.Content[0].IsError && !isResult(sent)
+}
+
+func repeatsReply(sent, stored llm.Message) bool {
+	return slices.EqualFunc(sent.ToolCalls(), stored.ToolCalls(), sameCall) && repeatsText(sent, stored)
 }
 
 // repeatsText allows for the ways in which clients join blocks, and for those that keep only a reply's tool calls.

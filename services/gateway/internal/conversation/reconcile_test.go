@@ -90,23 +90,31 @@ func TestReconcile(t *testing.T) {
 	}
 }
 
-func TestKeyNamesOneReplyToOneConversation(t *testing.T) {
-	key := FingerprintOf(messages{user("q")}).Key(signed("A", llm.Text("text"), call(`{"a": 1}`)))
-	echoed, result := reply(call(`{"a":1}`)), llm.ToolResult("c", llm.Text("ok"))
-	if got := LastToolKey(messages{marked(user("q")), echoed, result, reply(llm.Text("done")), user("more")}); got != key {
-		t.Errorf("key = %q, want %q", got, key)
+func TestFingerprintNamesOneReplyToOneConversation(t *testing.T) {
+	last := func(scope string, sent ...llm.Message) Fingerprint {
+		exchanges := OutlineOf(Scope(scope), sent).Exchanges
+		return exchanges[len(exchanges)-1].Answered
 	}
-	for name, got := range map[string]string{
-		"prompt":    LastToolKey(messages{user("other"), echoed}),
-		"arguments": LastToolKey(messages{user("q"), reply(call(`{"a":2}`))}),
-		"step":      LastToolKey(messages{user("q"), echoed, result, echoed}),
+	want := OutlineOf(Scope("a"), messages{user("q")}).Whole.Then(signed("A", llm.Text("text"), call(`{"a": 1}`)))
+	echoed, result := reply(call(`{"a":1}`)), llm.ToolResult("c", llm.Text("ok"))
+	if got := last("a", marked(user("q")), echoed, result); got != want {
+		t.Errorf("fingerprint = %s, want %s", got, want)
+	}
+	for name, got := range map[string]Fingerprint{
+		"scope":     last("b", user("q"), echoed),
+		"prompt":    last("a", user("other"), echoed),
+		"arguments": last("a", user("q"), reply(call(`{"a":2}`))),
+		"step":      last("a", user("q"), echoed, result, echoed),
 	} {
-		if got == key || got == "" {
-			t.Errorf("another %s has the key %q", name, got)
+		if got == want {
+			t.Errorf("another %s has the same fingerprint", name)
 		}
 	}
-	if got := LastToolKey(messages{user("q")}); got != "" {
-		t.Errorf("a conversation with no tool call has the key %q", got)
+	for _, words := range []int{1, 64, 100, 1000} {
+		half := llm.Text(strings.Repeat("word ", words))
+		if last("a", reply(half, half)) != last("a", reply(llm.Text(half.Text+"\n\n"+half.Text))) {
+			t.Errorf("joining blocks of %d words changed the fingerprint", words)
+		}
 	}
 }
 

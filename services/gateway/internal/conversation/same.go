@@ -10,15 +10,26 @@ import (
 
 // same reports whether a provider would get the same for both messages.
 func same(a, b llm.Message) bool {
+	sameMarks := func(a, b *llm.Block) bool { return a.Cache == b.Cache && sameNative(a.Native, b.Native) }
 	return a.Role == b.Role && sameNative(a.Native, b.Native) &&
-		slices.EqualFunc(a.Content, b.Content, sameBlock) && sameState(a.Source.ReplayState, b.Source.ReplayState)
+		sameContent(a.Content, b.Content, sameMarks) && sameState(a.Source.ReplayState, b.Source.ReplayState)
 }
 
-func sameBlock(a, b llm.Block) bool {
-	return a.Type == b.Type && a.Text == b.Text && a.Refusal == b.Refusal && a.Cache == b.Cache && sameCall(a, b) &&
-		a.MediaType == b.MediaType && a.Data == b.Data && a.URL == b.URL && a.Detail == b.Detail &&
-		a.ToolCallID == b.ToolCallID && a.IsError == b.IsError && slices.EqualFunc(a.Content, b.Content, sameBlock) &&
-		sameNative(a.Native, b.Native)
+// sameContent compares what blocks say. Their cache marks and native members are left to also, which gets each pair in order.
+func sameContent(left, right []llm.Block, also func(a, b *llm.Block) bool) bool {
+	if len(left) != len(right) {
+		return false
+	}
+	for i := range left {
+		a, b := &left[i], &right[i]
+		equal := a.Type == b.Type && a.Text == b.Text && a.Refusal == b.Refusal && sameCall(*a, *b) &&
+			a.MediaType == b.MediaType && a.Data == b.Data && a.URL == b.URL && a.Detail == b.Detail &&
+			a.ToolCallID == b.ToolCallID && a.IsError == b.IsError
+		if !equal || !also(a, b) || !sameContent(a.Content, b.Content, also) {
+			return false
+		}
+	}
+	return true
 }
 
 func sameCall(a, b llm.Block) bool {
