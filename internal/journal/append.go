@@ -75,7 +75,11 @@ func (s *session) seal(decided []events.Event) ([]events.Envelope, error) {
 		if !fromClient(t) {
 			continue
 		}
-		if input += len(sealed[i].Raw); input > llm.MaxRequestBytes && t != events.TypeHeader {
+		// A run's end repeats its answer, which has the limit of a reply.
+		if t != events.TypeHeader && t != events.TypeRunEnded {
+			input += len(sealed[i].Raw)
+		}
+		if input > llm.MaxRequestBytes {
 			return nil, fmt.Errorf("%w: it has %d bytes or more, and the limit is %d MiB", ErrTooLarge, input, llm.MaxRequestBytes>>20)
 		}
 		// The client keeps its own slices, and every process must fold the same bytes.

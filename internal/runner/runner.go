@@ -9,6 +9,7 @@ import (
 	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
@@ -97,7 +98,7 @@ func (r *runner) drive(ctx context.Context) (events.RunState, error) {
 		if err != nil {
 			r.abandon(err)
 			// A result is worth waiting for the bus, unless this process is stopping.
-			if len(r.reports) > 0 && !isGone(err) && ctx.Err() == nil && r.drain.Err() == nil {
+			if len(r.reports) > 0 && mayRecover(err) && ctx.Err() == nil && r.drain.Err() == nil {
 				r.j.Logger().Warn("will try again to store a tool's result", "session", r.session, "error", err)
 				_ = retries.Wait(ctx)
 				continue
@@ -120,6 +121,8 @@ func (r *runner) drive(ctx context.Context) (events.RunState, error) {
 		}
 	}
 }
+
+func mayRecover(err error) bool { return natsconn.IsTransient(err) || errors.Is(err, journal.ErrFull) }
 
 // abandon makes the runner start nothing more, and return err once its tools have reported.
 func (r *runner) abandon(err error) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
@@ -118,6 +119,7 @@ func TestAskMatchesCanceledWhateverTheCause(t *testing.T) {
 	t.Parallel()
 	w := rig.Running(t, "", mock.Stall)
 	ctx, cancel := context.WithCancelCause(rig.Context(t))
+	defer cancel(nil)
 	cause := errors.New("the user left")
 	for range 2 { // while the call streams, and then before one is stored
 		_, err := open(w.Bus).Stream(ctx, bus.Prompt("hi"), func(bus.Update) { cancel(cause) })
@@ -367,4 +369,35 @@ func TestAskAs(t *testing.T) {
 			t.Errorf("got %+v, %v; want an error with %q", got, err, want)
 		}
 	}
+}
+
+func TestRunReturnsWhenItsConnectionIsClosedUnderATool(t *testing.T) {
+	t.Parallel()
+	w := rig.Running(t, "", callTools("refund"))
+	var l ledger
+	refund := l.tool("refund", func(context.Context) (string, error) {
+		rig.JournalOf(w.Bus).Conn().Close()
+		return "refunded", nil
+	})
+	ctx := rig.Context(t)
+	if _, err := (bus.Agent{Tools: []bus.Tool{refund}}).Run(ctx, open(w.Bus), ticket("")); err == nil || ctx.Err() != nil {
+		t.Errorf("err = %v, with the context's %v", err, ctx.Err())
+	}
+}
+
+func TestARunGoesOnAfterAPause(t *testing.T) {
+	t.Parallel()
+	w := rig.Idle(t, "")
+	wait := background(rig.Context(t), t, bus.Agent{}, open(w.Bus), rig.Queued("Search the web."))
+	w.Start("assembler")
+	for step, kind := range []llm.FinishKind{llm.FinishPaused, llm.FinishStop} {
+		nth[*events.Request](t, w, "s", step+1)
+		_, err := w.Journal().Update(rig.Context(t), "s", func(s *events.State) ([]events.Event, error) {
+			text, finish := llm.Chunk{Type: llm.ChunkTextDelta, Text: string(kind)}, llm.Chunk{Type: llm.ChunkFinish, Reason: &llm.Finish{Kind: kind}}
+			return journal.Data(rig.Attempted(w.Pipeline.Caller.Routes, text, finish)(s)...), nil
+		})
+		w.Must(err)
+	}
+	wait().wantText(t, "stop")
+	wantHistory(t, open(w.Bus), "user:Search the web.", "assistant:paused", "assistant:stop")
 }
