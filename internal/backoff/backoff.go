@@ -1,8 +1,9 @@
-// Package backoff waits between the tries of something that is not ready yet.
+// Package backoff waits between the tries of something that is not ready yet, and between the rounds of a periodic job.
 package backoff
 
 import (
 	"context"
+	"sync"
 	"time"
 )
 
@@ -33,5 +34,20 @@ func Sleep(ctx context.Context, d time.Duration) error {
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
+	}
+}
+
+// Every calls do in the background, each time after a pause, until ctx ends or stop is called. stop waits for a call under way.
+func Every(ctx context.Context, pause time.Duration, do func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() {
+		for Sleep(ctx, pause) == nil {
+			do(ctx)
+		}
+	})
+	return func() {
+		cancel()
+		running.Wait()
 	}
 }

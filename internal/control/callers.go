@@ -12,6 +12,7 @@ import (
 	"github.com/goccy/go-json"
 	"github.com/nats-io/nats.go"
 
+	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
 )
@@ -46,27 +47,27 @@ func JoinCallers(ctx context.Context, j *journal.Journal, session string, routes
 	if err != nil {
 		return nil, nil, err
 	}
-	c.publish(c.self)
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	running.Go(func() {
-		c.beat(ctx)
+	c.publish()
+	stopBeating := backoff.Every(ctx, heartbeatInterval, c.beat)
+	withdraw := sync.OnceFunc(func() {
+		stopBeating()
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.self.Presence = Presence{} // a caller that is draining takes no calls
-		c.publish(c.self)
+		c.publish()
 	})
+	detach := context.AfterFunc(ctx, withdraw)
 	return c, func() {
-		cancel()
-		running.Wait()
+		detach()
+		withdraw()
 		_ = sub.Unsubscribe()
 	}, nil
 }
 
 func (c *Callers) subject() string { return c.j.Names().Control("callers") }
 
-func (c *Callers) publish(h heartbeat) {
-	body, _ := json.Marshal(h)                // strings only
+func (c *Callers) publish() {
+	body, _ := json.Marshal(c.self)           // strings only
 	_ = c.j.Conn().Publish(c.subject(), body) // the next heartbeat makes up for it
 }
 
@@ -78,33 +79,24 @@ func (c *Callers) receive(msg *nats.Msg) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.others[h.ID] == nil {
-		c.publish(c.self)
+		c.publish()
 	}
 	c.others[h.ID] = &h
 }
 
-// beat publishes heartbeats and forgets silent callers. Time without a connection does not count against them.
-func (c *Callers) beat(ctx context.Context) {
-	ticker := time.NewTicker(heartbeatInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
+// beat publishes a heartbeat and forgets silent callers. Time without a connection does not count against them.
+func (c *Callers) beat(context.Context) {
+	if !c.j.Conn().IsConnected() {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.publish()
+	for id, other := range c.others {
+		other.silent += heartbeatInterval
+		if other.silent >= AbsenceGrace {
+			delete(c.others, id)
 		}
-		if !c.j.Conn().IsConnected() {
-			continue
-		}
-		c.publish(c.self)
-		c.mu.Lock()
-		for id, other := range c.others {
-			other.silent += heartbeatInterval
-			if other.silent >= AbsenceGrace {
-				delete(c.others, id)
-			}
-		}
-		c.mu.Unlock()
 	}
 }
 

@@ -54,18 +54,18 @@ func (s *Server) StageInMemory(stream string) bool {
 		_ = errors.Join(inUse.Close(), os.RemoveAll(dir)) // it holds nothing
 		return false
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		// A logout or a cleaner can empty shared memory, and another program can fill it.
-		for hasStagingRoom(dir) && backoff.Sleep(ctx, stagingCheck) == nil {
-			continue
-		}
+	remove := sync.OnceFunc(func() {
 		_ = errors.Join(inUse.Close(), os.Remove(link), os.RemoveAll(dir)) // or the next start does
 	})
+	stopWatching := backoff.Every(context.Background(), stagingCheck, func(context.Context) {
+		// A logout or a cleaner can empty shared memory, and another program can fill it.
+		if !hasStagingRoom(dir) {
+			remove()
+		}
+	})
 	s.unstage = func() {
-		stop()
-		watching.Wait()
+		stopWatching()
+		remove()
 	}
 	return true
 }

@@ -6,7 +6,6 @@ import (
 	"net"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -22,30 +21,22 @@ const superviseEvery = time.Second
 // refuses all writes for as long as the server runs. Until the disk has room, the
 // old server stays to answer reads. Call it after StageInMemory.
 func (s *Server) Supervise() {
-	ctx, stop := context.WithCancel(context.Background())
-	var watching sync.WaitGroup
-	s.unsupervise = func() {
-		stop()
-		watching.Wait()
-	}
 	dir, logger := s.options.StoreDir, s.options.Logger
 	if err := fillReserve(dir); err != nil {
 		logger.Warn("could not keep room in reserve for a full disk", "error", err)
 	}
-	watching.Go(func() {
-		for backoff.Sleep(ctx, superviseEvery) == nil {
-			if !makeRoom(dir) {
-				continue
-			}
-			if s.checkWrites() == nil {
-				limitToDisk(s.nats.Load(), dir)
-				_ = fillReserve(dir) // tried again in a second
-				continue
-			}
-			logger.Warn("restarting the embedded NATS server, which stores nothing more after a failed write")
-			if err := s.restart(); err != nil {
-				logger.Error("will try again", "error", err)
-			}
+	s.unsupervise = backoff.Every(context.Background(), superviseEvery, func(context.Context) {
+		if !makeRoom(dir) {
+			return
+		}
+		if s.checkWrites() == nil {
+			limitToDisk(s.nats.Load(), dir)
+			_ = fillReserve(dir) // tried again in a second
+			return
+		}
+		logger.Warn("restarting the embedded NATS server, which stores nothing more after a failed write")
+		if err := s.restart(); err != nil {
+			logger.Error("will try again", "error", err)
 		}
 	})
 }

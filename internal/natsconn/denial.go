@@ -3,7 +3,6 @@ package natsconn
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -29,16 +28,13 @@ func (c *Conn) watchDenials() func() error {
 func (c *Conn) UntilDenied(parent context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(parent)
 	denied := c.watchDenials()
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		for backoff.Sleep(ctx, denialPoll) == nil {
-			if err := denied(); err != nil {
-				cancel(err)
-			}
+	stop := backoff.Every(ctx, denialPoll, func(context.Context) {
+		if err := denied(); err != nil {
+			cancel(err)
 		}
 	})
 	return ctx, func() {
 		cancel(nil)
-		watcher.Wait()
+		stop()
 	}
 }

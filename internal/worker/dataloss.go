@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -27,24 +26,21 @@ func Guard(ctx context.Context, j *journal.Journal, run func(context.Context) er
 		return err
 	}
 	ctx, stop := context.WithCancelCause(ctx)
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		for backoff.Sleep(ctx, time.Second) == nil {
-			reconnects := j.Conn().Stats().Reconnects
-			if reconnects == checked {
-				continue
-			}
-			past, err := pastEnd(ctx, j, consumers)
-			if len(past) > 0 {
-				stop(errPastEnd)
-			} else if err == nil {
-				checked = reconnects
-			}
+	defer stop(nil)
+	stopWatching := backoff.Every(ctx, time.Second, func(ctx context.Context) {
+		reconnects := j.Conn().Stats().Reconnects
+		if reconnects == checked {
+			return
+		}
+		past, err := pastEnd(ctx, j, consumers)
+		if len(past) > 0 {
+			stop(errPastEnd)
+		} else if err == nil {
+			checked = reconnects
 		}
 	})
 	err := run(ctx)
-	stop(nil)
-	watching.Wait()
+	stopWatching()
 	if errors.Is(context.Cause(ctx), errPastEnd) {
 		return fmt.Errorf("%w: start this process again", errPastEnd)
 	}

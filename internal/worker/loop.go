@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/internal/topology"
@@ -69,26 +70,14 @@ func (l *loop) start(ctx context.Context) (pull, error) {
 }
 
 // run renews the leases until the pull has ended and every handler has returned.
-func (l *loop) run(ctx context.Context, pull pull) (err error) {
-	finished := make(chan struct{})
-	go func() {
-		defer close(finished)
-		err = l.awaitEnd(ctx, pull)
-		l.mu.Lock()
-		l.stopped = true
-		l.mu.Unlock()
-		l.handlers.Wait()
-	}()
-	ticker := time.NewTicker(heartbeat)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-finished:
-			return err
-		case <-ticker.C:
-			l.renewLeases()
-		}
-	}
+func (l *loop) run(ctx context.Context, pull pull) error {
+	defer backoff.Every(context.WithoutCancel(ctx), heartbeat, l.renewLeases)()
+	err := l.awaitEnd(ctx, pull)
+	l.mu.Lock()
+	l.stopped = true
+	l.mu.Unlock()
+	l.handlers.Wait()
+	return err
 }
 
 // awaitEnd returns once no more messages come.
@@ -200,7 +189,7 @@ func (l *loop) settle(ctx context.Context, msg jetstream.Msg, t Trigger, err err
 	}
 }
 
-func (l *loop) renewLeases() {
+func (l *loop) renewLeases(context.Context) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for msg, since := range l.leases {

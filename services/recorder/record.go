@@ -132,7 +132,7 @@ func (r *recorder) flushAll() {
 	}
 }
 
-func (r *recorder) flushDue() {
+func (r *recorder) flushDue(context.Context) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, b := range r.buffers {

@@ -173,8 +173,7 @@ func (r *recorder) run(ctx context.Context, ready func()) error {
 		tasks.Go(func() { r.runRepairs(working) })
 	}
 	tasks.Go(func() { r.watchConsumer(working) })
-	tasks.Go(func() { every(working, flushEvery, r.flushDue) })
-	tasks.Go(func() { every(working, saveEvery, func() { r.saveOrWarn(working) }) })
+	stopFlushing, stopSaving := backoff.Every(working, flushEvery, r.flushDue), backoff.Every(working, saveEvery, r.saveOrWarn)
 	// The newest files are checked before anybody is told to look, and the rest in the background.
 	unchecked := r.checkSizes(control.Cursor{})
 	r.awaitRepairs(ctx, listWait, "")
@@ -194,6 +193,8 @@ func (r *recorder) run(ctx context.Context, ready func()) error {
 		}
 	}
 	stopWork()
+	stopFlushing()
+	stopSaving()
 	tasks.Wait()
 	r.closeConsumer()
 	if _, err := r.save(); err != nil {
@@ -209,10 +210,4 @@ func (r *recorder) check(context.Context) error {
 		r.writeErr = nil
 	}
 	return errors.Join(r.openErr, r.saveErr, r.writeErr)
-}
-
-func every(ctx context.Context, period time.Duration, do func()) {
-	for backoff.Sleep(ctx, period) == nil {
-		do()
-	}
 }
