@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/goccy/go-json"
@@ -13,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/natsconn"
 )
 
 // AnyArchive sends a request to one running archive, whichever it is.
@@ -139,28 +139,22 @@ func (e ArchiveEndpoint[Request, Reply]) Ask(ctx context.Context, j *journal.Jou
 
 // ArchiveService is the nats micro service of one archive.
 type ArchiveService struct {
-	j        *journal.Journal
-	archive  string
-	service  micro.Service
-	handlers sync.RWMutex // each running handler holds it for reading
-	stopped  bool
+	*natsconn.Service
+	j       *journal.Journal
+	archive string
 }
 
 // NewArchiveService starts a service with no endpoints.
 func NewArchiveService(j *journal.Journal, archive string) (*ArchiveService, error) {
-	service, err := micro.AddService(j.Conn().Conn, micro.Config{
+	service, err := j.Conn().AddService(micro.Config{
 		Name: j.Names().Of("recorder"), Version: "1.0.0", Description: "Session files and their index",
 		QueueGroup: j.Names().Of("recorder"), Metadata: map[string]string{"archive": archive},
-	})
-	return &ArchiveService{j: j, archive: archive, service: service}, err
+	}, errorReply(errors.New("it is stopping")), j.Logger())
+	return &ArchiveService{service, j, archive}, err
 }
 
-// Stop returns once no handler runs.
-func (s *ArchiveService) Stop() {
-	_ = s.service.Stop() // fails only on a closed connection
-	s.handlers.Lock()
-	defer s.handlers.Unlock()
-	s.stopped = true
+func errorReply(err error) natsconn.Reply {
+	return natsconn.Reply{Code: "500", Description: strings.Join(strings.Fields(err.Error()), " ")}
 }
 
 // maxHandlers bounds the requests that one endpoint handles at a time.
@@ -168,41 +162,20 @@ const maxHandlers = 8
 
 // Serve adds the endpoint to a service, under the archive's id and under AnyArchive.
 func (e ArchiveEndpoint[Request, Reply]) Serve(ctx context.Context, s *ArchiveService, handle func(context.Context, Request) (Reply, error)) error {
-	answer := func(body []byte) ([]byte, error) {
-		if s.stopped {
-			return nil, errors.New("it is stopping")
-		}
+	handler := s.Handler(maxHandlers, func(req micro.Request) natsconn.Reply {
 		var request Request
-		if err := json.Unmarshal(body, &request); err != nil {
-			return nil, err
+		if err := json.Unmarshal(req.Data(), &request); err != nil {
+			return errorReply(err)
 		}
 		reply, err := handle(ctx, request)
 		if err != nil {
-			return nil, err
+			return errorReply(err)
 		}
-		return json.Marshal(reply)
-	}
-	// micro handles an endpoint's requests one at a time, and a micro.Request may not be
-	// answered once its handler has returned. So each gets a goroutine that publishes the reply.
-	slots := make(chan struct{}, maxHandlers)
-	handler := micro.HandlerFunc(func(req micro.Request) {
-		slots <- struct{}{}
-		go func() {
-			defer func() { <-slots }()
-			s.handlers.RLock()
-			defer s.handlers.RUnlock()
-			body, err := answer(req.Data())
-			reply := &nats.Msg{Subject: req.Reply(), Data: body}
-			if err != nil {
-				reply.Header = nats.Header{micro.ErrorCodeHeader: {"500"}, micro.ErrorHeader: {strings.Join(strings.Fields(err.Error()), " ")}}
-			}
-			if err := s.j.Conn().PublishMsg(reply); err != nil && reply.Subject != "" {
-				s.j.Logger().Warn("could not reply", "subject", req.Subject(), "error", err)
-			}
-		}()
+		body, _ := json.Marshal(reply) // strings and numbers only
+		return natsconn.Reply{Body: body}
 	})
 	return errors.Join(
-		s.service.AddEndpoint(e.name, handler, micro.WithEndpointSubject(e.subject(s.j, s.archive))),
-		s.service.AddEndpoint(e.name+"-any", handler, micro.WithEndpointSubject(e.subject(s.j, AnyArchive))),
+		s.AddEndpoint(e.name, handler, micro.WithEndpointSubject(e.subject(s.j, s.archive))),
+		s.AddEndpoint(e.name+"-any", handler, micro.WithEndpointSubject(e.subject(s.j, AnyArchive))),
 	)
 }

@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -24,7 +22,7 @@ const (
 // A caller owns attempts, and a gateway the calls that only its connected clients can receive.
 type Owner struct {
 	ID     string // a token that is alive until Close
-	sub    *nats.Subscription
+	Close  func() // stops answering
 	tokens sync.Map
 }
 
@@ -34,18 +32,14 @@ func ownerSubject(j *journal.Journal, id string) string { return j.Names().Contr
 func NewOwner(j *journal.Journal) (o *Owner, err error) {
 	o = &Owner{ID: events.NewID()}
 	o.tokens.Store(o.ID, nil)
-	o.sub, err = j.Conn().Subscribe(ownerSubject(j, o.ID), func(msg *nats.Msg) {
-		var answer []byte
-		if _, ok := o.tokens.Load(string(msg.Data)); ok {
-			answer = msg.Data
+	o.Close, err = j.Conn().Answer(ownerSubject(j, o.ID), func(token []byte) []byte {
+		if _, ok := o.tokens.Load(string(token)); ok {
+			return token
 		}
-		_ = msg.Respond(answer) // silence means the same as no
+		return nil
 	})
 	return o, err
 }
-
-// Close stops answering.
-func (o *Owner) Close() { _ = o.sub.Unsubscribe() }
 
 // NewToken returns a token that is alive until release is called.
 func (o *Owner) NewToken() (token string, release func()) {
@@ -60,10 +54,8 @@ func Alive(ctx context.Context, j *journal.Journal, token string) bool {
 	if events.ValidateID("owner", id) != nil {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-	reply, err := j.Conn().RequestWithContext(ctx, ownerSubject(j, id), []byte(token))
-	return err == nil && string(reply.Data) == token
+	reply, err := j.Conn().Ask(ctx, answerTimeout, ownerSubject(j, id), []byte(token))
+	return err == nil && string(reply) == token
 }
 
 // Gone asks until a token's owner answers, and reports whether it was silent for AbsenceGrace.

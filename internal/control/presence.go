@@ -53,15 +53,14 @@ func pingSubject(j *journal.Journal, service Service, session string) string {
 
 // Announce answers pings for a service until stop is called. A service that works for one session only names it.
 func Announce(j *journal.Journal, service Service, session string, describe func() Presence) (stop func(), err error) {
-	sub, err := j.Conn().Subscribe(pingSubject(j, service, session), func(msg *nats.Msg) {
+	return j.Conn().Answer(pingSubject(j, service, session), func([]byte) []byte {
 		var p Presence
 		if describe != nil {
 			p = describe()
 		}
 		body, _ := json.Marshal(p) // strings and numbers only
-		_ = msg.Respond(body)      // the asker tries again
+		return body
 	})
-	return func() { _ = sub.Unsubscribe() }, err
 }
 
 // Ping asks whether a service is running for a session, or for all if that is empty.
@@ -89,11 +88,9 @@ func Ping(ctx context.Context, j *journal.Journal, service Service, session stri
 }
 
 func ask(ctx context.Context, j *journal.Journal, subject string) (p Presence, err error) {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-	reply, err := j.Conn().RequestWithContext(ctx, subject, nil)
+	reply, err := j.Conn().Ask(ctx, answerTimeout, subject, nil)
 	if err == nil {
-		err = json.Unmarshal(reply.Data, &p)
+		err = json.Unmarshal(reply, &p)
 	}
 	return p, err
 }

@@ -12,18 +12,15 @@ import (
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
-// RunnerSubject is where the runner with that token says that it is alive. The token may be "*".
+// runnerSubject is where the runner with that token says that it is alive. The token may be "*".
 // Its answers go to such a subject too, so that an agent needs no right to publish to other users' inboxes.
-func RunnerSubject(j *journal.Journal, token string) string {
+func runnerSubject(j *journal.Journal, token string) string {
 	return j.Names().Control("runner." + token)
 }
 
 // AnswerAsRunner says that the runner with that token is alive, until resign is called.
 func AnswerAsRunner(j *journal.Journal, token string) (resign func(), err error) {
-	sub, err := j.Conn().Subscribe(RunnerSubject(j, token), func(msg *nats.Msg) {
-		_ = msg.Respond(nil) // silence means the same as no
-	})
-	return func() { _ = sub.Unsubscribe() }, err
+	return j.Conn().Answer(runnerSubject(j, token), func([]byte) []byte { return nil })
 }
 
 // RunnerAlive reports whether a runner still has its run. A wrong no is safe, since the log
@@ -32,7 +29,7 @@ func RunnerAlive(ctx context.Context, j *journal.Journal, token string) bool {
 	if events.ValidateID("runner", token) != nil {
 		return false
 	}
-	answers, err := j.Conn().SubscribeSync(RunnerSubject(j, events.NewID()))
+	answers, err := j.Conn().SubscribeSync(runnerSubject(j, events.NewID()))
 	if err != nil {
 		return true
 	}
@@ -51,7 +48,7 @@ func RunnerAlive(ctx context.Context, j *journal.Journal, token string) bool {
 }
 
 func askRunner(ctx context.Context, j *journal.Journal, token string, answers *nats.Subscription) error {
-	if err := j.Conn().PublishRequest(RunnerSubject(j, token), answers.Subject, nil); err != nil {
+	if err := j.Conn().PublishRequest(runnerSubject(j, token), answers.Subject, nil); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)

@@ -81,17 +81,15 @@ func (a *admission) measure(ctx context.Context, fresh bool) {
 }
 
 func (a *admission) askCaller(ctx context.Context, fresh bool) (quotas Quotas, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*measureTimeout)
-	defer cancel()
 	var body []byte
 	if fresh {
 		body = []byte(askFresh)
 	}
-	reply, err := a.j.Conn().RequestWithContext(ctx, a.j.Names().Quotas(), body)
+	reply, err := a.j.Conn().Ask(ctx, 2*measureTimeout, a.j.Names().Quotas(), body)
 	if err != nil {
 		return nil, err
 	}
-	err = json.Unmarshal(reply.Data, &quotas)
+	err = json.Unmarshal(reply, &quotas)
 	return quotas, err
 }
 

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/goccy/go-json"
-	"github.com/nats-io/nats.go"
 
 	"github.com/llmbus/llmbus/internal/journal"
 )
@@ -40,18 +39,18 @@ func StartMonitor(ctx context.Context, j *journal.Journal) (*Monitor, error) {
 	m := &Monitor{j: j}
 	m.latest.Store(&measurement{})
 	m.Since(ctx, time.Now())
-	sub, err := j.Conn().Subscribe(j.Names().Quotas(), func(msg *nats.Msg) {
+	stop, err := j.Conn().Answer(j.Names().Quotas(), func(request []byte) []byte {
 		quotas := m.latest.Load().Quotas
-		if string(msg.Data) == askFresh || quotas.NearlyFull() {
+		if string(request) == askFresh || quotas.NearlyFull() {
 			quotas = m.Since(ctx, time.Now())
 		}
 		body, _ := json.Marshal(quotas) // strings and numbers only
-		_ = msg.Respond(body)           // the client measures what it can by itself
+		return body
 	})
 	if err != nil {
 		return nil, err
 	}
-	context.AfterFunc(ctx, func() { _ = sub.Unsubscribe() }) // fails only on a closed connection
+	context.AfterFunc(ctx, stop)
 	return m, nil
 }
 

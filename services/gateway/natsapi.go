@@ -5,19 +5,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/goccy/go-json"
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/memory"
+	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/internal/runner"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -33,12 +33,7 @@ const (
 // natsAPI is the micro service on <namespace>-api.
 type natsAPI struct {
 	*gateway
-	nc      *nats.Conn
-	service micro.Service
-
-	mu       sync.Mutex
-	stopped  bool
-	answered sync.WaitGroup
+	stop func() // takes no more requests, and waits for those that it took
 }
 
 // endpointStats supplements micro's own, which end when a handler returns, and so before the reply.
@@ -51,9 +46,8 @@ func (s *endpointStats) MarshalJSON() ([]byte, error) {
 // endpoint answers one request. With an error, its reply may be nil.
 type endpoint func(micro.Request) (reply []byte, err error)
 
-func (g *gateway) serveNATS(ctx context.Context) (api *natsAPI, err error) {
-	j := g.j
-	api = &natsAPI{gateway: g, nc: j.Conn().Conn}
+func (g *gateway) serveNATS(ctx context.Context) (*natsAPI, error) {
+	j, api := g.j, &natsAPI{gateway: g}
 	namespace := string(j.Names().Namespace)
 	endpoints := map[string]endpoint{
 		"call": api.call, "cancel": api.cancelCall, "routes": api.listRoutes,
@@ -63,17 +57,18 @@ func (g *gateway) serveNATS(ctx context.Context) (api *natsAPI, err error) {
 	for name := range endpoints {
 		stats[name] = new(endpointStats)
 	}
-	api.service, err = micro.AddService(api.nc, micro.Config{
+	service, err := j.Conn().AddService(micro.Config{
 		Name: namespace, Version: apiVersion, Description: "LLM calls, recorded on JetStream", QueueGroup: j.Names().Of("gateway"),
 		StatsHandler: func(e *micro.Endpoint) any { return stats[e.Name] },
-	})
+	}, replyOf(nil, errStopping), g.logger)
 	if err != nil {
 		return nil, fmt.Errorf("start the NATS API: %w", err)
 	}
-	group := api.service.AddGroup(namespace + "-api")
+	api.stop = service.Close
+	group := service.AddGroup(namespace + "-api")
 	for name, answer := range endpoints {
 		if err == nil {
-			err = group.AddEndpoint(name, api.handler(answer, stats[name]))
+			err = group.AddEndpoint(name, service.Handler(math.MaxInt, stats[name].count(answer)))
 		}
 	}
 	if err == nil {
@@ -86,58 +81,30 @@ func (g *gateway) serveNATS(ctx context.Context) (api *natsAPI, err error) {
 	return api, nil
 }
 
-// stop takes no more requests, and waits for those that it took.
-func (a *natsAPI) stop() {
-	_ = a.service.Stop() // it fails only on a connection that is closing, where no more requests come
-	a.mu.Lock()
-	a.stopped = true
-	a.mu.Unlock()
-	a.answered.Wait()
-}
-
-// handler gives each request a goroutine, since micro hands an endpoint one at a time.
-func (a *natsAPI) handler(answer endpoint, stats *endpointStats) micro.HandlerFunc {
-	return func(req micro.Request) {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		if a.stopped {
-			a.reply(req, nil, errStopping)
-			return
+func (s *endpointStats) count(answer endpoint) func(micro.Request) natsconn.Reply {
+	return func(req micro.Request) natsconn.Reply {
+		s.running.Add(1)
+		defer s.running.Add(-1)
+		body, err := answer(req)
+		if err != nil {
+			s.failed.Add(1)
 		}
-		a.answered.Go(func() {
-			stats.running.Add(1)
-			body, err := answer(req)
-			stats.running.Add(-1)
-			if err != nil {
-				stats.failed.Add(1)
-			}
-			a.reply(req, body, err)
-		})
+		return replyOf(body, err)
 	}
 }
 
-// reply publishes for itself, because a micro.Request may not be answered once its handler has returned.
-func (a *natsAPI) reply(req micro.Request, body []byte, err error) {
-	if req.Reply() == "" {
-		return
+func replyOf(body []byte, err error) natsconn.Reply {
+	if err == nil {
+		return natsconn.Reply{Body: body}
 	}
-	msg := &nats.Msg{Subject: req.Reply(), Data: body}
-	if err != nil {
-		p := problemOf(err)
-		description := fmt.Sprintf("%.*s", maxDescription, p.Failure.Error())
-		msg.Header = nats.Header{
-			micro.ErrorCodeHeader: {strconv.Itoa(p.Status)},
-			micro.ErrorHeader:     {strings.Join(strings.FieldsFunc(description, func(r rune) bool { return r <= ' ' }), " ")},
-		}
-		if body == nil {
-			msg.Data = plainJSON(struct {
-				Failure llm.Failure `json:"failure"`
-			}{p.Failure})
-		}
+	p := problemOf(err)
+	if body == nil {
+		body = plainJSON(struct {
+			Failure llm.Failure `json:"failure"`
+		}{p.Failure})
 	}
-	if err := a.nc.PublishMsg(msg); err != nil {
-		a.logger.Warn("a NATS request got no reply", "subject", req.Subject(), "error", err)
-	}
+	words := strings.FieldsFunc(fmt.Sprintf("%.*s", maxDescription, p.Failure.Error()), func(r rune) bool { return r <= ' ' })
+	return natsconn.Reply{Body: body, Code: strconv.Itoa(p.Status), Description: strings.Join(words, " ")}
 }
 
 // submit stores a call. While that waits for a busy session it holds no memory but its message's, and is then decoded again.

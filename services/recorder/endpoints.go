@@ -36,7 +36,7 @@ func (r *recorder) serve(ctx context.Context) (*control.ArchiveService, error) {
 		control.MeasureArchive.Serve(ctx, service, r.measure),
 	)
 	if err != nil {
-		service.Stop()
+		service.Close()
 	} else if r.j.Conn().IsConnected() {
 		_ = r.j.Conn().FlushTimeout(requestTime) // so that the server knows the endpoints before anybody is told to ask
 	}

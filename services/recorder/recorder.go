@@ -186,7 +186,7 @@ func (r *recorder) run(ctx context.Context, ready func()) error {
 
 	<-ctx.Done()
 	defer time.AfterFunc(closingTime, stopWork).Stop()
-	service.Stop()
+	service.Close()
 	if r.j.Conn().IsConnected() {
 		if err := r.catchUp(working, closingTime); err != nil {
 			r.j.Logger().Warn("the recorder stops behind the stream, and catches up at its next start", "why", err)
