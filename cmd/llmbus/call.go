@@ -49,12 +49,9 @@ func call(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	id := events.NewID()
-	if c.IsSet("session") {
-		id = c.String("session")
-	}
-	if err := events.ValidateID("session", id); err != nil {
-		return usage(err)
+	id, err := sessionFlag(c)
+	if err != nil {
+		return err
 	}
 	s, err := readSettings(c, slog.LevelWarn)
 	if err != nil {

@@ -32,15 +32,7 @@ func cancel(c *cli.Context) error {
 			return err
 		}
 		outcome, err := call.Wait(c.Context)
-		switch {
-		case outcome.Failure != nil && outcome.Failure.Code == llm.CodeAborted:
-			fmt.Fprintf(c.App.Writer, "cancelled call %s\n", outcome.CallID)
-		case outcome.CallID != "":
-			fmt.Fprintf(c.App.Writer, "call %s had already ended\n", outcome.CallID)
-		default:
-			return err
-		}
-		return nil
+		return showCancelled(c, "call "+outcome.CallID, outcome, err)
 	})
 }
 
@@ -49,12 +41,15 @@ func cancelRun(c *cli.Context, run *bus.Run) error {
 		return err
 	}
 	outcome, err := run.Wait(c.Context)
-	id := console.Line(run.ID(), events.MaxIDLength)
+	return showCancelled(c, "run "+console.Line(run.ID(), events.MaxIDLength), outcome, err)
+}
+
+func showCancelled(c *cli.Context, what string, outcome bus.Outcome, err error) error {
 	switch {
 	case outcome.Failure != nil && outcome.Failure.Code == llm.CodeAborted:
-		fmt.Fprintf(c.App.Writer, "cancelled run %s\n", id)
+		fmt.Fprintf(c.App.Writer, "cancelled %s\n", what)
 	case outcome.Session != "":
-		fmt.Fprintf(c.App.Writer, "run %s had already ended\n", id)
+		fmt.Fprintf(c.App.Writer, "%s had already ended\n", what)
 	default:
 		return err
 	}

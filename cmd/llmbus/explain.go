@@ -8,7 +8,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/llmbus/llmbus/internal/console"
-	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/explain"
 )
@@ -25,27 +24,20 @@ func explainSession(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	if isFile(source) {
-		return withLog(c, source, func(log iter.Seq2[events.Event, error]) error {
-			analysis, err := explain.Log(log, nil) // a file does not say what has happened since its last event
-			if err != nil {
-				return usage(err)
-			}
-			return showAnalysis(c, analysis)
-		})
+	fromFile, now := isFile(source), time.Now
+	if fromFile {
+		now = nil // a file does not say what has happened since its last event
 	}
-	return withSessionID(c, source, func(session *bus.Session) error {
-		analysis, err := explain.Log(session.Events(c.Context), time.Now)
-		if err != nil {
+	return withLog(c, source, func(log iter.Seq2[events.Event, error]) error {
+		switch analysis, err := explain.Log(log, now); {
+		case err != nil && fromFile:
+			return usage(err)
+		case err != nil:
 			return err
+		case c.Bool("json"):
+			return json.NewEncoder(c.App.Writer).Encode(analysis)
+		default:
+			return console.Explain(c.App.Writer, analysis, console.WantsColour(c.App.Writer))
 		}
-		return showAnalysis(c, analysis)
 	})
-}
-
-func showAnalysis(c *cli.Context, analysis explain.Analysis) error {
-	if c.Bool("json") {
-		return json.NewEncoder(c.App.Writer).Encode(analysis)
-	}
-	return console.Explain(c.App.Writer, analysis, console.WantsColour(c.App.Writer))
 }

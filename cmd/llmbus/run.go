@@ -38,12 +38,9 @@ func runAgent(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	id := events.NewID()
-	if c.IsSet("session") {
-		id = c.String("session")
-	}
-	if err := events.ValidateID("session", id); err != nil {
-		return usage(err)
+	id, err := sessionFlag(c)
+	if err != nil {
+		return err
 	}
 	return withSessionID(c, id, func(session *bus.Session) error {
 		mentionEarlierRun(c, session, req.ID)

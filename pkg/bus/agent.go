@@ -96,7 +96,11 @@ func (a Agent) compile(client *Client, req Request) (*runner.Agent, error) {
 	agent := &runner.Agent{
 		Name: a.Name, Tools: map[string]*runner.Tool{}, Parallel: a.Parallel, MaxSteps: cmp.Or(a.MaxSteps, defaultMaxSteps),
 		Await: func(ctx context.Context, session string, call events.CallRecord) error {
-			return (&Call{session: &Session{client: client, id: session}, record: call, patient: req.Queue}).await(ctx, a.Watch)
+			outcome, err := (&Call{session: &Session{client: client, id: session}, record: call, patient: req.Queue}).watch(ctx, a.Watch)
+			if outcome.Failure != nil {
+				return nil // the runner reads the failure from the log
+			}
+			return err
 		},
 	}
 	if req.System == "" && len(req.SystemBlocks) == 0 {
@@ -117,21 +121,4 @@ func (a Agent) compile(client *Client, req Request) (*runner.Agent, error) {
 	sub, err := req.submission()
 	agent.Request = sub.Request
 	return agent, err
-}
-
-// await returns once the call has an outcome, good or bad.
-func (c *Call) await(ctx context.Context, watch func(Update)) error {
-	if watch == nil {
-		_, err := c.outcome(ctx)
-		return err
-	}
-	for u, err := range c.Updates(ctx) {
-		if u.Kind != "" {
-			watch(u)
-		}
-		if err != nil && u.Kind != Done {
-			return err
-		}
-	}
-	return nil
 }

@@ -31,29 +31,28 @@ func (s *Session) Stream(ctx context.Context, req Request, watch func(Update)) (
 	if err != nil {
 		return Outcome{}, withContextError(ctx, overdue(ctx, err))
 	}
-	return call.see(ctx, watch)
-}
-
-// see follows a call to its end, and ends it if ctx ends first.
-func (c *Call) see(ctx context.Context, watch func(Update)) (outcome Outcome, err error) {
-	if watch == nil {
-		outcome, err = c.Wait(ctx)
-	} else {
-		var u Update
-		for u, err = range c.Updates(ctx) {
-			if u.Kind != "" {
-				watch(u)
-			}
-		}
-		if u.Outcome != nil {
-			outcome = *u.Outcome
-		}
-	}
+	outcome, err := call.watch(ctx, watch)
 	if outcome.CallID == "" && ctx.Err() != nil {
-		err = errors.Join(err, c.session.abort(ctx, c.record.CallID, c.deadline))
-		err = withContextError(ctx, err)
+		err = withContextError(ctx, errors.Join(err, s.abort(ctx, call.record.CallID, call.deadline)))
 	}
 	return outcome, overdue(ctx, err)
+}
+
+// watch is Wait that shows each update on the way, unless show is nil.
+func (c *Call) watch(ctx context.Context, show func(Update)) (_ Outcome, err error) {
+	if show == nil {
+		return c.Wait(ctx)
+	}
+	var u Update
+	for u, err = range c.Updates(ctx) {
+		if u.Kind != "" {
+			show(u)
+		}
+	}
+	if u.Outcome == nil {
+		return Outcome{}, err
+	}
+	return *u.Outcome, err
 }
 
 // abort cancels a call whose context has ended, unless its own deadline ends it anyway.

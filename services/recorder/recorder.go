@@ -73,14 +73,11 @@ type recorder struct {
 	writeErr, saveErr, openErr error
 }
 
-// Run records until ctx ends, and then catches up once more. It calls ready, if
-// not nil, once it is listening, or standing by while another recorder has the directory.
+// Run records until ctx ends, and then catches up once more. It calls ready
+// once it is listening, or standing by while another recorder has the directory.
 func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) error {
 	if config.Dir == "" {
 		return errors.New("it needs a data directory")
-	}
-	if ready == nil {
-		ready = func() {}
 	}
 	ready = sync.OnceFunc(ready)
 	namespace := j.Names().Namespace

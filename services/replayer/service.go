@@ -40,7 +40,7 @@ type replayReply struct {
 }
 
 // Run answers requests until ctx ends, which cuts short the replays under way.
-// It calls ready, if not nil, once it is listening. Any number of instances may run.
+// It calls ready once it is listening. Any number of instances may run.
 func Run(ctx context.Context, j *journal.Journal, ready func()) error {
 	sub, err := j.Conn().QueueSubscribeSync(requestSubject(j.Names()), j.Names().Of("replayer"))
 	if err != nil {
@@ -52,9 +52,7 @@ func Run(ctx context.Context, j *journal.Journal, ready func()) error {
 	if err := j.Conn().RetryFlush(ctx); err != nil {
 		return err
 	}
-	if ready != nil {
-		ready()
-	}
+	ready()
 	for slots := make(chan struct{}, maxReplays); ; {
 		msg, err := sub.NextMsgWithContext(ctx)
 		if errors.Is(err, nats.ErrSlowConsumer) {
