@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/llmbus/llmbus/internal/config"
+	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/models"
 )
 
@@ -64,5 +65,27 @@ func TestTheModelsOfTheDefaultRoutesAreListedAndNotRetired(t *testing.T) {
 		if m, ok := c.Models.Lookup(route.Model); !ok || m.Retires != "" {
 			t.Errorf("route %s has the model %q: listed = %v, retires = %q", name, route.Model, ok, m.Retires)
 		}
+	}
+}
+
+func TestAllowEmptyHasOneValue(t *testing.T) {
+	_, err := config.Parse("llmbus.yaml", []byte("routes:\n  main:\n    dialect: anthropic\n    allowEmpty: true\n"))
+	if err == nil || !strings.Contains(err.Error(), "after-tool-result") {
+		t.Errorf("error = %v", err)
+	}
+}
+
+func TestARowReachesTheRoutesAdapter(t *testing.T) {
+	c, err := config.Parse("llmbus.yaml", []byte("routes: {main: {dialect: openai-chat}}\nmodels: {mine: {sampling: no}}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	routes, err := c.Build(func(string) string { return "" })
+	if err != nil {
+		t.Fatal(err)
+	}
+	req := llm.Request{Model: "mine", Messages: []llm.Message{llm.User(llm.Text("hi"))}, Options: llm.Options{Temperature: new(0.5)}}
+	if changes := routes.ByName["main"].Adapter.(llm.Preparer).Prepare(req).Changes; len(changes) != 1 || changes[0].Field != "options.temperature" {
+		t.Errorf("changes = %v", changes)
 	}
 }

@@ -228,6 +228,7 @@ func TestAnthropicGetsTheLastFourCacheMarks(t *testing.T) {
 		return texts
 	}
 	equal(t, "marked", marked(), []string{"turn 1", "turn 2", "turn 3", "turn 4"})
+	equal(t, "marks at OpenRouter", strings.Count(chat.sendTo(t, "https://openrouter.ai/api/v1", req).body, "cache_control"), 4)
 	req.Options.Extra = extra(claude, `{"cache_control":{"type":"ephemeral"}}`).Extra
 	equal(t, "beside an automatic mark", marked(), []string{"turn 2", "turn 3", "turn 4"})
 }

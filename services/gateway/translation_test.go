@@ -1,15 +1,21 @@
 package gateway_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/llmbus/llmbus/mock"
+	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/explain"
+	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway"
 )
 
@@ -91,4 +97,27 @@ func TestThinkTagsAndAllowEmpty(t *testing.T) {
 			{"role":"tool","tool_call_id":"t","content":"done"}]}`).want(http.StatusOK, `"finish_reason":"stop"`)
 	}
 	s.wantRequests(3)
+}
+
+func TestSharedCasesArriveAsSent(t *testing.T) {
+	t.Parallel()
+	files, _ := filepath.Glob("../../../shared/cases/a-*.json")
+	if len(files) == 0 {
+		t.Skip("no cases at ../shared/cases")
+	}
+	p := startPlaying(t)
+	for _, file := range slices.DeleteFunc(files, func(file string) bool { return strings.Contains(file, "thread") }) {
+		content, err := os.ReadFile(file)
+		p.Must(err)
+		t.Run(filepath.Base(file), func(t *testing.T) { p.wantAsSent(t, "anthropic", strings.Replace(string(content), `"ant/`, `"`, 1)) })
+	}
+}
+
+func TestAnAgentEndsOnAnEmptyReplyThatIsAllowed(t *testing.T) {
+	t.Parallel()
+	s := start(t, gateway.Config{}, "allowEmpty: after-tool-result,", mock.CallTool("f", "{}"), mock.Empty)
+	agent := bus.Agent{Tools: []bus.Tool{bus.NewTool("f", "", func(context.Context, struct{}) (string, error) { return "done", nil })}}
+	_, err := agent.Run(s.ctx, s.session("s"), bus.Request{Messages: []llm.Message{llm.User(llm.Text("hi"))}})
+	s.Must(err)
+	s.wantRequests(2)
 }

@@ -20,6 +20,8 @@ type Target struct {
 	Facts   models.Model
 	// AtVendor says that the model is served by its own vendor, whose limits are known.
 	AtVendor bool
+	// Router says that the server hands cache marks on to Anthropic, whatever its own dialect.
+	Router bool
 	// AsSent says that a client wrote the request in this dialect, so only what is known to be refused may change.
 	AsSent bool
 	// Change records each way in which the request is changed.

@@ -10,6 +10,9 @@ import (
 
 // fitCacheMarks keeps the last marks, whose prefixes hold the earlier ones', and puts their lifetimes in Anthropic's order.
 func (f *fitting) fitCacheMarks() {
+	if f.Router && f.Dialect == llm.OpenAIChat {
+		f.cacheMarks = dialectLimits[llm.Anthropic].cacheMarks
+	}
 	if f.cacheMarks == 0 || !f.mayBeLimited() {
 		return
 	}

@@ -19,13 +19,14 @@ type served struct {
 
 // fit adapts the request to the model, and tells the encoder what is known of that.
 func (a *Adapter) fit(t *Translation) *llm.Failure {
+	router := HostedBy(a.base, "openrouter.ai")
 	s := a.lastServed.Load()
 	if s == nil || s.model != t.Model || s.asSent != t.AsSent {
 		s = &served{model: strings.Clone(t.Model), asSent: t.AsSent}
-		s.facts, s.atVendor = a.models.Served(t.Model, models.Server{Dialect: string(t.Dialect), Router: HostedBy(a.base, "openrouter.ai"), AsSent: t.AsSent})
+		s.facts, s.atVendor = a.models.Served(t.Model, models.Server{Dialect: string(t.Dialect), Router: router, AsSent: t.AsSent})
 		a.lastServed.Store(s)
 	}
-	fitted, failure := adapt.Fit(t.Request, adapt.Target{Dialect: t.Dialect, Facts: s.facts, AtVendor: s.atVendor, AsSent: t.AsSent, Change: t.Change})
+	fitted, failure := adapt.Fit(t.Request, adapt.Target{Dialect: t.Dialect, Facts: s.facts, AtVendor: s.atVendor, Router: router, AsSent: t.AsSent, Change: t.Change})
 	t.Request, t.toolNames, t.Facts = fitted.Request, fitted.ToolNames, s.facts
 	return failure
 }
