@@ -49,13 +49,21 @@ func (l *Limiter) Acquire(ctx context.Context, size int) (release func(), err er
 	if size <= Small {
 		return func() {}, nil
 	}
-	queue, weight := l.medium, min(int64(size), l.capacity)
-	if size > large {
-		queue = l.large
-	}
-	if queue.Acquire(ctx, weight) != nil {
+	if queue, weight := l.queueFor(size); queue.Acquire(ctx, weight) != nil {
 		return func() {}, context.Cause(ctx)
 	}
+	return l.releaser(size), nil
+}
+
+func (l *Limiter) queueFor(size int) (queue *semaphore.Weighted, weight int64) {
+	if size > large {
+		return l.large, min(int64(size), l.capacity)
+	}
+	return l.medium, min(int64(size), l.capacity)
+}
+
+func (l *Limiter) releaser(size int) func() {
+	queue, weight := l.queueFor(size)
 	return sync.OnceFunc(func() {
 		if size <= Huge {
 			queue.Release(weight)
@@ -65,7 +73,7 @@ func (l *Limiter) Acquire(ctx context.Context, size int) (release func(), err er
 			runtime.GC()
 			queue.Release(weight)
 		}()
-	}), nil
+	})
 }
 
 // Reservation holds one admission at a time. One goroutine may use it at a time.

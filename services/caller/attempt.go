@@ -118,7 +118,7 @@ func (c *caller) admit(service, call context.Context, job *job) (release func(),
 		leave, err = c.gates[job.route].enter(ctx)
 	}
 	if err == nil {
-		free, err = c.memory.Acquire(ctx, job.size)
+		free, err = c.memory.Acquire(ctx, job.route, job.size)
 	}
 	if err == nil {
 		err = c.orphans.confirm(ctx, job)

@@ -6,6 +6,8 @@ package caller
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/backoff"
@@ -57,7 +59,7 @@ type caller struct {
 	owner     *control.Owner
 	callers   *control.Callers
 	orphans   *orphans
-	memory    *memory.Limiter // of the requests of running attempts
+	memory    *memory.Bulkheads // of the requests of running attempts, by route
 	cooldowns *cooldowns
 	// Attempts run under attempting and store under storing, which outlive Run's context in that order.
 	attempting, storing context.Context
@@ -67,7 +69,7 @@ type caller struct {
 // Config.Drain. It calls ready, if not nil, once it is listening.
 func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) error {
 	c := &caller{Config: config, j: j, gates: newGates(config.Routes)}
-	c.memory = memory.NewLimiter(cmp.Or(config.Memory, memory.Target()) / 20)
+	c.memory = memory.NewBulkheads(cmp.Or(config.Memory, memory.Target())/20, slices.Collect(maps.Keys(config.Routes.ByName)))
 	var done func()
 	c.attempting, done = outlive(ctx, config.drainLeft, llm.Failf(llm.CodeTransport, "the caller shut down before the attempt ended"))
 	defer done()

@@ -1,6 +1,7 @@
 package caller_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -59,6 +60,29 @@ func TestADeadlineHoldsThoughItsStopMessageWasLost(t *testing.T) {
 			w.Must(j.Stream().Purge(rig.Context(t), jetstream.WithPurgeSubject(j.Names().Stop("*"))))
 			w.Start()
 			rig.WantFailure(t, call, llm.CodeDeadline, c.attempts)
+		})
+	}
+}
+
+func TestAStalledRouteLeavesMemoryForTheOthers(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ size, fit int }{"large": {2200 << 10, 1}, "medium": {1 << 20, 9}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := rig.Idle(t, "", slices.Repeat([]mock.Step{mock.Stall}, c.fit+3)...)
+			w.Pipeline.Caller.Memory, w.Pipeline.Caller.Drain = 64<<20, time.Millisecond
+			w.StartWithBackup("", mock.Say("free"))
+			req := bus.Prompt(strings.Repeat("x", c.size))
+			for range c.fit + 3 {
+				rig.Send(t, w.Bus.NewSession(nil), req)
+			}
+			_, err := w.Provider.WaitArrived(rig.Context(t), c.fit)
+			w.Must(err)
+			req.Route = "backup"
+			rig.WantText(t, rig.Send(t, w.Bus.NewSession(nil), req), "free", 1)
+			if n := len(w.Provider.Requests()); n > c.fit+1 {
+				t.Errorf("the stalled route has %d attempts, and the memory is for %d", n, c.fit)
+			}
 		})
 	}
 }
