@@ -162,8 +162,12 @@ func (j *Journal) pop(ctx context.Context, trail *[]Record) (r Record, err error
 }
 
 // Last returns a session's last event, which is a tombstone if it was pruned. Its errors include ErrNoSession.
-func (j *Journal) Last(ctx context.Context, id string) (Record, error) {
-	tip, _, err := j.tip(ctx, id, 0)
+// known is the position of an event that the session has had, or 0. It tells a stale read from a log that has become shorter.
+func (j *Journal) Last(ctx context.Context, id string, known uint64) (Record, error) {
+	tip, err := j.readAtLeast(ctx, known, func() (Record, error) {
+		tip, _, err := j.tip(ctx, id, 0)
+		return tip, err
+	})
 	if err == nil && tip.Position == 0 {
 		err = fmt.Errorf("session %s: %w", id, ErrNoSession)
 	}

@@ -77,7 +77,7 @@ func (r *recorder) findLosses(ctx context.Context, entries []*entry) error {
 			continue
 		}
 		if count > 0 {
-			if last, err := r.j.Last(ctx, e.ID); err == nil && last.Type() == events.TypePruned {
+			if last, err := r.j.Last(ctx, e.ID, e.Last); err == nil && last.Type() == events.TypePruned {
 				continue
 			}
 		}

@@ -143,7 +143,7 @@ func (r *recorder) erase(ctx context.Context, id string) (had bool, err error) {
 		return had, err
 	}
 	// The id may be in use again already.
-	if last, err := r.j.Last(ctx, id); err == nil {
+	if last, err := r.j.Last(ctx, id, 0); err == nil {
 		r.mu.Lock()
 		r.markBehind(id, last.Position)
 		r.mu.Unlock()

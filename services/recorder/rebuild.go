@@ -15,7 +15,7 @@ import (
 
 // repairFile makes a session's file agree with the stream, and never destroys a line that the stream lacks.
 func (r *recorder) repairFile(ctx context.Context, e entry) (entry, error) {
-	last, err := r.j.Last(ctx, e.ID)
+	last, err := r.j.Last(ctx, e.ID, max(e.Last, e.Tombstone, e.Behind))
 	switch {
 	case errors.Is(err, journal.ErrNoSession):
 		return r.files.survey(e.ID)

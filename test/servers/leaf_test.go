@@ -119,7 +119,7 @@ func TestALargeMessageOfFormat1IsReadThroughALeafNode(t *testing.T) {
 	writer := session(t, connect(t, dial(t, hub, "agent")), "s")
 	check(t, errors.Join(writer.Record(ctx, "note", 1), writer.Record(ctx, "note", "stand-in")))
 	j := open(t, dial(t, hub, "admin"))
-	note, err := j.Last(ctx, "s")
+	note, err := j.Last(ctx, "s", 0)
 	check(t, err)
 	check(t, j.Stream().DeleteMsg(ctx, note.Position))
 	_, err = j.Conn().JS.PublishMsg(ctx, &nats.Msg{Subject: note.Subject, Header: note.Header, Data: bytes.Replace(note.Body, []byte("stand-in"), []byte(text), 1)})
