@@ -18,6 +18,10 @@ func WithReservation(ctx context.Context, r *memory.Reservation) context.Context
 	return context.WithValue(ctx, reservationKey{}, r)
 }
 
+// WithoutReservation returns a context for reads on the way, whose events the reader does not keep.
+// Were they charged, the reservation would stay held for as long as the reader then waits.
+func WithoutReservation(ctx context.Context) context.Context { return WithReservation(ctx, nil) }
+
 // admitFetch waits until there is memory for an object, and returns about its size.
 func (j *Journal) admitFetch(ctx context.Context, name string) (size int, release func(), err error) {
 	size = natsconn.StockMaxPayload
@@ -29,7 +33,7 @@ func (j *Journal) admitFetch(ctx context.Context, name string) (size int, releas
 		}
 		return err
 	})
-	if r, ok := ctx.Value(reservationKey{}).(*memory.Reservation); ok {
+	if r, _ := ctx.Value(reservationKey{}).(*memory.Reservation); r != nil {
 		if err := r.Reserve(ctx, size); err != nil {
 			return 0, nil, err
 		}

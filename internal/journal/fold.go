@@ -73,6 +73,7 @@ func (j *Journal) foldUpTo(ctx context.Context, s *session, r Record) error {
 	defer reserved.Release()
 	for record, err := range j.walk(ctx, r, s.position, true) {
 		if err == nil && !reserved.Held() && (record.NeedsFetch() || s.size-before > natsconn.StockMaxPayload) {
+			ctx = WithoutReservation(ctx)
 			err = reserved.Reserve(ctx, memory.Huge)
 		}
 		if err == nil {

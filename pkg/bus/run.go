@@ -7,6 +7,7 @@ import (
 	"iter"
 	"reflect"
 
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/runner"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -100,7 +101,7 @@ func (r *Run) Wait(ctx context.Context) (Outcome, error) {
 	ended := state.Ended
 	if err == nil && ended == nil {
 		var last events.Event
-		for last, err = range runner.Follow(ctx, r.session.client.j, r.session.id, state) {
+		for last, err = range runner.Follow(journal.WithoutReservation(ctx), r.session.client.j, r.session.id, state) {
 			continue
 		}
 		ended, _ = last.Data.(*events.RunEnded)

@@ -11,7 +11,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/memory"
+	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
+	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway"
 )
@@ -64,4 +68,35 @@ func TestALargeReplyWaitsForAStalledReaderAndASmallOneDoesNot(t *testing.T) {
 	if body := (<-answered).want(http.StatusOK); len(body) < 8<<20 {
 		t.Errorf("the reply has %d bytes", len(body))
 	}
+}
+
+func TestWaitingForARunWithLargeInputTakesNoMemoryFromReplies(t *testing.T) {
+	t.Parallel()
+	large := strings.Repeat("x", 2200<<10)
+	s := start(t, tight, "")
+	req := bus.Prompt(large)
+	req.ID = "r"
+	run, err := s.session("s").Start(s.ctx, "absent", req)
+	s.Must(err)
+
+	// This is how the gateway waits, in a process that has yet to read the session.
+	waiter := s.Client()
+	session, err := waiter.Session("s", nil)
+	s.Must(err)
+	joined, err := session.JoinRun(s.ctx, "r")
+	s.Must(err)
+	rig.JournalOf(waiter).Forget("s")
+	replies := memory.NewLimiter(2 << 20)
+	taken, err := replies.Acquire(s.ctx, len(large))
+	s.Must(err)
+	defer taken()
+	var waiting sync.WaitGroup
+	waiting.Go(func() {
+		outcome, err := joined.Wait(journal.WithReservation(s.ctx, &memory.Reservation{Limiter: replies}))
+		if outcome.Failure == nil || outcome.Failure.Code != llm.CodeAborted {
+			t.Errorf("the wait ended in %v", err)
+		}
+	})
+	s.Must(run.Cancel(s.ctx))
+	waiting.Wait()
 }

@@ -86,8 +86,9 @@ func (r *response) buffer() *[]byte {
 	return r.pending
 }
 
-// discard drops the events that are not yet written.
+// discard drops the events that are not yet written, and gives back the memory reserved for them.
 func (r *response) discard() {
+	r.reserved.Release()
 	if r.pending != nil {
 		putBuffer(r.pending)
 		r.pending = nil
@@ -100,7 +101,6 @@ func (r *response) flush() error {
 	defer r.mu.Unlock()
 	r.writeEvents(*r.buffer(), !r.closed, r.writeTimeout()) // net/http flushes the last ones together with the end of the body
 	r.discard()
-	r.reserved.Release()
 	return r.err
 }
 
