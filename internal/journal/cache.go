@@ -119,6 +119,13 @@ func (j *Journal) Hold(id string) (release func()) {
 	return func() { j.cache.unpin(s) }
 }
 
+// Cached reports whether some state of a session is in memory.
+func (j *Journal) Cached(id string) bool {
+	j.cache.mu.Lock()
+	defer j.cache.mu.Unlock()
+	return j.cache.sessions[id] != nil
+}
+
 // Forget drops the state of a session that nobody is going to continue, so that it displaces no other.
 func (j *Journal) Forget(id string) {
 	if s := j.cache.pin(id, false); s != nil {

@@ -5,6 +5,7 @@ package assembler
 import (
 	"context"
 	"strconv"
+	"sync"
 
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/journal"
@@ -22,13 +23,44 @@ func Run(ctx context.Context, j *journal.Journal, ready func()) error {
 	defer stop()
 	return worker.Run(ctx, j, ready, worker.Work{
 		Consumer: j.Names().Chunks(),
-		// Catching up with an unknown session now lets its later runs be folded as they come.
-		Wants: func(r journal.Record, known bool) bool { return r.EndsAttempt() || !known },
+		Wants:    (&catchUps{j: j, loaded: map[string]bool{}}).wants,
 		Handle: func(ctx context.Context, t worker.Trigger) error {
 			_, err := t.Update(ctx, func(s *events.State) ([]events.Event, error) { return journal.Data(Decide(s)...), nil })
 			return err
 		},
 	})
+}
+
+// maxLoaded bounds what is remembered of attempts whose ends went to other assemblers.
+const maxLoaded = 100_000
+
+// catchUps picks the runs to handle. Catching up with a session early lets its later runs be folded as they come.
+type catchUps struct {
+	j      *journal.Journal
+	mu     sync.Mutex
+	loaded map[string]bool // the sessions that were read for their running attempts
+}
+
+// wants leaves a session that was read and then evicted until its attempt ends, or every run would read it whole again.
+func (c *catchUps) wants(r journal.Record, known bool) bool {
+	if known && !r.EndsAttempt() {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	session := r.Session()
+	if r.EndsAttempt() {
+		delete(c.loaded, session)
+		return true
+	}
+	if c.loaded[session] {
+		return c.j.Cached(session)
+	}
+	if len(c.loaded) >= maxLoaded {
+		clear(c.loaded)
+	}
+	c.loaded[session] = true
+	return true
 }
 
 // Decide returns the event that ends a finished attempt, and nothing in any other state.
