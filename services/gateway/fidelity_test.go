@@ -248,8 +248,9 @@ func chatFields(t *testing.T, c openai.ChatCompletion) string {
 			calls = append(calls, call.ID, call.Function.Name, call.Function.Arguments)
 		}
 	}
+	fingerprint := c.SystemFingerprint //nolint:staticcheck // deprecated, and still sent
 	text, err := json.Marshal(map[string]any{
-		"id": c.ID, "created": c.Created, "model": c.Model, "fingerprint": c.SystemFingerprint, "tier": c.ServiceTier, "usage": c.Usage,
+		"id": c.ID, "created": c.Created, "model": c.Model, "fingerprint": fingerprint, "tier": c.ServiceTier, "usage": c.Usage,
 		"finish": finishes, "logprobs": logprobs, "text": texts, "refusal": refusals, "calls": calls,
 	})
 	if err != nil {

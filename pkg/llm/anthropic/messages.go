@@ -78,7 +78,7 @@ func encodeHistory(t *wire.Translation) *history {
 	if t.AsSent {
 		accepts = func(_ *llm.Message, id string) bool { return acceptedID.MatchString(id) }
 	}
-	inLoop, signed, foreign := false, false, false
+	signed, foreign := false, false
 	for _, m := range t.Arrange(accepts) {
 		switch {
 		case t.AsSent && rawjson.Member(m.Native.In(llm.Anthropic), "content") != nil:
@@ -87,7 +87,7 @@ func encodeHistory(t *wire.Translation) *history {
 			h.addInput(m)
 		default:
 			thought := h.addAssistant(m)
-			inLoop = len(m.ToolCalls()) > 0
+			inLoop := len(m.ToolCalls()) > 0
 			signed = inLoop && (signed || thought)
 			// A client's own loop is its own affair, unless another provider had a part in it.
 			foreign = inLoop && (foreign || !t.AsSent || m.Source.Model != "" && m.Source.ReplayState == nil || hasReasoning(m) && !thought)

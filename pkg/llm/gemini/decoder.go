@@ -9,8 +9,8 @@ import (
 )
 
 type event struct {
-	ID         wire.Text `json:"responseId"`
-	Model      wire.Text `json:"modelVersion"`
+	ID         string `json:"responseId"`
+	Model      string `json:"modelVersion"`
 	Candidates []struct {
 		Index   int `json:"index"`
 		Content struct {
@@ -69,7 +69,7 @@ func (d *decoder) Event(data []byte) error {
 	if err := wire.Decode(data, &e); err != nil {
 		return err
 	}
-	d.reply.Identify(e.ID, e.Model)
+	d.reply.Identify(wire.Text(e.ID), wire.Text(e.Model))
 	if u := e.Usage; u != (usage{}) {
 		var raw []byte
 		if len(e.Candidates) == 0 || e.Candidates[0].FinishReason != "" { // the events before these only count along

@@ -12,8 +12,6 @@ import (
 )
 
 type event struct {
-	ID      wire.Text       `json:"id"`
-	Model   wire.Text       `json:"model"`
 	Object  string          `json:"object"`
 	Choices []choice        `json:"choices"`
 	Usage   *usage          `json:"usage"`
@@ -71,6 +69,10 @@ type decoder struct {
 	calls     calls
 	reasoning reasoning
 
+	// The current event is decoded here, which spares two allocations a token.
+	event event
+	first [1]choice
+
 	alternatives map[int]alternative
 }
 
@@ -85,11 +87,12 @@ func newChoiceDecoder(reply *wire.Reply, index int) *decoder {
 }
 
 func (d *decoder) Event(data []byte) error {
-	var e event
-	if err := wire.Decode(data, &e); err != nil {
+	e := &d.event
+	clear(d.first[:])
+	*e = event{Choices: d.first[:0]}
+	if err := wire.Decode(data, e); err != nil {
 		return err
 	}
-	d.reply.Identify(e.ID, e.Model)
 	d.leftovers.read(data)
 	failed := rawjson.Present(e.Error) || e.Object == "error"
 	if e.Groq != nil {

@@ -17,7 +17,8 @@ type leftovers struct {
 	reply *wire.Reply
 	index string // of the choice that it reads
 	// Servers repeat an event's own members, so the latest of each is all that is kept.
-	event wire.Object
+	event     wire.Object
+	id, model []byte
 	// What a choice or its delta holds is passed on as it comes, and adds up.
 	choices      [][]byte
 	choice, said wire.Object // the latest of each member that was passed on
@@ -33,7 +34,11 @@ func (l *leftovers) read(event []byte) {
 	l.usage, l.pending, l.calls = nil, nil, l.calls[:0]
 	for name, value := range rawjson.Members(event) {
 		switch string(name) {
-		case "id", "model", "object", "error":
+		case "object", "error":
+		case "id":
+			l.reply.Identify(changed(&l.id, value), "")
+		case "model":
+			l.reply.Identify("", changed(&l.model, value))
 		case "obfuscation", "p": // padding against eavesdroppers, which is new in each event
 		case "usage":
 			l.usage = value
@@ -45,6 +50,15 @@ func (l *leftovers) read(event []byte) {
 			l.keep(name, value)
 		}
 	}
+}
+
+// changed returns the text of a value that differs from the latest, and otherwise "".
+func changed(latest *[]byte, value []byte) wire.Text {
+	if bytes.Equal(*latest, value) {
+		return ""
+	}
+	*latest = value
+	return wire.Read[wire.Text](value)
 }
 
 func (l *leftovers) keep(name, value []byte) {
