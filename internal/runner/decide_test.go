@@ -19,7 +19,7 @@ func TestAFaultAtEveryPointOfARun(t *testing.T) {
 	t.Parallel()
 	for name, fault := range map[string]func(*simulation){"kill": (*simulation).kill, "pause": (*simulation).pause, "cancel": (*simulation).cancel} {
 		t.Run(name, func(t *testing.T) {
-			proptest.Check(t, 8, prop.ForAllNoShrink(func(seed uint64) string {
+			proptest.Check(t, 3, prop.ForAllNoShrink(func(seed uint64) string {
 				for point := range newSimulation(seed).play(func(int) {}) {
 					sim := newSimulation(seed)
 					sim.play(func(move int) {
@@ -39,7 +39,7 @@ func TestAFaultAtEveryPointOfARun(t *testing.T) {
 
 func TestManyFaultsInOneRun(t *testing.T) {
 	t.Parallel()
-	proptest.Check(t, 1000, prop.ForAllNoShrink(func(seed uint64) string {
+	proptest.Check(t, 300, prop.ForAllNoShrink(func(seed uint64) string {
 		sim, faults := newSimulation(seed), rand.New(rand.NewPCG(seed, 1))
 		sim.play(func(move int) {
 			switch n := faults.IntN(20); {

@@ -87,7 +87,7 @@ func TestAStepCostsTheSameAtStep500(t *testing.T) {
 	)
 	agent := desk(l.tool("lookup", nil))
 	agent.MaxSteps = 502
-	if err := runNow(t, agent, open(w.Bus), ticket("")).err; err != bus.ErrTooManySteps { //nolint:errorlint // programs compare it so
+	if _, err := agent.Run(t.Context(), open(w.Bus), ticket("")); err != bus.ErrTooManySteps { //nolint:errorlint // programs compare it so
 		t.Fatal(err)
 	}
 	for r, err := range rig.JournalOf(w.Bus).Records(rig.Context(t), "s", 0) {
