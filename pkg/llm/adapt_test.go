@@ -92,8 +92,11 @@ func TestOptionsAreFittedToTheModel(t *testing.T) {
 		{chat, google, "gemini-3.8-flash", `"reasoning_effort":"xhigh"`, `{"generationConfig":{"thinkingConfig":{"includeThoughts":true,"thinkingLevel":"HIGH"}}}`, "replaced options.reasoningEffort"},
 		{chat, google, "gemini-2.5-pro", `"reasoning_effort":"none"`, `{"generationConfig":{"thinkingConfig":{"includeThoughts":true,"thinkingBudget":128}}}`, "replaced options.reasoningEffort"},
 		{claude, google, "gemini-3.8-flash", `"thinking":{"type":"enabled","budget_tokens":31999}`, `{"generationConfig":{"thinkingConfig":{"includeThoughts":true,"thinkingBudget":24576}}}`, "replaced options.reasoningBudget"},
+		{chat, chat, "gpt-6-luna", `"reasoning_effort":"max"`, `{"reasoning_effort":"xhigh"}`, "replaced options.reasoningEffort"},
 
 		// Tools
+		{chat, chat, "gpt-6-luna", chatTools, `{"reasoning_effort":"none"}`, "replaced options.reasoningEffort"},
+		{chat, chat, "gpt-5.4", `"temperature":0,` + chatTools, `{"reasoning_effort":null,"temperature":0}`, ""},
 		{claude, chat, "gpt-6-luna", `"thinking":{"type":"adaptive"},` + claudeTools, `{"reasoning_effort":"none"}`, "replaced options.reasoningEffort"},
 		{chat, chat, "deepseek-flash", `"tool_choice":"required","thinking":{"type":"enabled"},` + chatTools, `{"tool_choice":"required","thinking":{"type":"disabled"}}`, "replaced options.reasoningEffort"},
 		{chat, claude, "claude-haiku-4-5", `"tool_choice":"required","reasoning_effort":"low",` + chatTools, `{"tool_choice":{"type":"any"},"thinking":{"type":"disabled"}}`, "replaced options.reasoningEffort"},

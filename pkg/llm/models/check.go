@@ -52,6 +52,8 @@ func (m Model) check() (string, error) {
 		return "efforts", fmt.Errorf("want some of %v, in that order; for none, list off under thinking", allEfforts)
 	case m.MaxEffortWithoutThinking != "" && !slices.Contains(allEfforts, m.MaxEffortWithoutThinking):
 		return "maxEffortWithoutThinking", fmt.Errorf("want one of %v", allEfforts)
+	case m.MaxChatEffort != "" && !slices.Contains(allEfforts, m.MaxChatEffort):
+		return "maxChatEffort", fmt.Errorf("want one of %v", allEfforts)
 	case m.MaxBudget > 0 && m.MinBudget > m.MaxBudget:
 		return "minBudget", errors.New("it is above maxBudget")
 	default:

@@ -36,6 +36,7 @@ type Model struct {
 	// Efforts are the levels that it takes, lowest first. The effort "none" is ThinkingOff.
 	Efforts                  []string `yaml:"efforts"`
 	MaxEffortWithoutThinking string   `yaml:"maxEffortWithoutThinking"`
+	MaxChatEffort            string   `yaml:"maxChatEffort"` // in the openai-chat dialect
 	MinBudget                Tokens   `yaml:"minBudget"`
 	MaxBudget                Tokens   `yaml:"maxBudget"`
 	// BoundThinking is whether earlier thinking is refused once the system prompt, the tools or a message before it has changed.

@@ -60,6 +60,9 @@ rows:
   - {source: stop-report, for: [gpt-5, gpt-5-mini, gpt-5-nano], stop: no}
   - {source: ai-openai, for: [gpt-6.3-astra, gpt-6.2-astra, gpt-6-astra, gpt-6.2-sol, gpt-6.1-sol], thinking: [effort], efforts: [low, medium, high, xhigh, max], thinksByDefault: yes, sampling: no, chatTools: no}
   - {source: ai-openai, for: [gpt-6.1-terra, gpt-6-sol, gpt-6-luna, gpt-5.6, gpt-5.6-sol, gpt-5.6-terra, gpt-5.6-luna], thinking: [off, effort], efforts: [low, medium, high, xhigh, max], sampling: withoutThinking, chatTools: withoutThinking}
+  # These refuse tools in the openai-chat dialect also when no effort is named.
+  - {source: ai-openai, for: [gpt-6.1-terra, gpt-6-sol, gpt-6-luna, gpt-5.6, gpt-5.6-sol, gpt-5.6-terra, gpt-5.6-luna], thinksByDefault: yes}
+  - {source: ai-openai, for: *openai, maxChatEffort: xhigh}
   - {source: ai-openai, for: [gpt-5.5, gpt-5.4, gpt-5.4-mini, gpt-5.4-nano], thinking: [off, effort], efforts: [low, medium, high, xhigh], sampling: withoutThinking, chatTools: withoutThinking}
   - {source: ai-openai, for: [gpt-5.3-codex, gpt-5.2, gpt-5.1-codex-max], thinking: [off, effort], efforts: [low, medium, high, xhigh], sampling: withoutThinking}
   - {source: ai-openai, for: [gpt-5.1], thinking: [off, effort], efforts: [low, medium, high], sampling: withoutThinking}

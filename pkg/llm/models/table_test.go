@@ -189,6 +189,7 @@ func TestAMistakeInARow(t *testing.T) {
 		"a.1: {}\nA-1: {}":                                        `the same model as "A-1"`,
 		"m: {like: claude-sonet-5}":                               `no model "claude-sonet-5"`,
 		"m: {dialects: [openai]}":                                 "want some of [openai-chat",
+		"m: {maxChatEffort: top}":                                 "want one of",
 		"m: {retires: 11/12/2026}":                                "want a date",
 		"m: {maxTemperature: -1}":                                 "above 0",
 		"m: {thinking: [deep]}":                                   "want some of [off",

@@ -147,7 +147,18 @@ func (f *fitting) budgetInRange(budget int) int {
 	return max(int(f.Facts.MinBudget), min(budget, cmp.Or(int(f.Facts.MaxBudget), budget)))
 }
 
+// atMost returns the lower of two efforts. An empty highest is no limit.
+func atMost(effort, highest string) string {
+	if highest != "" && slices.Index(effortLevels, effort) > slices.Index(effortLevels, highest) {
+		return highest
+	}
+	return effort
+}
+
 func (f *fitting) effortInRange(effort string) string {
+	if f.Dialect == llm.OpenAIChat {
+		effort = atMost(effort, f.Facts.MaxChatEffort)
+	}
 	if len(f.Facts.Efforts) == 0 {
 		return effort
 	}
@@ -166,9 +177,9 @@ func (f *fitting) fitEffortExtra() {
 		f.Change(field, llm.Dropped, "the model takes no effort")
 		return
 	}
-	effort, highest := f.effortInRange(asked), f.Facts.MaxEffortWithoutThinking
-	if highest != "" && f.switchedOff(f.Dialect) && slices.Index(effortLevels, effort) > slices.Index(effortLevels, highest) {
-		effort = highest
+	effort := f.effortInRange(asked)
+	if f.switchedOff(f.Dialect) {
+		effort = atMost(effort, f.Facts.MaxEffortWithoutThinking)
 	}
 	if effort != asked {
 		f.setExtra(rawjson.Quote(effort), f.effortExtra...)
