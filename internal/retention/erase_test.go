@@ -27,9 +27,9 @@ import (
 const secret = "s3cr3t-x"
 
 // holders returns the files of the server, the recorder and more that hold a text.
-func (w *world) holders(text string, more ...string) (paths []string) {
-	w.t.Helper()
-	for _, dir := range append(more, w.Dir, w.dir) {
+func holders(w *rig.Store, text string, more ...string) (paths []string) {
+	w.T.Helper()
+	for _, dir := range append(more, w.Dir, w.Data) {
 		w.Must(filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
 			if data, _ := os.ReadFile(path); bytes.Contains(data, []byte(text)) {
 				paths = append(paths, path)
@@ -40,19 +40,19 @@ func (w *world) holders(text string, more ...string) (paths []string) {
 	return paths
 }
 
-func (w *world) assertGone(text string, more ...string) {
-	w.t.Helper()
-	if paths := w.holders(text, more...); len(paths) > 0 {
-		w.t.Errorf("%q is still in %v", text, paths)
+func assertGone(w *rig.Store, text string, more ...string) {
+	w.T.Helper()
+	if paths := holders(w, text, more...); len(paths) > 0 {
+		w.T.Errorf("%q is still in %v", text, paths)
 	}
 }
 
 // objects returns the sessions that have an object.
-func (w *world) objects() (sessions []string) {
-	w.t.Helper()
-	store, err := rig.JournalOf(w.client).Conn().JS.ObjectStore(w.ctx, "llmbus_objects")
+func objects(w *rig.Store) (sessions []string) {
+	w.T.Helper()
+	store, err := rig.JournalOf(w.Bus).Conn().JS.ObjectStore(w.Ctx, "llmbus_objects")
 	w.Must(err)
-	objects, err := store.List(w.ctx, jetstream.ListObjectsShowDeleted())
+	objects, err := store.List(w.Ctx, jetstream.ListObjectsShowDeleted())
 	if !errors.Is(err, jetstream.ErrNoObjectsFound) {
 		w.Must(err)
 	}
@@ -64,149 +64,149 @@ func (w *world) objects() (sessions []string) {
 	return slices.Compact(sessions)
 }
 
-func (w *world) erase(id string) bus.DeleteReport {
-	w.t.Helper()
-	report, err := w.session(id).Delete(w.ctx)
+func erase(w *rig.Store, id string) bus.DeleteReport {
+	w.T.Helper()
+	report, err := w.Session(id).Delete(w.Ctx)
 	w.Must(err)
 	return report
 }
 
 // neighbour stores so much that the server will never compact the blocks that it shares.
-func (w *world) neighbour(id string) {
-	w.t.Helper()
-	w.Must(w.session(id).Record(w.ctx, "note", strings.Repeat(id, 3<<20/len(id))))
-	w.Must(w.session(id).Record(w.ctx, "note", strings.Repeat(id, 100<<10/len(id))))
+func neighbour(w *rig.Store, id string) {
+	w.T.Helper()
+	w.Must(w.Session(id).Record(w.Ctx, "note", strings.Repeat(id, 3<<20/len(id))))
+	w.Must(w.Session(id).Record(w.Ctx, "note", strings.Repeat(id, 100<<10/len(id))))
 }
 
 func TestDeleteOverwritesALargePromptAndASlowReplyBetweenNeighbours(t *testing.T) {
 	const chunks = 1000
 	reply := mock.SlowSuccess.WithText(strings.Repeat(secret, chunks)).WithPace(2 * time.Millisecond)
 	reply.DeltaSize = len(secret)
-	w := newWorld(t, topology.Storage{}, reply)
-	w.record()
-	w.neighbour("before")
+	w := rig.Served(t, topology.Storage{}, reply)
+	w.Record()
+	neighbour(w, "before")
 	request := bus.Prompt(strings.Repeat(secret, 2<<20/len(secret)))
 	request.ID, request.Deadline = secret, time.Now().Add(time.Hour) // the deadline's stop names the call
-	_, err := w.session("s").Ask(w.ctx, request)
+	_, err := w.Session("s").Ask(w.Ctx, request)
 	w.Must(err)
-	w.neighbour("after")
+	neighbour(w, "after")
 	for _, id := range []string{"before", "s", "after"} {
-		_, err := w.client.Replay(w.ctx, id, bus.ReplayOptions{To: "copies"})
+		_, err := w.Bus.Replay(w.Ctx, id, bus.ReplayOptions{To: "copies"})
 		w.Must(err)
 	}
-	if stores := w.holders(secret); len(stores) < 4 {
+	if stores := holders(w, secret); len(stores) < 4 {
 		t.Fatalf("the text is only in %v, want it in the log, the objects, their replayed copies and the file", stores)
 	}
 
 	var done, total int
-	report, err := retention.Delete(w.ctx, rig.JournalOf(w.client), "s", func(d, t int) { done, total = d, t })
+	report, err := retention.Delete(w.Ctx, rig.JournalOf(w.Bus), "s", func(d, t int) { done, total = d, t })
 	if err != nil || !report.Overwritten || done == 0 || done != total {
 		t.Fatalf("delete = %+v, %v, after %d of %d messages", report, err, done, total)
 	}
-	w.assertGone(secret)
+	assertGone(w, secret)
 	w.Restart()
-	w.assertGone(secret)
-	w.exact("before", "after")
+	assertGone(w, secret)
+	w.Exact("before", "after")
 }
 
 func TestDeleteOverwritesObjectsThatNoEventNames(t *testing.T) {
-	w := unserved(t, topology.Storage{})
-	j, large := rig.JournalOf(w.client), strings.Repeat(secret, 1<<20/len(secret))
-	w.neighbour("before")
-	w.Must(w.session("s").Record(w.ctx, "note", 1))
+	w := rig.Unserved(t, topology.Storage{})
+	j, large := rig.JournalOf(w.Bus), strings.Repeat(secret, 1<<20/len(secret))
+	neighbour(w, "before")
+	w.Must(w.Session("s").Record(w.Ctx, "note", 1))
 
 	// An append that loses its race.
 	raced := false
-	_, err := j.Update(w.ctx, "s", func(*events.State) ([]events.Event, error) {
+	_, err := j.Update(w.Ctx, "s", func(*events.State) ([]events.Event, error) {
 		if raced {
 			return nil, nil
 		}
 		raced = true
 		rival, err := w.Client().Session("s", nil)
-		w.Must(errors.Join(err, rival.Record(w.ctx, "note", 2)))
+		w.Must(errors.Join(err, rival.Record(w.Ctx, "note", 2)))
 		return journal.Data(&events.Custom{Type: "note", Data: []byte(`"` + large + `"`)}), nil
 	})
 	w.Must(err)
-	w.assertGone(secret)
+	assertGone(w, secret)
 
 	// An outcome for a client of the NATS API, that client's own request, and an upload that a crash cut short.
-	_, err = j.PutData(w.ctx, "s", []byte(large))
+	_, err = j.PutData(w.Ctx, "s", []byte(large))
 	w.Must(err)
-	store, err := j.Conn().JS.ObjectStore(w.ctx, "llmbus_objects")
+	store, err := j.Conn().JS.ObjectStore(w.Ctx, "llmbus_objects")
 	w.Must(err)
-	_, err = store.PutString(w.ctx, "s/request", large)
+	_, err = store.PutString(w.Ctx, "s/request", large)
 	w.Must(err)
-	_, err = j.Conn().JS.Publish(w.ctx, "$O.llmbus_objects.C.s.unfinished", []byte(secret))
+	_, err = j.Conn().JS.Publish(w.Ctx, "$O.llmbus_objects.C.s.unfinished", []byte(secret))
 	w.Must(err)
-	w.neighbour("after")
+	neighbour(w, "after")
 
-	if report := w.erase("s"); !report.Overwritten {
+	if report := erase(w, "s"); !report.Overwritten {
 		t.Errorf("delete = %+v", report)
 	}
-	w.assertGone(secret)
-	if left := w.objects(); !slices.Equal(left, []string{"after", "before"}) {
+	assertGone(w, secret)
+	if left := objects(w); !slices.Equal(left, []string{"after", "before"}) {
 		t.Errorf("the objects of %v are left, want the neighbours'", left)
 	}
 }
 
 func TestAnInterruptedDeleteIsFinishedByTheNext(t *testing.T) {
-	w := newWorld(t, topology.Storage{}, mock.Say(secret))
-	w.record()
-	_, err := w.session("s").Ask(w.ctx, bus.Prompt(secret))
+	w := rig.Served(t, topology.Storage{}, mock.Say(secret))
+	w.Record()
+	_, err := w.Session("s").Ask(w.Ctx, bus.Prompt(secret))
 	w.Must(err)
-	w.ask("other")
-	ctx, interrupt := context.WithCancel(w.ctx)
+	w.Ask("other")
+	ctx, interrupt := context.WithCancel(w.Ctx)
 	defer interrupt()
-	if _, err := retention.Delete(ctx, rig.JournalOf(w.client), "s", func(int, int) { interrupt() }); !errors.Is(err, context.Canceled) {
+	if _, err := retention.Delete(ctx, rig.JournalOf(w.Bus), "s", func(int, int) { interrupt() }); !errors.Is(err, context.Canceled) {
 		t.Fatalf("the first delete: %v", err)
 	}
-	if err := w.session("s").Record(w.ctx, "note", 1); !errors.Is(err, bus.ErrPruned) {
+	if err := w.Session("s").Record(w.Ctx, "note", 1); !errors.Is(err, bus.ErrPruned) {
 		t.Errorf("a write to the half-erased log: %v, want it refused", err)
 	}
-	if report := w.erase("s"); !report.Overwritten {
+	if report := erase(w, "s"); !report.Overwritten {
 		t.Errorf("the second delete = %+v", report)
 	}
-	w.assertGone(secret)
+	assertGone(w, secret)
 }
 
 func TestDeleteSaysWhatAPruneLeftOutOfReach(t *testing.T) {
-	w := newWorld(t, topology.Storage{})
-	w.record()
-	w.ask("purged")
-	w.prune(0)
-	_, err := rig.JournalOf(w.client).Stream().CreateConsumer(w.ctx, jetstream.ConsumerConfig{Durable: "behind"})
+	w := rig.Served(t, topology.Storage{})
+	w.Record()
+	w.Ask("purged")
+	w.Prune(0)
+	_, err := rig.JournalOf(w.Bus).Stream().CreateConsumer(w.Ctx, jetstream.ConsumerConfig{Durable: "behind"})
 	w.Must(err)
-	w.ask("spared")
-	w.prune(0)
-	if report := w.erase("purged"); report.Overwritten || len(report.MayRemain) != 1 || !strings.Contains(report.MayRemain[0], "earlier prune") {
+	w.Ask("spared")
+	w.Prune(0)
+	if report := erase(w, "purged"); report.Overwritten || len(report.MayRemain) != 1 || !strings.Contains(report.MayRemain[0], "earlier prune") {
 		t.Errorf("delete of a purged session = %+v", report)
 	}
-	if report := w.erase("spared"); !report.Overwritten {
+	if report := erase(w, "spared"); !report.Overwritten {
 		t.Errorf("delete of a session whose events the prune kept = %+v", report)
 	}
-	w.assertGone("a question from spared")
+	assertGone(w, "a question from spared")
 }
 
 func TestDeleteFailsWhereTheServerWillNotErase(t *testing.T) {
-	w := unserved(t, topology.Storage{InMemory: true})
-	w.Must(w.session("s").Record(w.ctx, "note", 1))
-	j := rig.JournalOf(w.client)
+	w := rig.Unserved(t, topology.Storage{InMemory: true})
+	w.Must(w.Session("s").Record(w.Ctx, "note", 1))
+	j := rig.JournalOf(w.Bus)
 	config := j.Stream().CachedInfo().Config
 	config.DenyDelete = true
-	_, err := j.Conn().JS.UpdateStream(w.ctx, config)
+	_, err := j.Conn().JS.UpdateStream(w.Ctx, config)
 	w.Must(err)
-	if _, err := w.session("s").Delete(w.ctx); err == nil || !strings.Contains(err.Error(), "not permitted") {
+	if _, err := w.Session("s").Delete(w.Ctx); err == nil || !strings.Contains(err.Error(), "not permitted") {
 		t.Errorf("delete: %v, want the server's refusal", err)
 	}
 }
 
 // Each erase writes a whole block again.
 func TestTheLogsBlocksAreHalfTheDefaultSize(t *testing.T) {
-	w := unserved(t, topology.Storage{})
+	w := rig.Unserved(t, topology.Storage{})
 	for range 7 {
-		w.Must(w.session("s").Record(w.ctx, "note", strings.Repeat("x", 700<<10)))
+		w.Must(w.Session("s").Record(w.Ctx, "note", strings.Repeat("x", 700<<10)))
 	}
-	if blocks := w.holders("xxxxxxxx"); len(blocks) != 2 {
+	if blocks := holders(w, "xxxxxxxx"); len(blocks) != 2 {
 		t.Errorf("4.8 MiB are in %v, want two blocks", blocks)
 	}
 }

@@ -18,16 +18,16 @@ import (
 
 // Each benchmark's unit is one session of four events. Give the count: -benchtime 100000x.
 
-func filled(b *testing.B) *world {
-	w := unserved(b, topology.Storage{})
-	w.ctx = b.Context()
-	fill(w, "s", b.N, time.Now().Add(-time.Hour))
+func filled(b *testing.B) *rig.Store {
+	w := rig.Unserved(b, topology.Storage{})
+	w.Ctx = b.Context()
+	w.Fill("s", b.N, time.Now().Add(-time.Hour))
 	return w
 }
 
 // catchUp returns once the recorder has everything on disk.
-func catchUp(w *world) {
-	_, err := control.CheckFiles.Ask(w.ctx, rig.JournalOf(w.client), control.AnyArchive, control.CheckRequest{})
+func catchUp(w *rig.Store) {
+	_, err := control.CheckFiles.Ask(w.Ctx, rig.JournalOf(w.Bus), control.AnyArchive, control.CheckRequest{})
 	w.Must(err)
 }
 
@@ -35,21 +35,21 @@ func BenchmarkRecord(b *testing.B) {
 	w := filled(b)
 	b.ReportAllocs()
 	b.ResetTimer()
-	w.record()
+	w.Record()
 	catchUp(w)
 	b.StopTimer()
 }
 
 func BenchmarkStartAndList(b *testing.B) {
 	w := filled(b)
-	stop := w.record()
+	stop := w.Record()
 	catchUp(w)
 	stop()
 	b.ReportAllocs()
 	b.ResetTimer()
-	w.record()
+	w.Record()
 	b.ReportMetric(float64(b.Elapsed().Milliseconds()), "start-ms")
-	for _, err := range w.client.Sessions(w.ctx, bus.SessionFilter{}) {
+	for _, err := range w.Bus.Sessions(w.Ctx, bus.SessionFilter{}) {
 		w.Must(err)
 	}
 	b.StopTimer()
@@ -58,21 +58,21 @@ func BenchmarkStartAndList(b *testing.B) {
 func BenchmarkPrune(b *testing.B) {
 	for _, name := range []string{"from the start", "behind a live session", "the same with no caller"} {
 		b.Run(name, func(b *testing.B) {
-			w := unserved(b, topology.Storage{})
-			if w.ctx = b.Context(); name != "from the start" {
-				w.Must(w.session("live").Record(w.ctx, "note", 1))
+			w := rig.Unserved(b, topology.Storage{})
+			if w.Ctx = b.Context(); name != "from the start" {
+				w.Must(w.Session("live").Record(w.Ctx, "note", 1))
 			}
-			fill(w, "s", b.N, time.Now().Add(-2*time.Hour))
-			w.record()
+			w.Fill("s", b.N, time.Now().Add(-2*time.Hour))
+			w.Record()
 			stopCaller := w.Run(host.Pipeline{}, "caller")
 			w.Run(host.Pipeline{}, "retrier", "assembler")
-			w.Must(worker.AwaitIdle(w.ctx, rig.JournalOf(w.client), rig.JournalOf(w.client).Names().Requests("*")))
+			w.Must(worker.AwaitIdle(w.Ctx, rig.JournalOf(w.Bus), rig.JournalOf(w.Bus).Names().Requests("*")))
 			if name == "the same with no caller" {
 				stopCaller()
 			}
 			catchUp(w)
 			b.ResetTimer()
-			if report := w.prune(time.Hour); report.Purged != b.N {
+			if report := w.Prune(time.Hour); report.Purged != b.N {
 				b.Errorf("prune = %+v", report)
 			}
 			b.StopTimer()
@@ -82,15 +82,15 @@ func BenchmarkPrune(b *testing.B) {
 
 // BenchmarkRecordChunks counts chunks, not sessions. They come in runs of 50.
 func BenchmarkRecordChunks(b *testing.B) {
-	w := unserved(b, topology.Storage{InMemory: true})
-	w.ctx = b.Context()
+	w := rig.Unserved(b, topology.Storage{InMemory: true})
+	w.Ctx = b.Context()
 	request := bus.Prompt("hi")
 	request.Queue = true
-	_, err := w.session("s").Send(w.ctx, request)
+	_, err := w.Session("s").Send(w.Ctx, request)
 	w.Must(err)
 	chunks := slices.Repeat([]llm.Chunk{{Type: llm.ChunkTextDelta, Text: "word "}}, 50)
 	for range b.N/len(chunks) + 1 {
-		_, err := rig.JournalOf(w.client).Update(w.ctx, "s", func(s *events.State) ([]events.Event, error) {
+		_, err := rig.JournalOf(w.Bus).Update(w.Ctx, "s", func(s *events.State) ([]events.Event, error) {
 			if s.Call.Attempt == nil {
 				return journal.Data(&events.Attempt{AttemptRef: events.AttemptRef{CallRef: s.Call.Request.CallRef, Attempt: 1}}), nil
 			}
@@ -100,7 +100,7 @@ func BenchmarkRecordChunks(b *testing.B) {
 	}
 	b.ReportAllocs()
 	b.ResetTimer()
-	w.record()
+	w.Record()
 	catchUp(w)
 	b.StopTimer()
 }

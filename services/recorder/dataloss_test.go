@@ -18,18 +18,18 @@ import (
 
 // An outside server comes back with less than it had, while llmbus keeps running.
 func TestAStoreIsDamagedUnderRunningServices(t *testing.T) {
-	w := unserved(t, topology.Storage{})
-	w.record()
-	retrier, err := host.Pipeline{Journal: w.Journal()}.Start(w.ctx, "retrier")
+	w := rig.Unserved(t, topology.Storage{})
+	w.Record()
+	retrier, err := host.Pipeline{Journal: w.Journal()}.Start(w.Ctx, "retrier")
 	w.Must(err)
-	j := rig.JournalOf(w.client)
+	j := rig.JournalOf(w.Bus)
 	for range 10 {
-		w.Must(w.session("s").Record(w.ctx, "note", 1))
+		w.Must(w.Session("s").Record(w.Ctx, "note", 1))
 	}
-	w.Must(control.Cancel(w.ctx, j, "s", "call"))
-	w.Must(worker.AwaitIdle(w.ctx, j, j.Names().Stops()))
-	w.list(bus.SessionFilter{})
-	before := w.file("s")
+	w.Must(control.Cancel(w.Ctx, j, "s", "call"))
+	w.Must(worker.AwaitIdle(w.Ctx, j, j.Names().Stops()))
+	w.List(bus.SessionFilter{})
+	before := w.File("s")
 
 	w.Server.Close()
 	store := filepath.Join(w.Dir, "jetstream", "$G", "streams", "llmbus_log", "msgs")
@@ -38,25 +38,25 @@ func TestAStoreIsDamagedUnderRunningServices(t *testing.T) {
 
 	select {
 	case <-retrier.Failed():
-	case <-w.ctx.Done():
+	case <-w.Ctx.Done():
 	}
 	if err := retrier.Stop(); err == nil || !strings.Contains(err.Error(), topology.DataLoss) {
 		t.Errorf("the retrier, whose consumer is past the end, stopped with %v", err)
 	}
-	w.Must(topology.Provision(w.ctx, w.Conn(), w.Namespace, topology.Storage{}))
-	stops, err := j.Stream().Consumer(w.ctx, j.Names().Stops().Name)
+	w.Must(topology.Provision(w.Ctx, w.Conn(), w.Namespace, topology.Storage{}))
+	stops, err := j.Stream().Consumer(w.Ctx, j.Names().Stops().Name)
 	w.Must(err)
 	if delivered := stops.CachedInfo().Delivered.Stream; delivered != 0 {
 		t.Errorf("after provisioning, the consumer has delivered up to %d, want it back at the start", delivered)
 	}
 	var aside []string
-	w.eventually("the file is set aside", func() bool {
-		aside, _ = filepath.Glob(filepath.Join(filepath.Dir(w.path("s")), "session-*.jsonl"))
+	w.Eventually("the file is set aside", func() bool {
+		aside, _ = filepath.Glob(filepath.Join(filepath.Dir(w.Path("s")), "session-*.jsonl"))
 		return len(aside) > 0
 	})
 	if text, err := os.ReadFile(aside[0]); err != nil || !bytes.Equal(text, before) {
 		t.Errorf("the file that was set aside is not the good one (%v)", err)
 	}
-	w.list(bus.SessionFilter{})
-	w.exact("s")
+	w.List(bus.SessionFilter{})
+	w.Exact("s")
 }

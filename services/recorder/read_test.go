@@ -23,36 +23,36 @@ func (i *interrupter) Write(p []byte) (int, error) {
 }
 
 func TestAnExportOutlivesItsRecorder(t *testing.T) {
-	w := inMemory(t)
-	stop := w.record()
+	w := rig.InMemory(t)
+	stop := w.Record()
 	for range 6 {
-		w.Must(w.session("s").Record(w.ctx, "note", strings.Repeat("x", 300<<10)))
+		w.Must(w.Session("s").Record(w.Ctx, "note", strings.Repeat("x", 300<<10)))
 	}
-	w.list(bus.SessionFilter{})
-	want := w.file("s")
+	w.List(bus.SessionFilter{})
+	want := w.File("s")
 	out := &interrupter{do: func() {
 		stop()
-		w.Must(w.session("s").Record(w.ctx, "note", "too late for this export"))
+		w.Must(w.Session("s").Record(w.Ctx, "note", "too late for this export"))
 	}}
-	if err := w.session("s").Export(w.ctx, out); err != nil || !bytes.Equal(out.written, want) {
+	if err := w.Session("s").Export(w.Ctx, out); err != nil || !bytes.Equal(out.written, want) {
 		t.Errorf("exported %d of %d bytes: %v", len(out.written), len(want), err)
 	}
 }
 
 func TestAnExportIsNeverOfAnEarlierStream(t *testing.T) {
-	w := &world{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: rig.Context(t), dir: t.TempDir()}
-	w.client = w.Client()
-	w.record()
+	w := &rig.Store{Rig: rig.New(t, topology.Storage{InMemory: true}), T: t, Ctx: rig.Context(t), Data: t.TempDir()}
+	w.Bus = w.Client()
+	w.Record()
 	for range 5 {
-		w.Must(w.session("s").Record(w.ctx, "note", "old"))
+		w.Must(w.Session("s").Record(w.Ctx, "note", "old"))
 	}
-	w.list(bus.SessionFilter{})
-	j := rig.JournalOf(w.client)
-	w.Must(j.Conn().JS.DeleteStream(w.ctx, j.Names().Stream()))
-	w.Must(topology.Provision(w.ctx, j.Conn().Conn, w.Namespace, topology.Storage{InMemory: true}))
-	w.client = w.Client()
-	w.Must(w.session("s").Record(w.ctx, "note", "new"))
-	if export := w.export("s"); bytes.Contains(export, []byte("old")) {
+	w.List(bus.SessionFilter{})
+	j := rig.JournalOf(w.Bus)
+	w.Must(j.Conn().JS.DeleteStream(w.Ctx, j.Names().Stream()))
+	w.Must(topology.Provision(w.Ctx, j.Conn().Conn, w.Namespace, topology.Storage{InMemory: true}))
+	w.Bus = w.Client()
+	w.Must(w.Session("s").Record(w.Ctx, "note", "new"))
+	if export := w.Export("s"); bytes.Contains(export, []byte("old")) {
 		t.Errorf("export:\n%s", export)
 	}
 }

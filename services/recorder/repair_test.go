@@ -39,44 +39,44 @@ func (s *stalling) Write(p []byte) (int, error) {
 }
 
 func TestASlowReadHoldsUpOnlyItsOwnSession(t *testing.T) {
-	for name, cause := range map[string]func(*world){
-		"a rebuild": func(w *world) {
-			w.Must(os.Remove(w.path("slow")))
-			w.ask("slow")
+	for name, cause := range map[string]func(*rig.Store){
+		"a rebuild": func(w *rig.Store) {
+			w.Must(os.Remove(w.Path("slow")))
+			w.Ask("slow")
 		},
-		"a large object": func(w *world) { w.Must(w.session("slow").Record(w.ctx, "note", strings.Repeat("x", 2<<20))) },
+		"a large object": func(w *rig.Store) { w.Must(w.Session("slow").Record(w.Ctx, "note", strings.Repeat("x", 2<<20))) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			w, link := inMemory(t), &stalling{}
+			w, link := rig.InMemory(t), &stalling{}
 			nc, err := nats.Connect(w.Server.URL(), nats.SetCustomDialer(link))
 			w.Must(err)
 			t.Cleanup(nc.Close)
-			j, err := journal.Open(w.ctx, nc, journal.Options{Logger: w.Logger})
+			j, err := journal.Open(w.Ctx, nc, journal.Options{Logger: w.Logger})
 			w.Must(err)
 			t.Cleanup(j.Close)
 			stalled, err := nc.SubscribeSync("stalled.>")
 			w.Must(err)
-			w.Run(host.Pipeline{Journal: j, Recorder: recorder.Config{Dir: w.dir}}, "recorder")
-			w.ask("slow")
-			w.list(bus.SessionFilter{})
+			w.Run(host.Pipeline{Journal: j, Recorder: recorder.Config{Dir: w.Data}}, "recorder")
+			w.Ask("slow")
+			w.List(bus.SessionFilter{})
 			recorded := func(id string) bool {
-				file, _ := os.ReadFile(w.path(id))
-				log, err := rig.Lines(w.ctx, rig.JournalOf(w.client), id)
+				file, _ := os.ReadFile(w.Path(id))
+				log, err := rig.Lines(w.Ctx, rig.JournalOf(w.Bus), id)
 				return err == nil && bytes.Equal(file, log)
 			}
 
 			link.on.Store(true)
 			cause(w)
-			_, err = stalled.NextMsgWithContext(w.ctx)
+			_, err = stalled.NextMsgWithContext(w.Ctx)
 			w.Must(err)
-			w.ask("other")
-			w.eventually("the other session is recorded", func() bool { return recorded("other") })
+			w.Ask("other")
+			w.Eventually("the other session is recorded", func() bool { return recorded("other") })
 			if recorded("slow") {
 				t.Error("the slow session was recorded with no read")
 			}
 			link.on.Store(false)
-			w.eventually("the slow session is recorded", func() bool { return recorded("slow") })
+			w.Eventually("the slow session is recorded", func() bool { return recorded("slow") })
 		})
 	}
 }

@@ -20,25 +20,25 @@ import (
 )
 
 func TestASummaryAddsUpItsLog(t *testing.T) {
-	w := inMemory(t, mock.Empty, mock.Success, mock.AuthError)
-	w.record()
-	s, err := w.client.Session("s", map[string]string{"team": "a=b,c"})
+	w := rig.InMemory(t, mock.Empty, mock.Success, mock.AuthError)
+	w.Record()
+	s, err := w.Bus.Session("s", map[string]string{"team": "a=b,c"})
 	w.Must(err)
-	_, err = s.Ask(w.ctx, bus.Prompt("first"))
+	_, err = s.Ask(w.Ctx, bus.Prompt("first"))
 	w.Must(err)
 	second := bus.Prompt("second")
 	second.Route = "other"
-	if _, err := s.Ask(w.ctx, second); err == nil {
+	if _, err := s.Ask(w.Ctx, second); err == nil {
 		t.Fatal("the second call did not fail")
 	}
-	got := w.list(bus.SessionFilter{})
+	got := w.List(bus.SessionFilter{})
 
 	want := bus.Summary{
 		ID: "s", State: control.SessionFailed, Failure: llm.CodeAuth, Labels: events.Labels{"team": "a=b,c"},
 		Routes: []string{"main", "other"}, Calls: 2, FailedCalls: 1, Retries: 1,
 	}
 	var requested, wasted int64
-	for e, err := range s.Events(w.ctx) {
+	for e, err := range s.Events(w.Ctx) {
 		w.Must(err)
 		switch d := e.Data.(type) {
 		case *events.Header:
@@ -62,19 +62,19 @@ func TestASummaryAddsUpItsLog(t *testing.T) {
 }
 
 func TestFilters(t *testing.T) {
-	w := inMemory(t, mock.ServerError, mock.Success, mock.AuthError, mock.Success, mock.Stall)
-	w.record()
-	w.ask("1-retried")
-	_, _ = w.session("2-failed").Ask(w.ctx, bus.Prompt("hi"))
-	labelled, err := w.client.Session("3-labelled", map[string]string{"team": "a"})
+	w := rig.InMemory(t, mock.ServerError, mock.Success, mock.AuthError, mock.Success, mock.Stall)
+	w.Record()
+	w.Ask("1-retried")
+	_, _ = w.Session("2-failed").Ask(w.Ctx, bus.Prompt("hi"))
+	labelled, err := w.Bus.Session("3-labelled", map[string]string{"team": "a"})
 	w.Must(err)
 	request := bus.Prompt("hi")
 	request.Route, request.Labels = "other", map[string]string{"job": "7"}
-	_, err = labelled.Ask(w.ctx, request)
+	_, err = labelled.Ask(w.Ctx, request)
 	w.Must(err)
-	_, err = w.session("4-running").Send(w.ctx, bus.Prompt("hi"))
+	_, err = w.Session("4-running").Send(w.Ctx, bus.Prompt("hi"))
 	w.Must(err)
-	_, err = rig.JournalOf(w.client).Update(w.ctx, "0-old", func(*events.State) ([]events.Event, error) {
+	_, err = rig.JournalOf(w.Bus).Update(w.Ctx, "0-old", func(*events.State) ([]events.Event, error) {
 		at := time.Now().Add(-48 * time.Hour)
 		return []events.Event{{Time: at, Data: &events.Header{Version: events.FormatVersion, ID: "0-old", CreatedAt: at.UnixMilli()}}}, nil
 	})
@@ -97,39 +97,39 @@ func TestFilters(t *testing.T) {
 		"until":         {bus.SessionFilter{Until: yesterday}, "0-old"},
 		"slower":        {bus.SessionFilter{SlowerThan: time.Hour}, ""},
 	} {
-		if diff := cmp.Diff(strings.Fields(c.want), w.ids(c.filter), cmpopts.EquateEmpty()); diff != "" {
+		if diff := cmp.Diff(strings.Fields(c.want), w.IDs(c.filter), cmpopts.EquateEmpty()); diff != "" {
 			t.Errorf("%s: %s", name, diff)
 		}
 	}
-	all := w.list(bus.SessionFilter{})
+	all := w.List(bus.SessionFilter{})
 	if all[0].State != control.SessionRunning || all[4].State != control.SessionIdle {
 		t.Errorf("states = %s and %s, want running and idle", all[0].State, all[4].State)
 	}
 	slowest := time.Duration(max(all[1].SlowestMs, all[2].SlowestMs, all[3].SlowestMs)) * time.Millisecond
-	w.eventually("the running call is the slowest", func() bool {
-		return slices.Equal(w.ids(bus.SessionFilter{SlowerThan: slowest}), []string{"4-running"})
+	w.Eventually("the running call is the slowest", func() bool {
+		return slices.Equal(w.IDs(bus.SessionFilter{SlowerThan: slowest}), []string{"4-running"})
 	})
 }
 
 func TestAListTakesSeveralMessages(t *testing.T) {
 	const count = 1900
-	w := unserved(t, topology.Storage{InMemory: true})
-	fill(w, "s", count, time.Now())
-	w.record()
-	w.eventually("all are listed", func() bool { return len(w.ids(bus.SessionFilter{})) == count })
-	if page, err := control.ListSessions.Ask(w.ctx, rig.JournalOf(w.client), control.AnyArchive, control.ListRequest{}); err != nil || page.Next.ID == "" {
+	w := rig.Unserved(t, topology.Storage{InMemory: true})
+	w.Fill("s", count, time.Now())
+	w.Record()
+	w.Eventually("all are listed", func() bool { return len(w.IDs(bus.SessionFilter{})) == count })
+	if page, err := control.ListSessions.Ask(w.Ctx, rig.JournalOf(w.Bus), control.AnyArchive, control.ListRequest{}); err != nil || page.Next.ID == "" {
 		t.Fatalf("one page held all (%v)", err)
 	}
-	ids := w.ids(bus.SessionFilter{Limit: count - 1})
+	ids := w.IDs(bus.SessionFilter{Limit: count - 1})
 	if slices.Reverse(ids); len(slices.Compact(ids)) != count-1 || !slices.IsSorted(ids) || ids[0] != "s000001" {
 		t.Errorf("got %d sessions from %s on, want all but the oldest, in order", len(ids), ids[0])
 	}
 }
 
 func TestListingSaysThatNoRecorderRuns(t *testing.T) {
-	w := unserved(t, topology.Storage{InMemory: true})
+	w := rig.Unserved(t, topology.Storage{InMemory: true})
 	var err error
-	for _, err = range w.client.Sessions(w.ctx, bus.SessionFilter{}) {
+	for _, err = range w.Bus.Sessions(w.Ctx, bus.SessionFilter{}) {
 		continue
 	}
 	if !errors.Is(err, bus.ErrNotRunning) {
