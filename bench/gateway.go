@@ -133,7 +133,8 @@ func streamOnce(ctx context.Context, client *http.Client, baseURL, model, prompt
 		if sent < latest {
 			return nil, errors.New("a token came out of order")
 		}
-		if latest, missing = sent, missing-1; paced {
+		latest, missing = sent, missing-1
+		if paced {
 			lags = append(lags, time.Since(time.UnixMicro(sent)))
 		}
 	}

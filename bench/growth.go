@@ -73,7 +73,7 @@ func largerCalls(ctx context.Context, client *bus.Client) error {
 // readPause is the time between reads of old sessions: a person or a script paging through them.
 const readPause = 50 * time.Millisecond
 
-// fullStore takes turns between a full store and an empty one, since the machine's own speed drifts while the first fills.
+// fullStore alternates between a full store and an empty one, since the machine's own speed drifts while the first fills.
 func fullStore(ctx context.Context, l *lab, client *bus.Client, server *child) error {
 	const rounds = 3
 	var (

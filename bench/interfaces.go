@@ -43,18 +43,18 @@ func (w *stopwatch) row(what string, do func(size) error) {
 	fmt.Println()
 }
 
-// interfacesPart times one call, or one look at it, through everything that users call.
+// interfacesPart times making one call, and reading it back, through each interface that users have.
 func interfacesPart(ctx context.Context, l *lab) error {
 	fmt.Printf("%-46s %12s %12s\n", "", "small", "large")
 	w := &stopwatch{ctx: ctx}
 	err := withClient(ctx, l, func(client *bus.Client, server *child) error {
-		timeDoors(w, l, client, server)
-		return timeLooking(w, l, client, server)
+		timeCalls(w, l, client, server)
+		return timeReads(w, l, client, server)
 	})
 	return errors.Join(err, timeDialects(w, *l), errors.Join(w.errs...))
 }
 
-func timeDoors(w *stopwatch, l *lab, client *bus.Client, server *child) {
+func timeCalls(w *stopwatch, l *lab, client *bus.Client, server *child) {
 	post := func(url string, stream bool) func(size) error {
 		return func(s size) error {
 			body := fmt.Sprintf(`{"model":%q,"stream":%v,"max_tokens":99999,"messages":[{"role":"user","content":%q}]}`, s.model(), stream, s.prompt())
@@ -85,11 +85,12 @@ func timeDoors(w *stopwatch, l *lab, client *bus.Client, server *child) {
 	}
 }
 
-func timeLooking(w *stopwatch, l *lab, client *bus.Client, server *child) error {
+func timeReads(w *stopwatch, l *lab, client *bus.Client, server *child) error {
 	ids := map[size]string{}
 	for _, s := range sizes {
 		session := client.NewSession(nil)
-		if ids[s] = session.ID(); follow(w.ctx, session, s.model(), s.prompt()) != nil {
+		ids[s] = session.ID()
+		if follow(w.ctx, session, s.model(), s.prompt()) != nil {
 			return errors.New("could not make a session to look at")
 		}
 	}

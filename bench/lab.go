@@ -90,7 +90,8 @@ func start(cmd *exec.Cmd) (*child, error) {
 	}
 	c, lines, said := &child{cmd: cmd}, bufio.NewScanner(logs), ""
 	for lines.Scan() {
-		if said += lines.Text() + "\n"; !strings.Contains(lines.Text(), "ready") {
+		said += lines.Text() + "\n"
+		if !strings.Contains(lines.Text(), "ready") {
 			continue
 		}
 		for _, field := range readyField.FindAllStringSubmatch(lines.Text(), -1) {

@@ -90,7 +90,8 @@ func (k *Kit) unspent(ctx context.Context, s settings, src source) ([]string, er
 		if step.Behaviour == mock.ConnectionRefused.Behaviour {
 			continue // the mock cannot count what it refused
 		}
-		if played--; played < 0 {
+		played--
+		if played < 0 {
 			unspent = append(unspent, fmt.Sprintf("step %d, %s", i+1, step.Behaviour))
 		}
 	}

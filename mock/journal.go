@@ -7,7 +7,7 @@ import (
 	"sync"
 )
 
-// ErrClosed is returned by a wait or a Reopen that the server's Close has made hopeless.
+// ErrClosed is returned by a wait or a Reopen once the server is closed.
 var ErrClosed = errors.New("the mock is closed")
 
 // journal keeps the latest requests and wakes those who wait for one.

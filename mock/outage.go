@@ -15,16 +15,16 @@ const (
 )
 
 const (
-	knockPoll = 5 * time.Millisecond
+	synPoll = 5 * time.Millisecond
 	// A client repeats an unanswered SYN after a second. The port stays closed until that one has been refused.
-	closedAfterKnock = 1300 * time.Millisecond
+	closedAfterSYN = 1300 * time.Millisecond
 )
 
-// outage is a spell with the port closed. A server cannot see the connections that it refuses,
-// so one ends by the clock, by Reopen, or on the word of a watched client.
+// outage is a period with the port closed. A server cannot see the connections that it refuses,
+// so an outage ends by the clock, by Reopen, or when a client under Watch reports a refused dial.
 type outage struct {
 	refusals int              // how many the scripts ask for; zero if only Reopen ends it
-	deaf     *net.TCPListener // if set, the clock starts when a client knocks here
+	filtered *net.TCPListener // if set, the clock starts when this has dropped a SYN
 }
 
 // Refuse closes the server's port and its idle connections until Reopen. Running replies carry on.
@@ -51,7 +51,7 @@ func (s *Server) Watch(ctx context.Context) context.Context {
 	defer s.mu.Unlock()
 	s.watched = true
 	if s.outage != nil {
-		s.port.refuse() // stops waiting for a knock
+		s.port.refuse() // stops waiting for a SYN
 	}
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{ConnectDone: func(_, addr string, err error) {
 		s.mu.Lock()
@@ -59,7 +59,8 @@ func (s *Server) Watch(ctx context.Context) context.Context {
 		if err == nil || "http://"+addr != s.URL || s.outage == nil {
 			return
 		}
-		if s.outage.refusals--; s.outage.refusals == 0 {
+		s.outage.refusals--
+		if s.outage.refusals == 0 {
 			s.endOutage()
 		}
 	}})
@@ -81,8 +82,8 @@ func (s *Server) beginOutage(from *script) *outage {
 		n += s.outage.refusals
 	}
 	s.outage = &outage{refusals: n}
-	if s.awaitsKnock && !s.watched {
-		s.outage.deaf = s.port.awaitKnock()
+	if s.awaitsSYN && !s.watched {
+		s.outage.filtered = s.port.awaitSYN()
 	}
 	return s.outage
 }
@@ -94,20 +95,20 @@ func (s *Server) startClock(o *outage) {
 	}
 	lasts := time.Duration(o.refusals) * s.config.RefuseFor
 	s.running.Go(func() {
-		if o.deaf != nil {
-			for unvisited(o.deaf) && s.life.Err() == nil {
-				sleep(s.life, knockPoll)
+		if o.filtered != nil {
+			for droppedNone(o.filtered) && s.life.Err() == nil {
+				sleep(s.life, synPoll)
 			}
-			o.deaf.Close()
-			lasts = closedAfterKnock
+			o.filtered.Close()
+			lasts = closedAfterSYN
 		}
 		passed := sleep(s.life, lasts)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		switch {
 		case !passed || s.outage != o || s.watched:
-		case o.deaf != nil && o.refusals > 1:
-			s.outage = &outage{refusals: o.refusals - 1, deaf: s.port.awaitKnock()}
+		case o.filtered != nil && o.refusals > 1:
+			s.outage = &outage{refusals: o.refusals - 1, filtered: s.port.awaitSYN()}
 			s.startClock(s.outage)
 		default:
 			s.endOutage()

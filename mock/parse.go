@@ -47,7 +47,8 @@ func ParseWeights(list string) (Weights, error) {
 func entries(list string) []string {
 	var found []string
 	for entry := range strings.SplitSeq(list, ",") {
-		if entry = strings.TrimSpace(entry); entry != "" {
+		entry = strings.TrimSpace(entry)
+		if entry != "" {
 			found = append(found, entry)
 		}
 	}

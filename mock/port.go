@@ -18,7 +18,7 @@ type port struct {
 
 	mu        sync.Mutex
 	listener  net.Listener     // nil while refusing
-	deaf      *net.TCPListener // holds the address while a knock is awaited
+	filtered  *net.TCPListener // holds the address while a SYN is awaited
 	idle      map[net.Conn]bool
 	accepting bool // false until start or the first reopen
 	closed    bool
@@ -94,7 +94,7 @@ func (p *port) track(c net.Conn, state http.ConnState) {
 func (p *port) refuse() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.closeDeaf()
+	p.closeFiltered()
 	if p.listener == nil {
 		return
 	}
@@ -105,20 +105,20 @@ func (p *port) refuse() {
 	}
 }
 
-// awaitKnock puts a deaf listener on the closed port. It returns nil where the system has none.
-func (p *port) awaitKnock() *net.TCPListener {
+// awaitSYN puts a listener that drops SYNs on the closed port. It returns nil where the system has none.
+func (p *port) awaitSYN() *net.TCPListener {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.closed {
-		p.deaf, _ = listenDeaf(p.addr)
+		p.filtered, _ = listenDroppingSYNs(p.addr)
 	}
-	return p.deaf
+	return p.filtered
 }
 
-func (p *port) closeDeaf() {
-	if p.deaf != nil {
-		p.deaf.Close()
-		p.deaf = nil
+func (p *port) closeFiltered() {
+	if p.filtered != nil {
+		p.filtered.Close()
+		p.filtered = nil
 	}
 }
 
@@ -137,7 +137,7 @@ func (p *port) reopen() error {
 	if p.listener != nil {
 		return nil
 	}
-	p.closeDeaf()
+	p.closeFiltered()
 	l, err := net.ListenTCP("tcp", p.addr)
 	if err != nil {
 		return fmt.Errorf("reopen: %w", err)

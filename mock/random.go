@@ -36,7 +36,8 @@ func (w Weights) check() error {
 		if b == ConnectionRefused.Behaviour {
 			return errors.New("weights: random cannot draw connection_refused, since it draws once a request has come")
 		}
-		if total += w[b]; w[b] < 0 || math.IsNaN(total) || math.IsInf(total, 0) {
+		total += w[b]
+		if w[b] < 0 || math.IsNaN(total) || math.IsInf(total, 0) {
 			return fmt.Errorf("weights: %s=%v is out of range: want a finite number, zero or more", b, w[b])
 		}
 	}

@@ -30,7 +30,8 @@ func (s *script) take() (step Step, drawn bool, err error) {
 	if err := step.Behaviour.check(); err != nil {
 		return Step{}, false, err
 	}
-	if drawn = step.is(Random); drawn {
+	drawn = step.is(Random)
+	if drawn {
 		step.Behaviour = s.dice.roll()
 	}
 	return step, drawn, nil

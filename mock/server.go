@@ -1,4 +1,4 @@
-// Package mock is a model provider that fails on cue: a real HTTP server that speaks the
+// Package mock is a model provider that fails as scripted: a real HTTP server that speaks the
 // openai-chat, openai-responses, anthropic and gemini dialects, chosen by request path, and spends
 // one scripted behaviour on each request. It reports wire facts and never judges them.
 //
@@ -46,12 +46,12 @@ type Server struct {
 	// URL has no path. An OpenAI client's base URL is URL+"/v1".
 	URL string
 
-	config      Config
-	awaitsKnock bool   // an outage waits for a client, where the system allows
-	nonce       string // keeps this server's ids and private state apart from any other's
-	port        *port
-	journal     journal
-	report      sync.Mutex // serialises OnRequest
+	config    Config
+	awaitsSYN bool   // an outage waits for a client, where the system allows
+	nonce     string // keeps this server's ids and private state apart from any other's
+	port      *port
+	journal   journal
+	report    sync.Mutex // serialises OnRequest
 
 	life     context.Context
 	stop     context.CancelFunc
@@ -67,17 +67,17 @@ type Server struct {
 
 // Listen starts a server. The caller must Close it.
 func Listen(c Config) (*Server, error) {
-	awaitsKnock := c.RefuseFor == 0
+	awaitsSYN := c.RefuseFor == 0
 	c, err := c.complete()
 	if err != nil {
 		return nil, fmt.Errorf("mock: %w", err)
 	}
 	s := &Server{
-		config:      c,
-		awaitsKnock: awaitsKnock,
-		nonce:       fmt.Sprintf("%08x", rand.Uint32()),
-		journal:     journal{keep: c.Keep, changed: make(chan struct{})},
-		scripts:     map[string]*script{},
+		config:    c,
+		awaitsSYN: awaitsSYN,
+		nonce:     fmt.Sprintf("%08x", rand.Uint32()),
+		journal:   journal{keep: c.Keep, changed: make(chan struct{})},
+		scripts:   map[string]*script{},
 	}
 	if s.port, err = openPort(c.Addr, http.HandlerFunc(s.handle)); err != nil {
 		return nil, fmt.Errorf("mock: %w", err)
@@ -95,7 +95,8 @@ func (c Config) complete() (Config, error) {
 			return c, fmt.Errorf("step %d: %w", i+1, err)
 		}
 	}
-	if c.Weights = maps.Clone(c.Weights); c.Weights == nil {
+	c.Weights = maps.Clone(c.Weights)
+	if c.Weights == nil {
 		c.Weights = DefaultWeights()
 	}
 	if c.Keep < 0 || c.Pace < 0 || c.RefuseFor < 0 {

@@ -127,7 +127,8 @@ func (s Step) WithReasoning(text string) Step { s.Reasoning = text; return s }
 
 // WithRetryAfter returns s asking for a wait of d, or for none if d is not positive.
 func (s Step) WithRetryAfter(d time.Duration) Step {
-	if s.RetryAfter = d; d == 0 {
+	s.RetryAfter = d
+	if d == 0 {
 		s.RetryAfter = -1
 	}
 	return s

@@ -42,7 +42,8 @@ func (w *wire) write(p []byte) {
 	for len(p) > 0 && !w.broken {
 		n := len(p)
 		if w.split {
-			if n = 1; w.written >= splitSingly {
+			n = 1
+			if w.written >= splitSingly {
 				n = min(splitPiece, len(p))
 			}
 		}

@@ -17,7 +17,7 @@ import (
 )
 
 // serveAllPorts returns the NATS URL, and an HTTP URL for each kind of data that serve gives out.
-func (d desk) serveAllPorts() (natsURL string, httpURLs []string) {
+func (d workspace) serveAllPorts() (natsURL string, httpURLs []string) {
 	server, natsURL := d.serve("--metrics", "127.0.0.1:0")
 	gateway := server.await(&server.stderr, `ready http=(\S+)`)[1]
 	return natsURL, []string{gateway + "/v1/models", gateway + "/timeline/sessions", gateway + "/metrics", server.await(&server.stderr, `metrics=(\S+)`)[1]}
@@ -26,7 +26,7 @@ func (d desk) serveAllPorts() (natsURL string, httpURLs []string) {
 func TestAnotherUserIsRefusedOnEveryPort(t *testing.T) {
 	t.Parallel()
 	nobody := rig.AsNobody(t)
-	natsURL, httpURLs := newDesk(t).serveAllPorts()
+	natsURL, httpURLs := newWorkspace(t).serveAllPorts()
 	if err := nobody.Connect(natsURL, "a guess"); !errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("NATS: %v", err)
 	}
@@ -39,7 +39,7 @@ func TestAnotherUserIsRefusedOnEveryPort(t *testing.T) {
 
 func TestAnotherUserIsRefusedByATemporaryServer(t *testing.T) {
 	t.Parallel()
-	nobody, d := rig.AsNobody(t), newDesk(t, mock.Stall)
+	nobody, d := rig.AsNobody(t), newWorkspace(t, mock.Stall)
 	d.spawn("call", "hi")
 	if _, err := d.provider.WaitArrived(rig.Context(t), 1); err != nil {
 		t.Fatal(err)
@@ -59,7 +59,7 @@ func TestATokenAdmitsWhoeverHasIt(t *testing.T) {
 		t.Run(variable, func(t *testing.T) {
 			t.Setenv("XDG_CONFIG_HOME", t.TempDir())
 			t.Setenv(variable, value)
-			d := newDesk(t, mock.Success)
+			d := newWorkspace(t, mock.Success)
 			natsURL, httpURLs := d.serveAllPorts()
 			token := strings.TrimSpace(spawn(t, "", "token").exits(0).stdout.String())
 			d.spawn("call", "hi").exits(0)
@@ -80,7 +80,7 @@ func TestATokenAdmitsWhoeverHasIt(t *testing.T) {
 func TestTheCommandsAndTheGoClientFindAGeneratedToken(t *testing.T) {
 	t.Setenv("XDG_CONFIG_HOME", t.TempDir())
 	t.Setenv("LLMBUS_AUTH", "token")
-	d := newDesk(t, mock.Success)
+	d := newWorkspace(t, mock.Success)
 	_, url := d.serve()
 	if _, err := nats.Connect(url); !errors.Is(err, nats.ErrAuthorization) {
 		t.Fatalf("with no token: %v", err)
@@ -95,7 +95,7 @@ func TestTheCommandsAndTheGoClientFindAGeneratedToken(t *testing.T) {
 
 func TestServeOutlivesSIGHUP(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t, mock.Success)
+	d := newWorkspace(t, mock.Success)
 	server, url := d.serve()
 	if err := syscall.Kill(os.Getpid(), syscall.SIGHUP); err != nil { // serve runs in this process
 		t.Fatal(err)

@@ -14,7 +14,7 @@ import (
 )
 
 func TestASessionFromCallToDelete(t *testing.T) {
-	d := newDesk(t, mock.PartialDisconnect, mock.Success, mock.AuthError)
+	d := newWorkspace(t, mock.PartialDisconnect, mock.Success, mock.AuthError)
 	prints := func(pattern, command string, args ...string) string {
 		t.Helper()
 		out := d.spawn(command, args...).exits(0).stdout.String()
@@ -60,7 +60,7 @@ func TestASessionFromCallToDelete(t *testing.T) {
 }
 
 func TestArchiveCommandsNameBadInput(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkspace(t)
 	for args, want := range map[string]string{
 		"prune":                          "needs --older-than",
 		"prune --older-than 30":          "its unit",

@@ -28,7 +28,7 @@ func (p *process) stop() {
 }
 
 // files returns the contents of a session's files by their paths.
-func (d desk) files(session string) map[string][]byte {
+func (d workspace) files(session string) map[string][]byte {
 	d.t.Helper()
 	paths, _ := filepath.Glob(filepath.Join(d.data, "sessions", "*", "*", session, "*"))
 	files := map[string][]byte{}
@@ -40,16 +40,16 @@ func (d desk) files(session string) map[string][]byte {
 	return files
 }
 
-func (d desk) block(name string) string {
+func (d workspace) block(name string) string {
 	return filepath.Join(d.data, "jetstream", "$G", "streams", "llmbus_log", "msgs", name)
 }
 
-func succeeding(t *testing.T) desk {
-	return newDesk(t, slices.Repeat([]mock.Step{mock.Success}, 200)...)
+func succeeding(t *testing.T) workspace {
+	return newWorkspace(t, slices.Repeat([]mock.Step{mock.Success}, 200)...)
 }
 
 // wantKept checks that every file is valid, and that one of each session's still begins with what was recorded.
-func (d desk) wantKept(before map[string]map[string][]byte) {
+func (d workspace) wantKept(before map[string]map[string][]byte) {
 	d.t.Helper()
 	for session, old := range before {
 		kept := false
@@ -68,24 +68,24 @@ func (d desk) wantKept(before map[string]map[string][]byte) {
 func TestAStoreThatHasLostItsEnd(t *testing.T) {
 	t.Parallel()
 	// The cut comes after the request of a's second call, which leaves that call under way.
-	cut := func(d desk) {
+	cut := func(d workspace) {
 		block, err := os.ReadFile(d.block("1.blk"))
 		must(d.t, err)
 		at := bytes.Index(block, []byte("a's question 2"))
 		at += bytes.Index(block[at:], []byte("llm/attempt"))
 		must(d.t, os.Truncate(d.block("1.blk"), int64(at)))
 	}
-	for name, damage := range map[string]func(d desk, backup string){
-		"a block cut short": func(d desk, _ string) { cut(d) },
-		"and sequences used again": func(d desk, _ string) {
+	for name, damage := range map[string]func(d workspace, backup string){
+		"a block cut short": func(d workspace, _ string) { cut(d) },
+		"and sequences used again": func(d workspace, _ string) {
 			cut(d)
 			must(d.t, os.Remove(d.block("index.db")))
 		},
-		"an older backup": func(d desk, backup string) {
+		"an older backup": func(d workspace, backup string) {
 			must(d.t, os.RemoveAll(filepath.Join(d.data, "jetstream")))
 			must(d.t, os.Rename(backup, filepath.Join(d.data, "jetstream")))
 		},
-		"an older backup that has grown past the recorder": func(d desk, backup string) {
+		"an older backup that has grown past the recorder": func(d workspace, backup string) {
 			must(d.t, os.RemoveAll(filepath.Join(d.data, "jetstream")))
 			must(d.t, os.Rename(backup, filepath.Join(d.data, "jetstream")))
 			server, _ := d.serve("--only", "caller,assembler,retrier")

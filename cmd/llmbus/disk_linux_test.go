@@ -16,9 +16,9 @@ import (
 	"github.com/llmbus/llmbus/mock"
 )
 
-// smallDisk is a desk whose data directory is on a file system of its own.
+// smallDisk is a workspace whose data directory is on a file system of its own.
 type smallDisk struct {
-	desk
+	workspace
 	other string // a folder of some other program
 }
 
@@ -29,7 +29,7 @@ func newSmallDisk(t *testing.T, options string, script ...mock.Step) smallDisk {
 		t.Skipf("cannot mount a file system: %v", err)
 	}
 	t.Cleanup(func() { must(t, syscall.Unmount(root, syscall.MNT_DETACH)) })
-	d := smallDisk{newDesk(t, append(script, slices.Repeat([]mock.Step{mock.Success}, 200)...)...), filepath.Join(root, "other")}
+	d := smallDisk{newWorkspace(t, append(script, slices.Repeat([]mock.Step{mock.Success}, 200)...)...), filepath.Join(root, "other")}
 	d.data = filepath.Join(root, "data")
 	must(t, os.Mkdir(d.other, 0o700))
 	return d

@@ -15,7 +15,7 @@ import (
 
 func TestAnInterruptedCallPrintsItsOutcome(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t, mock.Stall.WithText("half"))
+	d := newWorkspace(t, mock.Stall.WithText("half"))
 	p := d.spawn("call", "--json", "--session", "s", "hi")
 	tail := d.spawn("tail", "s")
 	tail.await(&tail.stdout, "half")
@@ -28,7 +28,7 @@ func TestAnInterruptedCallPrintsItsOutcome(t *testing.T) {
 
 func TestAnInterruptedOwnerStaysForItsClients(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t, mock.Success, mock.Stall.WithText("half"), mock.Say("second"))
+	d := newWorkspace(t, mock.Success, mock.Stall.WithText("half"), mock.Say("second"))
 	d.spawn("call", "--session", "s", "hi").exits(0)
 	owner := d.spawn("tail", "s")
 	owner.await(&owner.stdout, "assistant/message")
@@ -47,7 +47,7 @@ func TestAnInterruptedOwnerStaysForItsClients(t *testing.T) {
 
 func TestACommandWhoseServersOwnerDiesSaysSo(t *testing.T) {
 	t.Parallel()
-	d, ctx := newDesk(t, mock.Stall), rig.Context(t)
+	d, ctx := newWorkspace(t, mock.Stall), rig.Context(t)
 	r := rig.New(t, topology.Storage{InMemory: true})
 	dir, _, err := embedded.Lock(ctx, d.data)
 	r.Must(err)
@@ -66,7 +66,7 @@ func TestACommandWhoseServersOwnerDiesSaysSo(t *testing.T) {
 
 func TestAClosedPipeEndsACommandQuietly(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t, mock.Success)
+	d := newWorkspace(t, mock.Success)
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		t.Fatal(err)

@@ -115,16 +115,16 @@ func (p *process) exits(code int) *process {
 	return p
 }
 
-// desk is a data directory and a configuration with one route to a mock.
-type desk struct {
+// workspace is a data directory and a configuration with one route to a mock.
+type workspace struct {
 	t            *testing.T
 	provider     *mock.Server
 	data, config string
 }
 
-func newDesk(t *testing.T, script ...mock.Step) desk {
+func newWorkspace(t *testing.T, script ...mock.Step) workspace {
 	t.Helper()
-	d := desk{t, mock.Start(t, script...), filepath.Join(t.TempDir(), "data"), filepath.Join(t.TempDir(), "llmbus.yaml")}
+	d := workspace{t, mock.Start(t, script...), filepath.Join(t.TempDir(), "data"), filepath.Join(t.TempDir(), "llmbus.yaml")}
 	text := fmt.Sprintf("defaultRoute: main\nroutes:\n  main: {dialect: openai-chat, baseURL: %q, apiKeyEnv: %s, model: m, retry: {initialDelay: 1ms}}\n"+
 		"  keyless: {dialect: openai-chat, baseURL: %[1]q, apiKeyEnv: LLMBUS_TEST_UNSET}\n", d.provider.URL+"/v1", testKeyVariable)
 	if err := os.WriteFile(d.config, []byte(text), 0o600); err != nil {
@@ -133,13 +133,15 @@ func newDesk(t *testing.T, script ...mock.Step) desk {
 	return d
 }
 
-func (d desk) pipe(stdin, command string, args ...string) *process {
+func (d workspace) pipe(stdin, command string, args ...string) *process {
 	return spawn(d.t, stdin, append([]string{command, "--data", d.data, "--config", d.config}, args...)...)
 }
 
-func (d desk) spawn(command string, args ...string) *process { return d.pipe("", command, args...) }
+func (d workspace) spawn(command string, args ...string) *process {
+	return d.pipe("", command, args...)
+}
 
-func (d desk) serve(args ...string) (server *process, url string) {
+func (d workspace) serve(args ...string) (server *process, url string) {
 	d.t.Helper()
 	server = d.spawn("serve", args...)
 	return server, server.await(&server.stderr, `ready.* nats=(\S+)`)[1]
@@ -155,7 +157,7 @@ func outcomeOf(p *process) (outcome bus.Outcome) {
 
 func TestCallPipesOnlyTheWinningAttempt(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t, mock.PartialDisconnect.WithText("abandoned abandoned"), mock.Say("kept \x1b[2J"), mock.Say("second"))
+	d := newWorkspace(t, mock.PartialDisconnect.WithText("abandoned abandoned"), mock.Say("kept \x1b[2J"), mock.Say("second"))
 	p := d.spawn("call", "hello", "there", "--session", "s1", "--label", "team=a,b").exits(0)
 	if got := p.stdout.String(); got != `kept \x1b[2J`+"\n" || !strings.Contains(p.stderr.String(), "attempt 1 failed: TRANSPORT") {
 		t.Errorf("stdout %q, stderr %q", got, &p.stderr)
@@ -173,7 +175,7 @@ func TestCallPipesOnlyTheWinningAttempt(t *testing.T) {
 
 func TestTheKeyIsNowhereButInTheRequest(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t, mock.AuthError.WithText("Incorrect API key provided: "+rig.Key), mock.Success)
+	d := newWorkspace(t, mock.AuthError.WithText("Incorrect API key provided: "+rig.Key), mock.Success)
 	server, _ := d.serve()
 	failed := d.spawn("call", "--json", "--session", "s", "hi").exits(1)
 	passed := d.spawn("call", "--session", "s", "hi").exits(0)
@@ -205,7 +207,7 @@ func TestTheKeyIsNowhereButInTheRequest(t *testing.T) {
 
 func TestTailAndCancelJoinARunningCall(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t, mock.Stall.WithText("so \x1b]0;far"))
+	d := newWorkspace(t, mock.Stall.WithText("so \x1b]0;far"))
 	call := d.spawn("call", "--json", "--session", "s", "hi")
 	if _, err := d.provider.WaitArrived(rig.Context(t), 1); err != nil {
 		t.Fatal(err)
@@ -229,7 +231,7 @@ func TestTailAndCancelJoinARunningCall(t *testing.T) {
 
 func TestLookingNeverSpends(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t, mock.Say("mine"), mock.Say("theirs"))
+	d := newWorkspace(t, mock.Say("mine"), mock.Say("theirs"))
 	server, url := d.serve("--only", "retrier")
 	if p := d.spawn("call", "hi").exits(1); !strings.Contains(p.stderr.String(), "caller of namespace llmbus is not running") {
 		t.Errorf("with no caller: %s", &p.stderr)
@@ -259,7 +261,7 @@ func TestLookingNeverSpends(t *testing.T) {
 
 func TestBadInputNamesItsCause(t *testing.T) {
 	t.Parallel()
-	d, held := newDesk(t), newDesk(t)
+	d, held := newWorkspace(t), newWorkspace(t)
 	held.serve()
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -267,9 +269,9 @@ func TestBadInputNamesItsCause(t *testing.T) {
 	}
 	defer taken.Close()
 	for _, c := range []struct {
-		desk desk
-		args string
-		want string
+		workspace workspace
+		args      string
+		want      string
 	}{
 		{d, "call --route nope hi", `unknown route "nope" (routes: keyless, main)`},
 		{d, "call --route keyless hi", "LLMBUS_TEST_UNSET"},
@@ -292,7 +294,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		{held, "serve", "already in use by llmbus process"},
 	} {
 		args := strings.Fields(c.args)
-		if p := c.desk.spawn(args[0], args[1:]...).exits(2); !strings.Contains(p.stderr.String(), c.want) {
+		if p := c.workspace.spawn(args[0], args[1:]...).exits(2); !strings.Contains(p.stderr.String(), c.want) {
 			t.Errorf("%s: stderr %q, want %q", c.args, &p.stderr, c.want)
 		}
 	}
@@ -309,7 +311,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 
 func TestMockCommand(t *testing.T) {
 	t.Parallel()
-	p, d := spawn(t, "", "mock", "--sequence", "rate_limit,success", "--retry-after", "1ms", "--text", "scripted", "--seed", "7"), newDesk(t)
+	p, d := spawn(t, "", "mock", "--sequence", "rate_limit,success", "--retry-after", "1ms", "--text", "scripted", "--seed", "7"), newWorkspace(t)
 	url := p.await(&p.stdout, `^\{"type":"ready","baseURL":"(.+?)","seed":7\}\n`)[1]
 	if err := os.WriteFile(d.config, fmt.Appendf(nil, "routes: {m: {dialect: openai-chat, model: m, baseURL: %q}}", url), 0o600); err != nil {
 		t.Fatal(err)
@@ -322,7 +324,7 @@ func TestMockCommand(t *testing.T) {
 
 func TestADataDirectoryKeepsTheUsersOwnFiles(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t, mock.Say("hi"))
+	d := newWorkspace(t, mock.Say("hi"))
 	own := []string{"staging", "host.json", "lock", "sessions/notes.txt"}
 	for _, name := range own {
 		path := filepath.Join(d.data, name)

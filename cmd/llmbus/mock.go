@@ -11,7 +11,7 @@ import (
 
 func mockCommand() *cli.Command {
 	return &cli.Command{
-		Name: "mock", Usage: "run a provider that fails on cue, and print a JSON line for each request",
+		Name: "mock", Usage: "run a provider that fails as scripted, and print a JSON line for each request",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:0", Usage: "`ADDR` to serve on"},
 			&cli.StringFlag{Name: "sequence", Usage: "the `BEHAVIOURS` to spend, one for each request, such as partial_disconnect,success"},

@@ -24,8 +24,8 @@ func wantIn(t *testing.T, o *output, parts ...string) {
 	}
 }
 
-// exportBeside saves a session in the folder of the desk's configuration.
-func (d desk) exportBeside(session string) (path string) {
+// exportBeside saves a session in the folder of the workspace's configuration.
+func (d workspace) exportBeside(session string) (path string) {
 	path = filepath.Join(filepath.Dir(d.config), session+".jsonl")
 	if err := os.WriteFile(path, []byte(d.spawn("export", session).exits(0).stdout.String()), 0o600); err != nil {
 		d.t.Fatal(err)
@@ -48,7 +48,7 @@ func TestDemoRetriesReplaysAndLeavesNothingBehind(t *testing.T) {
 }
 
 func TestSuccessiveCallsPlayARecordingOnceUntilItIsRewound(t *testing.T) {
-	d := newDesk(t, mock.Say("first"), mock.Say("second"))
+	d := newWorkspace(t, mock.Say("first"), mock.Say("second"))
 	for _, session := range []string{"a", "b"} {
 		d.spawn("call", "--session", session, "hi").exits(0)
 		d.exportBeside(session)
@@ -73,7 +73,7 @@ func TestSuccessiveCallsPlayARecordingOnceUntilItIsRewound(t *testing.T) {
 }
 
 func TestACallMeantForARecordingNeverReachesTheProviderOfARunningServe(t *testing.T) {
-	d := newDesk(t, mock.Success, mock.Success)
+	d := newWorkspace(t, mock.Success, mock.Success)
 	server, _ := d.serve()
 	defer server.interrupt()
 	if said := d.spawn("call", "--session", "s", "hi").exits(0).stderr.String(); said != "" {
@@ -97,7 +97,7 @@ func TestACallMeantForARecordingNeverReachesTheProviderOfARunningServe(t *testin
 }
 
 func TestDeleteErasesReplayedCopiesOfThatSessionAlone(t *testing.T) {
-	d := newDesk(t, mock.Success, mock.Success)
+	d := newWorkspace(t, mock.Success, mock.Success)
 	server, url := d.serve()
 	defer server.interrupt()
 	for _, session := range []string{"gone", "kept"} {
@@ -141,7 +141,7 @@ func TestAFlagBeforeTheCommandIsToldWhereToGo(t *testing.T) {
 }
 
 func TestForkAndReplayCommands(t *testing.T) {
-	d := newDesk(t, mock.ServerError, mock.Say("one"), mock.Say("two"))
+	d := newWorkspace(t, mock.ServerError, mock.Say("one"), mock.Say("two"))
 	d.spawn("call", "--session", "s", "--label", "team=a", "q1").exits(0)
 	child := strings.TrimSpace(d.spawn("fork", "s").exits(0).stdout.String())
 	d.spawn("call", "--session", child, "q2").exits(0)
@@ -171,7 +171,7 @@ func TestForkAndReplayCommands(t *testing.T) {
 }
 
 func TestBadReplayRoutesAreNamedWithTheirLine(t *testing.T) {
-	d := newDesk(t)
+	d := newWorkspace(t)
 	if err := os.WriteFile(filepath.Join(filepath.Dir(d.config), "damaged.jsonl"), []byte(`{"type":"session","version":1,"id":"s"}`+"\n\n{\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}

@@ -16,8 +16,8 @@ import (
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
-// workerPatience is how long a run may lack a worker before the command says so.
-const workerPatience = 2 * time.Second
+// noWorkerNotice is how long a run may lack a worker before the command says so.
+const noWorkerNotice = 2 * time.Second
 
 func runCommand() *cli.Command {
 	return &cli.Command{
@@ -104,7 +104,7 @@ func showReceipt(c *cli.Context, run *bus.Run) error {
 // followRun writes a line to progress for each thing that the run does, and returns its outcome.
 func followRun(ctx context.Context, run *bus.Run, agent string, progress io.Writer) (bus.Outcome, error) {
 	view := console.RunView{Progress: progress}
-	unclaimed := time.AfterFunc(workerPatience, func() { view.Say("queued: no worker of agent %s has taken the run yet", agent) })
+	unclaimed := time.AfterFunc(noWorkerNotice, func() { view.Say("queued: no worker of agent %s has taken the run yet", agent) })
 	defer unclaimed.Stop()
 	for e, err := range run.Events(ctx) {
 		if err != nil {

@@ -42,7 +42,7 @@ func wantOutput(t *testing.T, o *output, parts ...string) {
 
 func TestARunFromQueueThroughApprovalToAnswer(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t, mock.CallTool("refund", "{\"order\":\"A1\u202e\"}"), mock.Say("Refunded."))
+	d := newWorkspace(t, mock.CallTool("refund", "{\"order\":\"A1\u202e\"}"), mock.Say("Refunded."))
 	_, url := d.serve()
 	args := []string{"--session", "s", "--id", "r", "--label", "customer=acme", "desk", "Refund", "A1"}
 	wantOutput(t, &d.spawn("run", append(args, "--detach")...).exits(0).stdout, "s\n")
@@ -79,7 +79,7 @@ func TestARunFromQueueThroughApprovalToAnswer(t *testing.T) {
 
 func TestCancelEndsAQueuedRun(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t)
+	d := newWorkspace(t)
 	d.serve()
 	follower := d.spawn("run", "--session", "s", "--id", "r", "--json", "desk", "hi")
 	follower.await(&follower.stderr, "no worker of agent desk")

@@ -38,7 +38,8 @@ func sessions(c *cli.Context) error {
 		lines, table := json.NewEncoder(out), console.SessionTable{Out: out}
 		asJSON, count := c.Bool("json"), 0
 		for summary, err := range conn.client.Sessions(c.Context, filter) {
-			if count++; err == nil && asJSON {
+			count++
+			if err == nil && asJSON {
 				err = lines.Encode(&summary)
 			} else if err == nil {
 				table.Add(summary)
@@ -47,7 +48,8 @@ func sessions(c *cli.Context) error {
 				return err
 			}
 		}
-		if table.Flush(); count == 0 && !asJSON {
+		table.Flush()
+		if count == 0 && !asJSON {
 			fmt.Fprintln(c.App.ErrWriter, "no sessions")
 		}
 		return out.Flush()

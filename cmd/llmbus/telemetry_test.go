@@ -26,7 +26,7 @@ func getWithToken(t *testing.T, url, token string) (status int, body string) {
 
 func TestServeHasMetricsBehindItsTokenAndThePage(t *testing.T) {
 	t.Setenv(tokenVariable, "secret")
-	d := newDesk(t, mock.Success)
+	d := newWorkspace(t, mock.Success)
 	server, _ := d.serve("--metrics", "127.0.0.1:0")
 	gateway, own := server.await(&server.stderr, `ready.* http=(\S+)`)[1], server.await(&server.stderr, ` metrics=(\S+)`)[1]
 	d.spawn("call", "hi").exits(0)
@@ -54,7 +54,7 @@ func TestCallWithoutServeSendsItsSpansBeforeItEnds(t *testing.T) {
 	collector := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(&exported, r.Body) }))
 	defer collector.Close()
 	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.URL)
-	newDesk(t, mock.ServerError, mock.Success).spawn("call", "hi").exits(0)
+	newWorkspace(t, mock.ServerError, mock.Success).spawn("call", "hi").exits(0)
 	if got := exported.String(); strings.Count(got, "llmbus call") != 1 || strings.Count(got, "chat m") != 2 {
 		t.Errorf("want the call's span and two attempts' in %q", got)
 	}

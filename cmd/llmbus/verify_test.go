@@ -14,7 +14,7 @@ import (
 
 func TestVerify(t *testing.T) {
 	t.Parallel()
-	d, dir := newDesk(t, mock.PartialDisconnect, mock.Say("the answer")), t.TempDir()
+	d, dir := newWorkspace(t, mock.PartialDisconnect, mock.Say("the answer")), t.TempDir()
 	d.serve()
 	d.spawn("call", "--session", "s1", "hi").exits(0)
 	export := d.spawn("export", "s1").exits(0).stdout.String()

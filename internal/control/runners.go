@@ -24,7 +24,7 @@ func AnswerAsRunner(j *journal.Journal, token string) (resign func(), err error)
 }
 
 // RunnerAlive reports whether a runner still has its run. A wrong no is safe, since the log
-// fences that runner, but costs the result of its running tool. So in doubt it says yes.
+// fences that runner, but costs the result of its running tool. So it says yes if it cannot tell.
 func RunnerAlive(ctx context.Context, j *journal.Journal, token string) bool {
 	if events.ValidateID("runner", token) != nil {
 		return false

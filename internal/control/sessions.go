@@ -36,7 +36,8 @@ func Sessions(ctx context.Context, j *journal.Journal, filter SessionFilter) ite
 			if page.Next.ID == "" {
 				return
 			}
-			if archive, request.After = page.Archive, page.Next; filter.Limit > 0 {
+			archive, request.After = page.Archive, page.Next
+			if filter.Limit > 0 {
 				request.Filter.Limit -= len(page.Sessions)
 			}
 		}

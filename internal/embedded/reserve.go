@@ -34,7 +34,7 @@ func makeRoom(storeDir string) bool {
 	if hasRoom(storeDir, minFreeBytes, minFreeInodes) {
 		return true
 	}
-	_ = os.RemoveAll(filepath.Dir(reserveFile(storeDir, 0))) // the next line tells
+	_ = os.RemoveAll(filepath.Dir(reserveFile(storeDir, 0))) // if this fails, there is still no room
 	return hasRoom(storeDir, minFreeBytes, minFreeInodes)
 }
 

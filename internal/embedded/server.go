@@ -63,7 +63,8 @@ func Start(o Options) (*Server, error) {
 		if err != nil {
 			return nil, fmt.Errorf("NATS listener: %w", err)
 		}
-		if opts.Host, opts.Port = host, port; port == 0 {
+		opts.Host, opts.Port = host, port
+		if port == 0 {
 			opts.Port = server.RANDOM_PORT
 		}
 	}

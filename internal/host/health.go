@@ -35,7 +35,7 @@ func CheckHealth(ctx context.Context, address string) error {
 	if err != nil {
 		return err
 	}
-	// A proxy that is set for the providers has no say here.
+	// This transport ignores HTTP_PROXY, which is meant for the providers.
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: healthTimeout}
 	resp, err := client.Do(req)
 	if err != nil {

@@ -149,7 +149,7 @@ func (p *pruner) askArchive(ctx context.Context, archive string, idleSince time.
 	}
 }
 
-// merge lets a session go only if two archives agree on it. One that began after the session was purged has no say.
+// merge marks a session as safe to prune only if both archives say so. An archive that began after the session was purged is ignored.
 func merge(a, b *control.FileStatus) *control.FileStatus {
 	onlyTombstone := func(s *control.FileStatus) bool { return s.Last == 0 && s.Tombstone != 0 && !s.Whole }
 	switch {

@@ -96,7 +96,7 @@ func (a Agent) compile(client *Client, req Request) (*runner.Agent, error) {
 	agent := &runner.Agent{
 		Name: a.Name, Tools: map[string]*runner.Tool{}, Parallel: a.Parallel, MaxSteps: cmp.Or(a.MaxSteps, defaultMaxSteps),
 		Await: func(ctx context.Context, session string, call events.CallRecord) error {
-			outcome, err := (&Call{session: &Session{client: client, id: session}, record: call, patient: req.Queue}).watch(ctx, a.Watch)
+			outcome, err := (&Call{session: &Session{client: client, id: session}, record: call, queue: req.Queue}).watch(ctx, a.Watch)
 			if outcome.Failure != nil {
 				return nil // the runner reads the failure from the log
 			}

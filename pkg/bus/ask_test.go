@@ -30,7 +30,7 @@ func withID(id string, req bus.Request) bus.Request {
 	return req
 }
 
-// lapsing is a context whose deadline passes on cue.
+// lapsing is a context whose deadline passes when the test says so.
 type lapsing struct{ context.Context }
 
 func (l lapsing) Err() error {

@@ -19,7 +19,7 @@ import (
 type Call struct {
 	session *Session
 	record  events.CallRecord
-	patient bool // also for those that are not running
+	queue   bool // wait even for a service that is not running
 	// deadline is the call's own, if this process stored it.
 	deadline time.Time
 
@@ -199,7 +199,7 @@ type watchdog struct {
 }
 
 func (w *watchdog) check(ctx context.Context) error {
-	if w.call.patient {
+	if w.call.queue {
 		return nil
 	}
 	s := w.call.session

@@ -142,7 +142,8 @@ func forkHeader(log iter.Seq2[events.Event, error], length int64) (*events.Heade
 		}
 		if parent, ok := e.Data.(*events.Header); ok {
 			header.ParentSession, header.Labels = parent.ID, parent.Labels
-		} else if header.SeedLength = e.NextSeq(); header.SeedLength <= length {
+		} else if e.NextSeq() <= length {
+			header.SeedLength = e.NextSeq()
 			if err := seed.Add(e); err != nil {
 				return nil, err
 			}

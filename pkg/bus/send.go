@@ -104,9 +104,9 @@ func (s *Session) send(ctx context.Context, req Request, sub events.Submission, 
 	if err != nil {
 		return nil, err
 	}
-	call := &Call{session: s, patient: req.Queue}
+	call := &Call{session: s, queue: req.Queue}
 	var submitted bool
-	onBusy := whenBusy{wait: !req.NoWait && refused == nil, patient: req.Queue, deadline: req.Deadline}
+	onBusy := whenBusy{wait: !req.NoWait && refused == nil, queue: req.Queue, deadline: req.Deadline}
 	stored, err := s.write(ctx, onBusy, func(state *events.State) ([]events.Event, error) {
 		var known bool
 		submitted = false

@@ -96,7 +96,8 @@ func (s *Session) find(ctx context.Context, pick func(*events.State) string) (ca
 func (s *Session) view(ctx context.Context, look func(*events.State) error) error {
 	var looked error
 	err := s.client.j.View(ctx, s.id, func(state *events.State) {
-		if looked = s.usable(state); looked == nil {
+		looked = s.usable(state)
+		if looked == nil {
 			looked = look(state)
 		}
 	})

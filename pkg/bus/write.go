@@ -22,8 +22,8 @@ var errNothingToWrite = errors.New("nothing to write")
 
 // whenBusy says whether and how a writer waits for the call under way.
 type whenBusy struct {
-	wait, patient bool
-	deadline      time.Time
+	wait, queue bool
+	deadline    time.Time
 }
 
 func (w whenBusy) await(ctx context.Context, s *Session, busy events.CallRecord) error {
@@ -33,7 +33,7 @@ func (w whenBusy) await(ctx context.Context, s *Session, busy events.CallRecord)
 			llm.Failf(llm.CodeDeadline, "the deadline passed while call %s was still under way, so this call was not made", busy.CallID))
 		defer cancel()
 	}
-	_, err := (&Call{session: s, record: busy, patient: w.patient}).outcome(ctx)
+	_, err := (&Call{session: s, record: busy, queue: w.queue}).outcome(ctx)
 	return err
 }
 

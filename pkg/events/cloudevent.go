@@ -57,7 +57,8 @@ func (v Envelope) Open() (Event, error) {
 		decode = decodeHarness
 	}
 	data, err := decode(v.Type, v.Raw)
-	if v.Data = data; v.Original != nil {
+	v.Data = data
+	if v.Original != nil {
 		v.Original = v.Original.fromBus(data, v.Raw)
 	}
 	return v.Event, err

@@ -125,7 +125,8 @@ func (r *Run) roughSize() int {
 	size := 4 * len(r.OffsetsMs)
 	for i := range r.Chunks {
 		c := &r.Chunks[i]
-		if size += 48 + len(c.Text) + len(c.ArgumentsDelta) + 2*len(c.ID); c.Block != nil {
+		size += 48 + len(c.Text) + len(c.ArgumentsDelta) + 2*len(c.ID)
+		if c.Block != nil {
 			size += 64 + (len(c.Block.Text)+len(c.Block.Arguments))*9/8
 		}
 	}

@@ -143,7 +143,8 @@ func SplitResults(messages []llm.Message) []llm.Message {
 				rest = append(rest, b)
 			}
 		}
-		if m.Content = rest; len(rest) > 0 {
+		m.Content = rest
+		if len(rest) > 0 {
 			split = append(split, m)
 		}
 	}

@@ -35,7 +35,7 @@ func (r *RunState) Ref() RunRef { return r.Started.RunRef }
 // UnderWay reports whether there is a run that has not ended. It may be waiting.
 func (r *RunState) UnderWay() bool { return r != nil && r.Ended == nil }
 
-// Answered reports whether the model has given its last word.
+// Answered reports whether the model has given its final answer.
 func (r *RunState) Answered() bool { return r.answer != nil }
 
 // Resumable reports whether the run has failed, and may go on if nothing else has been said since.

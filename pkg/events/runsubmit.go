@@ -63,7 +63,7 @@ func (s *State) submitClosing(sub Submission) ([]Data, error) {
 // Turn describes a turn by its last call.
 type Turn struct {
 	LastCall CallRecord
-	// Unfinished says that the turn is the session's latest, and that the model has not had its last word in it.
+	// Unfinished says that the turn is the session's latest, and that the model has not given its final answer in it.
 	Unfinished bool
 	// PromptDropped says that its first call failed, so that nothing of it is history.
 	PromptDropped bool

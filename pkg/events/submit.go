@@ -50,7 +50,8 @@ func (s *State) Submit(sub Submission) ([]Data, error) {
 	draft.Header = cmp.Or(draft.Header, &Header{})
 	var out []Data
 	add := func(d Data) error {
-		if out = append(out, d); len(out) > maxInputEvents {
+		out = append(out, d)
+		if len(out) > maxInputEvents {
 			return fmt.Errorf("too many new user messages and tool results in one call: the limit is %d", maxInputEvents)
 		}
 		return draft.Apply(Event{Seq: draft.Next, Data: d})

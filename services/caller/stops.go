@@ -19,7 +19,7 @@ const rememberedCancels = 4096
 // errStopped leaves a cancelled or overdue call that has no attempt running to the retrier.
 const errStopped = worker.Later(time.Second)
 
-// stops hangs up attempts on a cancel or at their deadline. If it misses one, the retrier fences the attempt.
+// stops closes the provider request of an attempt on a cancel or at its deadline. If it misses one, the retrier fences the attempt.
 type stops struct {
 	j   *journal.Journal
 	sub *nats.Subscription

@@ -106,7 +106,7 @@ func parseRequest(body []byte, names topology.Names) (r replayRequest, err error
 	if err := decoder.Decode(&r); err != nil {
 		return r, fmt.Errorf("want a JSON object with source, and any of since, until, labels, to, speed and wait: %w", err)
 	}
-	// The service's rights to publish are not the requester's to aim.
+	// A requester must not use this service's permissions to publish on subjects of its choice.
 	if own := names.ReplayPrefix(); r.To != "" && !strings.HasPrefix(r.To+".", own+".") {
 		return r, fmt.Errorf("a request can replay only to %s or below it, such as %[1]s.debug", own)
 	}

@@ -56,7 +56,7 @@ func TestCommands(t *testing.T) {
 		}
 		t.Run(p.name(), func(t *testing.T) {
 			t.Parallel()
-			d := newDesk(t, p)
+			d := newWorkspace(t, p)
 			for _, line := range p.commands() {
 				d.follow(line)
 			}
@@ -65,7 +65,7 @@ func TestCommands(t *testing.T) {
 }
 
 // follow does what a reader would do with a line.
-func (d *desk) follow(line string) {
+func (d *workspace) follow(line string) {
 	for pattern, reason := range notRun {
 		if regexp.MustCompile(pattern).MatchString(line) {
 			for _, path := range localPath.FindAllStringSubmatch(line, -1) {

@@ -62,7 +62,7 @@ func exampleSource(name, block string) string {
 	return "package main\n" + imports + block
 }
 
-// An example with a recording runs twice: to record from the desk's route, and to replay.
+// An example with a recording runs twice: to record from the workspace's route, and to replay.
 func TestGoExamples(t *testing.T) {
 	t.Parallel()
 	needPrograms(t)
@@ -72,7 +72,7 @@ func TestGoExamples(t *testing.T) {
 		}
 		t.Run(p.name(), func(t *testing.T) {
 			t.Parallel()
-			d := newDesk(t, p)
+			d := newWorkspace(t, p)
 			d.serve("llmbus serve")
 			d.run("mkdir testdata && llmbus export s1 > testdata/session.jsonl")
 			for n, block := range p.blocks("go") {
@@ -97,7 +97,7 @@ func TestGoExamples(t *testing.T) {
 func TestAProgramServesACallOnItsOwnServer(t *testing.T) {
 	t.Parallel()
 	needPrograms(t)
-	if output := newDesk(t, page{}).run("examples -test.v -test.run '^TestOwnServer$'"); !strings.Contains(output, "--- PASS: TestOwnServer") {
+	if output := newWorkspace(t, page{}).run("examples -test.v -test.run '^TestOwnServer$'"); !strings.Contains(output, "--- PASS: TestOwnServer") {
 		t.Error(output)
 	}
 }

@@ -69,7 +69,8 @@ func (v *view) frame() (f frame, running bool) {
 	}
 	f.CallCount, f.Calls = len(all), all[min(v.next, len(all)):min(v.end, len(all))]
 	ended := len(all)
-	if running = ended > 0 && all[ended-1].State == explain.Running; running {
+	running = ended > 0 && all[ended-1].State == explain.Running
+	if running {
 		ended--
 	}
 	v.next = min(max(v.next, ended), v.end)

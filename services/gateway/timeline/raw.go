@@ -61,7 +61,8 @@ func (p *linePage) add(e events.Event, text []byte, from int64) (full bool) {
 			p.Next = seq
 			return true
 		}
-		if whole = bytes.TrimSpace(whole); seq >= from {
+		whole = bytes.TrimSpace(whole)
+		if seq >= from {
 			shown := bytes.ToValidUTF8(whole[:min(len(whole), lineBytes)], nil)
 			p.Lines = append(p.Lines, line{seq, e.Type(), string(shown), len(whole), len(whole) > lineBytes})
 		}

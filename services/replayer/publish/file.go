@@ -68,7 +68,8 @@ func (r *replay) logItems(log iter.Seq2[events.Event, error], picked seqRanges, 
 				if run, ok := e.Data.(*events.Run); ok && run.Finish() != nil {
 					it.finish = run.Finish().Kind
 				}
-				if it.Envelope, err = events.Seal(e); !yield(it, err) || err != nil {
+				it.Envelope, err = events.Seal(e)
+				if !yield(it, err) || err != nil {
 					return
 				}
 			}

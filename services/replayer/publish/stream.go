@@ -27,7 +27,8 @@ func (r *replay) fromStream(ctx context.Context, j *journal.Journal, source stri
 		if err := r.names.ValidateFilter(source); err != nil {
 			return input.Invalid(err)
 		}
-		if id, kind = events.SplitSubject(source); kind == ">" || id == ">" {
+		id, kind = events.SplitSubject(source)
+		if kind == ">" || id == ">" {
 			kind = events.KindAny
 		}
 		if id == "*" || id == ">" {

@@ -30,8 +30,8 @@ var (
 	namedFile = regexp.MustCompile(`^# (\S+\.yaml)\n`)
 )
 
-// desk is a reader's shell: an empty folder, a data directory with a session s1, and a route that leads to a mock.
-type desk struct {
+// workspace is a reader's shell: an empty folder, a data directory with a session s1, and a route that leads to a mock.
+type workspace struct {
 	t   *testing.T
 	dir string
 	env []string
@@ -40,8 +40,8 @@ type desk struct {
 	stopServe func()
 }
 
-func newDesk(t *testing.T, p page) *desk {
-	d := &desk{t: t, dir: t.TempDir()}
+func newWorkspace(t *testing.T, p page) *workspace {
+	d := &workspace{t: t, dir: t.TempDir()}
 	provider := mock.StartConfig(t, mock.Config{Script: []mock.Step{mock.Success}, RepeatLast: true})
 	d.actual = map[string]string{"localhost:4318": strings.TrimPrefix(provider.URL, "http://")} // a collector that gets no span
 	d.env = []string{
@@ -64,7 +64,7 @@ func write(path, text string) {
 }
 
 // shell prepares a command with this test's addresses in it, and refuses one that names any other.
-func (d *desk) shell(line string) *exec.Cmd {
+func (d *workspace) shell(line string) *exec.Cmd {
 	d.t.Helper()
 	line = anyAddress.ReplaceAllStringFunc(line, func(address string) string {
 		for written, actual := range d.actual {
@@ -83,7 +83,7 @@ func (d *desk) shell(line string) *exec.Cmd {
 	return cmd
 }
 
-func (d *desk) run(line string) string {
+func (d *workspace) run(line string) string {
 	d.t.Helper()
 	output, err := d.shell(line).CombinedOutput()
 	if err != nil {
@@ -93,7 +93,7 @@ func (d *desk) run(line string) string {
 }
 
 // start runs a command that does not end by itself, and returns once it has printed a line that matches.
-func (d *desk) start(line, pattern string) (match []string, stop func()) {
+func (d *workspace) start(line, pattern string) (match []string, stop func()) {
 	d.t.Helper()
 	cmd := d.shell(line)
 	output := must(cmd.StdoutPipe())
@@ -117,7 +117,7 @@ func (d *desk) start(line, pattern string) (match []string, stop func()) {
 }
 
 // serve replaces the running serve, if there is one.
-func (d *desk) serve(line string) {
+func (d *workspace) serve(line string) {
 	d.t.Helper()
 	if d.stopServe != nil {
 		d.stopServe()

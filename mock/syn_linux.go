@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// listenDeaf listens with a filter that drops every SYN. The kernel counts the drops on the socket,
+// listenDroppingSYNs listens with a filter that drops every SYN. The kernel counts the drops on the socket,
 // which is how the mock learns of a client without answering it.
-func listenDeaf(addr *net.TCPAddr) (*net.TCPListener, error) {
+func listenDroppingSYNs(addr *net.TCPAddr) (*net.TCPListener, error) {
 	const flagsOffset, syn = 13, 0x02 // in the TCP header
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: flagsOffset},
@@ -35,8 +35,8 @@ func listenDeaf(addr *net.TCPAddr) (*net.TCPListener, error) {
 	return l.(*net.TCPListener), nil
 }
 
-// unvisited reports whether a deaf listener is open and has certainly had no client.
-func unvisited(l *net.TCPListener) (quiet bool) {
+// droppedNone reports whether a listener that drops SYNs is open and has certainly had no client.
+func droppedNone(l *net.TCPListener) (quiet bool) {
 	if c, err := l.SyscallConn(); err == nil {
 		_ = c.Control(func(fd uintptr) { // not called once l is closed
 			var info [unix.SK_MEMINFO_VARS]uint32
