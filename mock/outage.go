@@ -10,8 +10,8 @@ import (
 
 // How long a ConnectionRefused step keeps the port closed, unless Config.RefuseFor says otherwise.
 const (
-	DefaultRefuseFor     = time.Second            // with Listen, where the mock cannot wait for a client
-	DefaultTestRefuseFor = 400 * time.Millisecond // with Start: over before a retry at 500 ms
+	DefaultRefuseFor = time.Second            // with Listen, where the mock cannot wait for a client
+	testRefuseFor    = 400 * time.Millisecond // with Start: over before a retry at 500 ms
 )
 
 const (

@@ -29,7 +29,7 @@ func TestParseSequence(t *testing.T) {
 func TestParseWeights(t *testing.T) {
 	w, err := ParseWeights(`success=48, slow_success = 10, partial_disconnect=10, connection_reset=5, stream_disconnect=5, empty=5,
 		rate_limit=5, server_error=4, max_tokens=2, stall=2, service_unavailable=2, partial_eof=1, malformed_json=1.0,`)
-	if err != nil || !maps.Equal(w, DefaultWeights()) {
+	if err != nil || !maps.Equal(w, defaultWeights()) {
 		t.Errorf("weights = %v, %v", w, err)
 	}
 	for list, says := range map[string]string{

@@ -13,9 +13,9 @@ import (
 // Weights gives the relative odds of each behaviour that Random draws from.
 type Weights map[Behaviour]float64
 
-// DefaultWeights returns the odds that Random uses unless told otherwise.
+// defaultWeights returns the odds that Random uses unless told otherwise.
 // They are test pressure, not a model of production.
-func DefaultWeights() Weights {
+func defaultWeights() Weights {
 	return Weights{
 		Success.Behaviour: 48, SlowSuccess.Behaviour: 10, PartialDisconnect.Behaviour: 10,
 		ConnectionReset.Behaviour: 5, StreamDisconnect.Behaviour: 5, Empty.Behaviour: 5,

@@ -23,7 +23,7 @@ type Config struct {
 	RepeatLast bool   // each script repeats its last step and is never spent
 
 	Seed    uint64  // for Random; zero picks one, which Server.Seed reports
-	Weights Weights // for Random; DefaultWeights if nil
+	Weights Weights // for Random; a mix of successes and faults if nil
 
 	Text       string        // DefaultText if empty
 	RetryAfter time.Duration // what RateLimit asks for; DefaultRetryAfter if zero, no wait if negative
@@ -97,7 +97,7 @@ func (c Config) complete() (Config, error) {
 	}
 	c.Weights = maps.Clone(c.Weights)
 	if c.Weights == nil {
-		c.Weights = DefaultWeights()
+		c.Weights = defaultWeights()
 	}
 	if c.Keep < 0 || c.Pace < 0 || c.RefuseFor < 0 {
 		return c, fmt.Errorf("none of Keep (%d), Pace (%v) and RefuseFor (%v) may be negative", c.Keep, c.Pace, c.RefuseFor)
@@ -127,7 +127,7 @@ func Start(t TB, steps ...Step) *Server {
 // StartConfig is Start with a whole Config.
 func StartConfig(t TB, c Config) *Server {
 	t.Helper()
-	c.RefuseFor = cmp.Or(c.RefuseFor, DefaultTestRefuseFor)
+	c.RefuseFor = cmp.Or(c.RefuseFor, testRefuseFor)
 	s, err := Listen(c)
 	if err != nil {
 		t.Fatalf("%v", err)
