@@ -42,33 +42,33 @@ func (d *deposed) Write(p []byte) (int, error) {
 func TestAStaleReadIsNotTakenForLostData(t *testing.T) {
 	t.Parallel()
 	gate := make(chan struct{})
-	w, link := inMemory(t, mock.Say("a healthy reply").WithGate(gate)), &deposed{}
+	w, link := rig.InMemory(t, mock.Say("a healthy reply").WithGate(gate)), &deposed{}
 	nc, err := nats.Connect(w.Server.URL(), nats.SetCustomDialer(link))
 	w.Must(err)
 	t.Cleanup(nc.Close)
-	j, err := journal.Open(w.ctx, nc, journal.Options{Logger: w.Logger})
+	j, err := journal.Open(w.Ctx, nc, journal.Options{Logger: w.Logger})
 	w.Must(err)
 	t.Cleanup(j.Close)
-	w.Run(host.Pipeline{Journal: j, Recorder: recorder.Config{Dir: w.dir}}, "recorder")
-	call := rig.Send(t, w.session("s"), bus.Prompt("hi"))
+	w.Run(host.Pipeline{Journal: j, Recorder: recorder.Config{Dir: w.Data}}, "recorder")
+	call := rig.Send(t, w.Session("s"), bus.Prompt("hi"))
 	rig.Until(t, call, bus.Streamed)
-	w.list(bus.SessionFilter{})
-	for record, err := range j.Records(w.ctx, "s", 0) {
+	w.List(bus.SessionFilter{})
+	for record, err := range j.Records(w.Ctx, "s", 0) {
 		w.Must(err)
 		if record.Type() == "llm/request" {
 			link.answer.Store(record.Position)
 		}
 	}
 
-	w.Must(os.Truncate(w.path("s"), int64(len(w.file("s"))-1)))
-	w.Must(w.session("s").Export(w.ctx, io.Discard)) // which has the file repaired
-	w.eventually("a read is stale", func() bool { return link.answer.Load() == 0 })
-	w.list(bus.SessionFilter{})
+	w.Must(os.Truncate(w.Path("s"), int64(len(w.File("s"))-1)))
+	w.Must(w.Session("s").Export(w.Ctx, io.Discard)) // which has the file repaired
+	w.Eventually("a read is stale", func() bool { return link.answer.Load() == 0 })
+	w.List(bus.SessionFilter{})
 	close(gate)
 	rig.WantText(t, call, "a healthy reply", 1)
-	w.list(bus.SessionFilter{})
-	w.exact("s")
-	if files, err := os.ReadDir(filepath.Dir(w.path("s"))); err != nil || len(files) != 1 {
+	w.List(bus.SessionFilter{})
+	w.Exact("s")
+	if files, err := os.ReadDir(filepath.Dir(w.Path("s"))); err != nil || len(files) != 1 {
 		t.Errorf("the session's folder holds %v, %v", files, err)
 	}
 }
