@@ -34,3 +34,15 @@ func TestWhateverIsAcceptedPassesVerify(t *testing.T) {
 	}
 	checkBreaches(t, "the file", events.Verify(read(fileOf(s.log))), "")
 }
+
+func TestVerifyComparesTheProvidersResponse(t *testing.T) {
+	s := newSession(t)
+	s.ask(user("hi"))
+	last := finish(llm.FinishStop)
+	last.Response = &llm.Response{ID: "r1"}
+	s.stream(delta("a"), last)
+	message := s.ending().(*events.Message)
+	message.Response = &llm.Response{ID: "r2"}
+	s.add(message)
+	checkBreaches(t, "the file", events.Verify(read(fileOf(s.log))), "7: its response is not that of the finish")
+}

@@ -179,3 +179,10 @@ func TestFurtherChoicesReachOnlyAnOpenAIClient(t *testing.T) {
 	got.writeFor(t, claudeCodec, head).each(func(text string) { equal(t, "shown", strings.Contains(text, "redacted"), false) })
 	chat.read(t, events(choice(1000, `"delta":{}`))).wantFailure(t, llm.CodeMalformed, "index 1000")
 }
+
+func TestACodecCarriesStateIfItsClientsAreGivenAnothersState(t *testing.T) {
+	got := google.read(t, events(googleParts(`{"text":"hm","thought":true,"thoughtSignature":"S"}`))+google.finish())
+	for _, c := range codecs {
+		equal(t, string(c.Name()), strings.Contains(got.writeFor(t, c, head).body, "llmbus.gemini:"), c.CarriesState())
+	}
+}
