@@ -170,6 +170,16 @@ func (j *Journal) store(ctx context.Context, s *session, msgs []*nats.Msg, event
 	err = j.conn.Retry(ctx, func() (err error) {
 		sends++
 		first, err = j.appender.append(ctx, msgs)
+		if errors.Is(err, ErrFull) && sends > 1 {
+			// A full account can refuse a write before its condition is checked, so an earlier send may have been stored.
+			next, readErr := j.NextOn(ctx, j.names.Subject(s.id, events.KindAny), s.last)
+			if readErr != nil {
+				return readErr
+			}
+			if next.Position != 0 {
+				err = ErrConflict
+			}
+		}
 		if errors.Is(err, ErrConflict) && (sends > 1 || replicated) {
 			// The write may have lost to itself: an earlier send got no answer, or
 			// a deposed leader was quicker to refuse it than the new one to store it.

@@ -254,3 +254,20 @@ func TestOneLostAcknowledgementHoldsUpNoOtherSession(t *testing.T) {
 		t.Errorf("log = %v, %v", got, err)
 	}
 }
+
+// The account may fill up between a write whose answer is lost and its resend.
+func TestAStoredWriteIsNotTakenForRefusedWhenItsResendFindsStorageFull(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, topology.Storage{InMemory: true})
+	j, m := meddledJournal(t, r)
+	r.Must(note(t, j, "s"))
+	large := strings.Repeat("x", 1<<20)
+	m.next(t,
+		meddling{text: `{"stream":"llmbus_log"`, with: `{"stream":""          `, incoming: true},
+		meddling{text: `"err_code":10071`, with: `"err_code":10002`, incoming: true},
+	)
+	r.Must(note(t, j, "s", large))
+	if got, err := notes(t, r.Journal(), "s"); err != nil || !slices.Equal(got, []string{large}) {
+		t.Errorf("the log has %d notes, %v", len(got), err)
+	}
+}
