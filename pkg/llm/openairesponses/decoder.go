@@ -3,16 +3,20 @@ package openairesponses
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/goccy/go-json"
 
 	"github.com/llmbus/llmbus/internal/rawjson"
+	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
 type event struct {
 	Type      string          `json:"type"`
 	Index     int             `json:"output_index"`
+	Part      int             `json:"content_index"`
+	Summary   int             `json:"summary_index"`
 	ItemID    string          `json:"item_id"`
 	Text      piece           `json:"delta"`
 	Arguments wire.Text       `json:"arguments"`
@@ -51,6 +55,9 @@ type decoder struct {
 	byIndex map[int]*item
 	byID    map[string]*item
 	latest  map[string]*item // by type
+
+	// A reply's llm.Response.Native is its latest event about the whole response, less what is stored elsewhere.
+	described []byte
 }
 
 func newDecoder(reply *wire.Reply) wire.Decoder {
@@ -66,21 +73,25 @@ func (d *decoder) Event(data []byte) error {
 		return wire.ErrReported
 	}
 	if e.Response != nil && len(d.items) == 0 {
-		d.reply.Identify(e.Response.ID, e.Response.Model)
+		d.identify(e.Response, data)
 	}
 	switch e.Type {
 	case "response.created":
 		if len(d.items) > 0 {
 			return wire.ErrRestarted
 		}
-	case "response.output_text.delta", "response.refusal.delta":
-		return d.extend(messageItem, &e)
-	case "response.reasoning_summary_text.delta", "response.reasoning_text.delta", "response.reasoning.delta":
-		return d.extend(reasoningItem, &e)
+	case "response.output_text.delta":
+		return d.extend(messageItem, partKey{outputText, e.Part}, &e, data)
+	case "response.refusal.delta":
+		return d.extend(messageItem, partKey{refusalPart, e.Part}, &e, data)
+	case "response.reasoning_summary_text.delta":
+		return d.extend(reasoningItem, partKey{summaryText, e.Summary}, &e, data)
+	case "response.reasoning_text.delta", "response.reasoning.delta":
+		return d.extend(reasoningItem, partKey{reasoningText, e.Part}, &e, data)
 	case "response.function_call_arguments.delta":
-		return d.extend(functionCall, &e)
+		return d.extend(functionCall, partKey{}, &e, data)
 	case "response.custom_tool_call_input.delta":
-		return d.extend(customCall, &e)
+		return d.extend(customCall, partKey{}, &e, data)
 	case "response.function_call_arguments.done":
 		d.find(e.about(functionCall), e.Index).complete(e.Arguments)
 	case "response.output_item.added", "response.output_item.done":
@@ -94,27 +105,62 @@ func (d *decoder) Event(data []byte) error {
 			d.findDone(fields, e.Index).finish(fields)
 		}
 	case "response.completed", "response.incomplete", "response.failed", "response.done":
-		return d.end(e.Type, cmp.Or(e.Response, &response{}), rawjson.Member(data, "response"))
+		return d.end(e.Type, cmp.Or(e.Response, &response{}), data)
+	default:
+		d.pass(&e, data)
 	}
 	return nil
 }
 
-func (d *decoder) extend(kind string, e *event) error {
+// restating are the events that only say again what a reply's chunks have, so that a client's copy can be made from those.
+var restating = []string{
+	"response.queued", "response.in_progress", "response.content_part.added", "response.content_part.done",
+	"response.output_text.done", "response.refusal.done", "response.reasoning_text.done", "response.reasoning.done",
+	"response.reasoning_part.added", "response.reasoning_part.done", "response.reasoning_summary_part.added",
+	"response.reasoning_summary_part.done", "response.reasoning_summary_text.done", "response.custom_tool_call_input.done",
+	"", "keepalive", "ping",
+}
+
+// pass hands on an event that has no neutral form, with its item if that is open.
+func (d *decoder) pass(e *event, data []byte) {
+	switch it := cmp.Or(d.byIndex[e.Index], d.byID[e.ItemID]); {
+	case slices.Contains(restating, e.Type):
+	case it == nil:
+		d.reply.Pass(data)
+	case !it.done && it.kind != llm.BlockToolCall:
+		it.block.Pass(data)
+	}
+}
+
+func (d *decoder) extend(itemType string, part partKey, e *event, data []byte) error {
 	if e.Text.malformed {
 		return errors.New("a delta is not a string")
 	}
-	if it := d.find(e.about(kind), e.Index); it.block != nil {
-		if e.Type == "response.refusal.delta" {
-			it.block.MarkRefusal()
-		}
-		it.block.Append(e.Text.text)
+	if it := d.find(e.about(itemType), e.Index); it.kind == llm.BlockNative {
+		d.pass(e, data)
+	} else {
+		it.extend(part, e.Text.text)
 	}
 	return nil
+}
+
+// identify takes what an event says of the whole response. The request has the instructions and tools, which may be long.
+func (d *decoder) identify(r *response, data []byte) {
+	d.reply.Identify(r.ID, r.Model)
+	event := rawjson.Parse(data)
+	rest := rawjson.Parse(event.Get("response"))
+	for _, name := range []string{"id", "object", "model", "status", "output", "usage", "instructions", "tools"} {
+		rest.Take(name)
+	}
+	event.Take("type")
+	event.Take("sequence_number")
+	event.Set("response", rest.JSON())
+	d.described = event.JSON()
 }
 
 // about returns what an event that carries no item says of the one that it adds to.
 func (e *event) about(kind string) *itemFields {
-	return &itemFields{itemState: itemState{Type: kind, ID: e.ItemID}}
+	return &itemFields{itemHead: itemHead{Type: kind, ID: e.ItemID}}
 }
 
 // piece is a delta. Those of events that we pass over need not be strings.
@@ -144,10 +190,10 @@ func (d *decoder) add(f *itemFields, index int) *item {
 // event. llama.cpp sends no index, and some proxies never announce an item.
 func (d *decoder) find(f *itemFields, index int) *item {
 	kind := f.Type
-	if it := d.byIndex[index]; it != nil && it.kind == kind {
+	if it := d.byIndex[index]; it != nil && it.itemType == kind {
 		return it
 	}
-	if it := d.byID[f.ID]; it != nil && it.kind == kind && !it.done {
+	if it := d.byID[f.ID]; it != nil && it.itemType == kind && !it.done {
 		return it
 	}
 	if it := d.latest[kind]; it != nil && index == noIndex && !it.done {
@@ -165,13 +211,13 @@ func (d *decoder) findDone(fields *itemFields, index int) *item {
 	return it
 }
 
-func (d *decoder) end(eventType string, r *response, raw []byte) error {
-	d.reply.Identify(r.ID, r.Model)
+func (d *decoder) end(eventType string, r *response, data []byte) error {
+	d.identify(r, data)
 	if u := r.Usage; u != nil {
 		d.reply.SetUsage(wire.OpenAIUsage{
 			Input: u.Input, Output: u.Output, Total: u.Total, Reasoning: u.OutputDetails.Reasoning,
 			CacheRead: u.InputDetails.Cached, CacheWrite: u.InputDetails.CacheWrite,
-		}.Disjoint(), rawjson.Member(raw, "usage"))
+		}.Disjoint(), rawjson.Member(rawjson.Member(data, "response"), "usage"))
 	}
 	switch {
 	case eventType == "response.failed", r.Status == "failed":
@@ -191,7 +237,7 @@ func (d *decoder) end(eventType string, r *response, raw []byte) error {
 func (d *decoder) readOutput(output []json.RawMessage) error {
 	streamed := map[string][]*item{}
 	for _, it := range d.items {
-		streamed[it.kind] = append(streamed[it.kind], it)
+		streamed[it.itemType] = append(streamed[it.itemType], it)
 	}
 	for _, raw := range output {
 		fields, err := parseItem(raw)
@@ -210,14 +256,17 @@ func (d *decoder) readOutput(output []json.RawMessage) error {
 	return nil
 }
 
-// Describe has nothing to add: the rest of a response repeats its request.
-func (*decoder) Describe() []byte { return nil }
+func (d *decoder) Describe() []byte { return d.described }
 
-// Flush finishes the blocks that were announced and never said to be done.
+// Flush finishes the items that were announced and never said to be done.
 func (d *decoder) Flush() {
 	for _, it := range d.items {
-		if !it.done && it.block != nil && it.opening != nil {
-			it.finish(it.opening)
+		if it.done || it.opening == nil {
+			continue
 		}
+		if it.kind == llm.BlockNative {
+			it.block.SetState([]byte(unfinished))
+		}
+		it.finish(it.opening)
 	}
 }

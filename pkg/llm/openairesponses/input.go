@@ -2,159 +2,190 @@ package openairesponses
 
 import (
 	"cmp"
+	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
-// inputItem is any item but a server tool's, which goes back as it came.
-type inputItem struct {
-	itemState
-	Role      string  `json:"role,omitempty"`
-	Status    string  `json:"status,omitempty"`
-	Content   any     `json:"content,omitempty"` // a string or parts
-	CallID    string  `json:"call_id,omitempty"`
-	Name      string  `json:"name,omitempty"`
-	Arguments string  `json:"arguments,omitempty"`
-	Input     *string `json:"input,omitempty"`
-	Output    any     `json:"output,omitempty"` // a string or parts
+type inputMessage struct {
+	Type    string `json:"type"` // llama.cpp and Azure refuse a message without it
+	Role    string `json:"role"`
+	Content any    `json:"content"` // a string or parts
 }
 
-// itemState is what goes back with an item besides its content.
-type itemState struct {
-	Type      string          `json:"type,omitempty"`
-	ID        string          `json:"id,omitempty"`
-	Phase     string          `json:"phase,omitempty"`
-	Namespace string          `json:"namespace,omitempty"`
-	Caller    json.RawMessage `json:"caller,omitempty"`
+type callOutput struct {
+	Type   string `json:"type"`
+	CallID string `json:"call_id"`
+	Output any    `json:"output"` // a string or parts
 }
 
 type part struct {
-	Type        string          `json:"type"`
-	Text        *string         `json:"text,omitempty"`
-	Annotations json.RawMessage `json:"annotations,omitempty"`
-	ImageURL    string          `json:"image_url,omitempty"`
-	Detail      string          `json:"detail,omitempty"`
-	FileName    string          `json:"filename,omitempty"`
-	FileData    string          `json:"file_data,omitempty"`
-	FileURL     string          `json:"file_url,omitempty"`
+	Type     string  `json:"type"`
+	Text     *string `json:"text,omitempty"`
+	ImageURL string  `json:"image_url,omitempty"`
+	Detail   string  `json:"detail,omitempty"`
+	FileName string  `json:"filename,omitempty"`
+	FileData string  `json:"file_data,omitempty"`
+	FileURL  string  `json:"file_url,omitempty"`
 }
 
-func encodeInput(t *wire.Translation, systemRole string) []any {
-	input := make([]any, 0, len(t.Messages)+1)
-	if system := t.Instructions(); len(system) > 0 {
-		input = append(input, inputItem{Role: systemRole, Content: content(t, system)})
-	}
-	callTypes := map[string]string{}
-	for _, m := range t.Arrange(wire.PlainID) {
-		switch {
-		case m.Role == llm.RoleAssistant:
-			input = appendAssistant(t, input, m, callTypes)
-		case m.Role == llm.RoleSystem:
-			input = append(input, inputItem{Role: systemRole, Content: content(t, m.Content)})
-		case m.Content[0].Type != llm.BlockToolResult:
-			input = append(input, inputItem{Role: "user", Content: content(t, m.Content)})
-		default:
-			for _, result := range m.Content {
-				blocks := wire.ResultMedia(result)
-				if text := t.MarkedResultText(result); text != "" || blocks == nil {
-					blocks = slices.Insert(blocks, 0, llm.Text(text))
-				}
-				kind := cmp.Or(callTypes[result.ToolCallID], functionCall) + "_output"
-				input = append(input, inputItem{itemState: itemState{Type: kind}, CallID: result.ToolCallID, Output: content(t, blocks)})
-			}
+// input is a history on its way into items.
+type input struct {
+	*wire.Translation
+	systemRole string
+	forms      map[string]toolForm
+	callTypes  map[string]string // by call id
+	items      []json.RawMessage
+	// late holds the results that their client sent later than the log has them, by how many items are in place by then.
+	late    map[int][]json.RawMessage
+	inPlace int
+}
+
+// encodeInput returns a client's own instructions apart. Any other system prompt is the first item, which every server reads.
+func encodeInput(t *wire.Translation, systemRole string) (instructions string, items []json.RawMessage) {
+	in := &input{Translation: t, systemRole: systemRole, forms: formsOf(t.Tools), callTypes: map[string]string{}, late: map[int][]json.RawMessage{}}
+	for i, m := range systemMessages(t.Instructions()) {
+		if i == 0 && t.AsSent && m.Native == (llm.Native{}) {
+			instructions = llm.Request{SystemBlocks: m.Content}.SystemText()
+		} else {
+			in.addMessage(m.Role, m.Content, m.Native)
 		}
 	}
-	return input
+	accepts := wire.PlainID
+	if t.AsSent {
+		accepts = func(m *llm.Message, id string) bool { return !byModel(*m) || wire.PlainID(m, id) }
+	}
+	for _, m := range t.Arrange(accepts) {
+		if m.Role == llm.RoleAssistant {
+			in.addReply(m)
+			continue
+		}
+		var others []llm.Block
+		for _, b := range m.Content {
+			if b.Type == llm.BlockToolResult {
+				in.addResult(b)
+			} else {
+				others = append(others, b)
+			}
+		}
+		if others != nil {
+			in.addMessage(m.Role, others, m.Native)
+		}
+	}
+	for _, due := range slices.Sorted(maps.Keys(in.late)) { // the history has been cut short
+		in.items = append(in.items, in.late[due]...)
+	}
+	return instructions, in.items
 }
 
-func content(t *wire.Translation, blocks []llm.Block) any {
-	if len(blocks) == 1 && blocks[0].Type == llm.BlockText && blocks[0].Native.Dialect != llm.OpenAIResponses {
+// systemMessages parts a system prompt where its client began a message.
+func systemMessages(blocks []llm.Block) (messages []llm.Message) {
+	for _, b := range blocks {
+		own, members, begins := codec.BegunMessage(llm.OpenAIResponses, b.Native)
+		if begins || messages == nil {
+			messages = append(messages, llm.Message{Role: llm.RoleSystem, Native: members})
+		}
+		b.Native = own
+		last := &messages[len(messages)-1]
+		last.Content = append(last.Content, b)
+	}
+	return messages
+}
+
+func (in *input) add(item json.RawMessage) {
+	in.inPlace++
+	in.items = append(append(in.items, item), in.late[in.inPlace]...)
+	delete(in.late, in.inPlace)
+}
+
+func (in *input) addMessage(role llm.Role, blocks []llm.Block, own llm.Native) {
+	members := rawjson.Parse(own.In(llm.OpenAIResponses))
+	if members.Get(itemMember) != nil {
+		in.add(in.Whole(blocks[0].Cache, blocks[0].Native))
+		return
+	}
+	named := inputMessage{messageItem, string(role), in.content(blocks, members.Take("content"))}
+	if role == llm.RoleSystem {
+		named.Role = in.systemRole
+	}
+	in.add(withMembers(named, members))
+}
+
+func withMembers(named any, members rawjson.Object) json.RawMessage {
+	if len(members) == 0 {
+		return rawjson.Marshal(named)
+	}
+	return rawjson.Merge(rawjson.Marshal(named), members.JSON())
+}
+
+func (in *input) addResult(result llm.Block) {
+	members := rawjson.Parse(result.Native.In(llm.OpenAIResponses))
+	later, _ := strconv.Atoi(string(members.Take(laterMember)))
+	blocks := result.Content
+	if !in.AsSent || result.IsError {
+		blocks = wire.ResultMedia(result)
+		if text := in.MarkedResultText(result); text != "" || blocks == nil {
+			blocks = slices.Insert(blocks, 0, llm.Text(text))
+		}
+	}
+	named := callOutput{cmp.Or(in.callTypes[result.ToolCallID], functionCall) + "_output", result.ToolCallID, in.content(blocks, members.Take("output"))}
+	if item := withMembers(named, members); later > 0 {
+		in.late[in.inPlace+later] = append(in.late[in.inPlace+later], item)
+	} else {
+		in.add(item)
+	}
+}
+
+// content returns a string where that says it all, unless the client's spelling was an array.
+func (in *input) content(blocks []llm.Block, spelling []byte) any {
+	switch {
+	case rawjson.Is(spelling, '['):
+		blocks = slices.DeleteFunc(slices.Clone(blocks), isEmptyText)
+	case len(blocks) == 0:
+		return ""
+	case len(blocks) == 1 && isPlainText(blocks[0]):
 		return blocks[0].Text
 	}
 	parts := make([]any, len(blocks))
 	for i, b := range blocks {
-		parts[i] = t.WithNative(encodePart(wire.Inline(t.DocumentAsText(b))), b.Native)
+		if b.Type == llm.BlockNative {
+			parts[i] = in.Whole(b.Cache, b.Native)
+		} else {
+			parts[i] = in.WithNative(in.part(b), b.Native)
+		}
 	}
 	return parts
 }
 
-func encodePart(b llm.Block) any {
+func isPlainText(b llm.Block) bool {
+	return b.Type == llm.BlockText && b.Native.Dialect != llm.OpenAIResponses
+}
+
+func isEmptyText(b llm.Block) bool { return isPlainText(b) && b.Text == "" }
+
+func (in *input) part(b llm.Block) part {
+	if !in.AsSent {
+		b = wire.Inline(in.DocumentAsText(b))
+		b.Detail, b.Name = cmp.Or(b.Detail, "auto"), wire.FileName(b)
+		if b.URL != "" {
+			b.Name = ""
+		}
+	}
 	switch {
-	case b.Type == llm.BlockNative:
-		return struct{}{}
 	case b.Type == llm.BlockImage:
-		return part{Type: "input_image", ImageURL: wire.MediaURL(b), Detail: cmp.Or(b.Detail, "auto")}
+		return part{Type: "input_image", ImageURL: wire.MediaURL(b), Detail: b.Detail}
 	case b.Type == llm.BlockDocument && b.URL != "":
-		return part{Type: "input_file", FileURL: b.URL}
-	case b.Type == llm.BlockDocument:
-		return part{Type: "input_file", FileName: wire.FileName(b), FileData: wire.MediaURL(b)}
+		return part{Type: "input_file", FileName: b.Name, FileURL: b.URL}
+	case b.Type == llm.BlockDocument && b.Data != "":
+		return part{Type: "input_file", FileName: b.Name, FileData: wire.MediaURL(b)}
 	default:
 		return part{Type: "input_text", Text: &b.Text}
 	}
-}
-
-func appendAssistant(t *wire.Translation, input []any, m llm.Message, callTypes map[string]string) []any {
-	states, end := wire.Recall(m)
-	// An item with an id must come with the items around it, ids and all. A server
-	// tool's item needs its id; without one, the message is safer with none.
-	withIDs := len(end.Before) > 0 || slices.ContainsFunc(states, func(s wire.State) bool { return len(s.Before) > 0 })
-	for i, b := range m.Content {
-		input = wire.AppendItems(input, states[i].Before)
-		if b.Type == llm.BlockNative {
-			input = append(input, t.Whole("", b.Native))
-			continue
-		}
-		if b.Type == llm.BlockReasoning {
-			if states[i].Own == nil {
-				t.DropReasoning()
-			}
-			input = appendReasoning(input, states[i].Own, withIDs)
-			continue
-		}
-		item := inputItem{itemState: wire.Read[itemState](states[i].Own)}
-		if !withIDs {
-			item.ID = ""
-		}
-		switch {
-		case b.Type == llm.BlockToolCall:
-			item.Type, item.CallID, item.Name = cmp.Or(item.Type, functionCall), b.ID, b.Name
-			if callTypes[b.ID] = item.Type; item.Type == customCall {
-				item.Input = &b.Arguments
-			} else {
-				item.Arguments = cmp.Or(b.Arguments, "{}")
-			}
-		case b.Text == "":
-			continue
-		case item.ID == "":
-			item.Role, item.Content = "assistant", b.Text
-		default:
-			item.Role, item.Status = "assistant", "completed"
-			item.Content = []part{{Type: "output_text", Text: &b.Text, Annotations: json.RawMessage("[]")}}
-		}
-		input = append(input, item)
-	}
-	return wire.AppendItems(input, end.Before)
-}
-
-func appendReasoning(input []any, own json.RawMessage, withID bool) []any {
-	item := wire.Read[wire.Object](own)
-	if item == nil {
-		return input
-	}
-	delete(item, "status")
-	if !withID && rawjson.Present(item["encrypted_content"]) {
-		delete(item, "id")
-	}
-	if !rawjson.Present(item["content"]) {
-		delete(item, "content")
-	}
-	if !rawjson.Present(item["summary"]) {
-		item["summary"] = json.RawMessage("[]")
-	}
-	return append(input, item)
 }

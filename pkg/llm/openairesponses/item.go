@@ -12,21 +12,8 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
-// The types of item that are blocks. Any other is the server's own, and becomes replay state.
-const (
-	messageItem   = "message"
-	reasoningItem = "reasoning"
-	functionCall  = "function_call"
-	customCall    = "custom_tool_call"
-)
-
-var blockKinds = map[string]llm.BlockType{
-	messageItem: llm.BlockText, reasoningItem: llm.BlockReasoning, functionCall: llm.BlockToolCall, customCall: llm.BlockToolCall,
-}
-
 type itemFields struct {
-	itemState
-	CallID    string     `json:"call_id"`
+	itemHead
 	Name      string     `json:"name"`
 	Arguments wire.Text  `json:"arguments"`
 	Input     wire.Text  `json:"input"`
@@ -37,18 +24,24 @@ type itemFields struct {
 	raw json.RawMessage
 }
 
+// itemHead is what any item may be asked for.
+type itemHead struct {
+	Type   string `json:"type"`
+	ID     string `json:"id"`
+	CallID string `json:"call_id"`
+}
+
 type textPart struct {
-	Text        wire.Text       `json:"text"`
-	Refusal     wire.Text       `json:"refusal"`
-	Annotations json.RawMessage `json:"annotations"`
+	Text    wire.Text `json:"text"`
+	Refusal wire.Text `json:"refusal"`
 }
 
 func parseItem(raw json.RawMessage) (*itemFields, error) {
-	fields := &itemFields{itemState: wire.Read[itemState](raw), raw: raw}
+	fields := &itemFields{itemHead: itemHead{stringIn(raw, "type"), stringIn(raw, "id"), stringIn(raw, "call_id")}, raw: raw}
 	if fields.Type == "" {
 		return nil, errors.New("an output item has no type")
 	}
-	if _, visible := blockKinds[fields.Type]; !visible {
+	if kindOf(fields.Type, fields.CallID) == llm.BlockNative {
 		return fields, nil
 	}
 	return fields, json.Unmarshal(raw, fields)
@@ -68,82 +61,109 @@ func (f *itemFields) text() wire.Text {
 
 // item is an output item on its way in.
 type item struct {
-	reply     *wire.Reply
-	kind      string
-	block     *wire.Block // nil for the server's own
+	block     *wire.Block
+	itemType  string
+	kind      llm.BlockType
 	opening   *itemFields // as it was announced, if it was
+	part      partKey     // that the latest delta was for
 	callID    string
 	done      bool
 	encrypted bool
 }
 
-func newItem(reply *wire.Reply, f *itemFields) *item {
-	it := &item{reply: reply, kind: f.Type}
-	// xAI lists the searches that it runs itself as calls, and only their ids tell.
-	if blockKind, visible := blockKinds[f.Type]; visible && !strings.HasPrefix(f.CallID, "xs_call") {
-		it.block = reply.Open(blockKind)
-	}
-	return it
+// partKey tells the parts of an item apart.
+type partKey struct {
+	partType string
+	index    int
 }
 
+func newItem(reply *wire.Reply, f *itemFields) *item {
+	kind := kindOf(f.Type, f.CallID)
+	return &item{block: reply.Open(kind), itemType: f.Type, kind: kind}
+}
+
+// announce has the block start with the item as it opens, whose id a live client needs before the item is done.
 func (it *item) announce(f *itemFields) {
-	it.reply.Spend(len(f.raw))
 	it.opening = f
-	if it.block != nil && blockKinds[it.kind] == llm.BlockToolCall {
+	it.block.SetNative(f.raw)
+	switch it.kind {
+	case llm.BlockToolCall:
 		it.block.Identify(f.CallID, f.Name)
+	case llm.BlockNative:
+		it.block.Start()
 	}
+}
+
+// extend adds a delta. A native delta marks the start of each part, other than a first one of the usual type.
+func (it *item) extend(part partKey, text wire.Text) {
+	if it.done || text == "" {
+		return
+	}
+	if part.partType == refusalPart {
+		it.block.MarkRefusal()
+	}
+	if part != it.part && (it.part != partKey{} || part.partType == reasoningText) {
+		it.block.Pass([]byte(`{"type":"` + partAdded + `","part":{"type":"` + part.partType + `"}}`))
+	}
+	it.part = part
+	it.block.Append(text)
 }
 
 // complete adds whatever of the whole text the deltas have not brought.
 func (it *item) complete(whole wire.Text) {
-	if it.block == nil {
-		return
-	}
-	if rest, ok := strings.CutPrefix(string(whole), it.block.Text()); ok {
+	if rest, ok := strings.CutPrefix(string(whole), it.block.Text()); ok && it.kind != llm.BlockNative {
 		it.block.Append(wire.Text(rest))
 	}
 }
 
-// describe gives a message's block its citations, and says whether it is a refusal.
-func (it *item) describe(parts []textPart) {
-	var annotations [][]byte
-	for _, p := range parts {
-		annotations = slices.AppendSeq(annotations, rawjson.Items(p.Annotations))
-		if p.Refusal != "" {
+// finish takes the item as it finally stands. If it is told again, the later copy becomes its state.
+func (it *item) finish(f *itemFields) {
+	var rest llm.Native
+	switch it.kind {
+	case llm.BlockNative:
+		rest = native(f.raw)
+	case llm.BlockReasoning:
+		if f.Encrypted != "" || !it.encrypted && (!it.done || resumable(f.raw)) {
+			it.encrypted = f.Encrypted != ""
+			it.block.SetState(rawjson.Compact(f.raw))
+		}
+	case llm.BlockText:
+		b, skeleton := splitMessage(f.raw)
+		if b.Refusal && !it.done {
 			it.block.MarkRefusal()
 		}
-	}
-	if annotations != nil {
-		it.block.SetNative(slices.Concat([]byte(`{"annotations":`), rawjson.Array(annotations...), []byte("}")))
-	}
-}
-
-// finish takes the item as it finally stands. It may be told twice.
-func (it *item) finish(f *itemFields) {
-	// A summary alone is for people: the provider could not resume from it.
-	if it.kind == reasoningItem && !it.encrypted && (f.Encrypted != "" || (len(f.Content) > 0 && !it.done)) {
-		it.encrypted = f.Encrypted != ""
-		it.block.SetState(f.raw)
+		if !it.done || b.Text == it.block.Text() {
+			it.block.SetState(rawjson.Compact(skeleton.JSON()))
+		}
+		rest = b.Native
+	default:
+		skeleton := callSkeleton(f.raw)
+		it.block.SetState(rawjson.Compact(skeleton.JSON()))
 	}
 	if it.done {
 		return
 	}
 	it.done, it.callID = true, f.CallID
-	if it.kind == messageItem && it.block != nil {
-		it.describe(f.Content)
+	if it.opening == nil && it.kind != llm.BlockNative {
+		it.block.SetNative(openingOf(f))
 	}
 	it.complete(f.text())
-	switch {
-	case it.block == nil:
-		it.reply.Hide(f.raw)
-		return
-	case it.kind == reasoningItem:
-		it.block.Start()
-	case it.kind == messageItem:
-		it.block.SetState(rawjson.Marshal(f.itemState))
-	default:
+	switch it.kind {
+	case llm.BlockToolCall:
 		it.block.Identify(f.CallID, f.Name)
-		it.block.SetState(rawjson.Marshal(f.itemState))
+	case llm.BlockReasoning:
+		it.block.Start()
+	}
+	it.block.SetNative([]byte(rest.JSON))
+	if it.kind == llm.BlockNative {
+		it.block.Start()
 	}
 	it.block.Close()
+}
+
+// openingOf stands in for the announcement of an item that comes whole.
+func openingOf(f *itemFields) []byte {
+	opening := rawjson.Parse(f.raw)
+	opening.DeleteFunc(func(name string, _ []byte) bool { return !slices.Contains(tidyMembers, name) })
+	return opening.JSON()
 }

@@ -1,6 +1,7 @@
 package openairesponses
 
 import (
+	"bytes"
 	"cmp"
 
 	"github.com/goccy/go-json"
@@ -12,31 +13,25 @@ import (
 )
 
 type request struct {
-	Model             string      `json:"model,omitempty"`
-	Input             []any       `json:"input"`
-	Stream            bool        `json:"stream"`
-	Store             bool        `json:"store"`
-	Include           []string    `json:"include,omitempty"`
-	Tools             []any       `json:"tools,omitempty"`
-	ToolChoice        any         `json:"tool_choice,omitempty"` // a mode or a namedTool
-	ParallelToolCalls *bool       `json:"parallel_tool_calls,omitempty"`
-	MaxOutputTokens   int         `json:"max_output_tokens,omitempty"`
-	Temperature       *float64    `json:"temperature,omitempty"`
-	TopP              *float64    `json:"top_p,omitempty"`
-	Text              *textConfig `json:"text,omitempty"`
-	Reasoning         *reasoning  `json:"reasoning,omitempty"`
+	Model             string            `json:"model,omitempty"`
+	Instructions      string            `json:"instructions,omitempty"`
+	Input             []json.RawMessage `json:"input"`
+	Stream            bool              `json:"stream"`
+	Store             bool              `json:"store"`
+	Include           []string          `json:"include,omitempty"`
+	Tools             []json.RawMessage `json:"tools,omitempty"`
+	ToolChoice        any               `json:"tool_choice,omitempty"` // a mode or a namedTool
+	ParallelToolCalls *bool             `json:"parallel_tool_calls,omitempty"`
+	MaxOutputTokens   int               `json:"max_output_tokens,omitempty"`
+	Temperature       *float64          `json:"temperature,omitempty"`
+	TopP              *float64          `json:"top_p,omitempty"`
+	Text              *textConfig       `json:"text,omitempty"`
+	Reasoning         *reasoning        `json:"reasoning,omitempty"`
 }
 
 type namedTool struct {
 	Type string `json:"type"`
 	Name string `json:"name"`
-}
-
-type tool struct {
-	namedTool
-	Description string          `json:"description,omitempty"`
-	Parameters  json.RawMessage `json:"parameters"`
-	Strict      bool            `json:"strict"` // always sent, since this API's default is true
 }
 
 type textConfig struct {
@@ -62,38 +57,44 @@ func systemRole(t *wire.Translation) string {
 }
 
 func encode(t *wire.Translation) (wire.Call, error) {
-	o := t.Options
 	t.DropCacheMarks()
-	body := &request{
-		Model: t.Model, Input: encodeInput(t, systemRole(t)), Stream: true,
-		MaxOutputTokens: o.MaxTokens, Temperature: o.Temperature, TopP: o.TopP,
-	}
-	if modes := t.Facts.Thinking; modes == nil || len(modes) > 0 { // a model that does not think refuses this
-		body.Include = []string{"reasoning.encrypted_content"}
-	}
-	for _, declared := range t.Tools {
-		var encoded any = tool{namedTool{"function", declared.Name}, declared.Description, wire.Parameters(declared), declared.Strict}
-		if declared.Type != "" {
-			encoded = struct{}{}
-		}
-		body.Tools = append(body.Tools, t.WithNative(encoded, declared.Native))
+	return wire.Call{Path: "/responses", Body: requestOf(t, systemRole(t))}, nil
+}
+
+func requestOf(t *wire.Translation, systemRole string) *request {
+	o := t.Options
+	body := &request{Model: t.Model, Stream: true, MaxOutputTokens: o.MaxTokens, Temperature: o.Temperature, TopP: o.TopP, Tools: encodeTools(t)}
+	body.Instructions, body.Input = encodeInput(t, systemRole)
+	thinks := t.Facts.Thinking == nil || len(t.Facts.Thinking) > 0 // a model that does not refuses to be asked for its reasoning
+	if thinks && !bytes.Contains(rawjson.Member(o.Extra[t.Dialect], "include"), []byte(encryptedReasoning)) {
+		body.Include = []string{encryptedReasoning}
 	}
 	if t.TakesToolChoice() {
-		body.ToolChoice = wire.ToolChoice(o, func(name string) any { return namedTool{"function", name} })
+		body.ToolChoice = wire.ToolChoice(o, func(name string) any { return namedTool{formsOf(t.Tools)[name].toolType(), name} })
 		body.ParallelToolCalls = o.ParallelToolCalls
 	}
-	if f := o.Format; f != nil {
-		body.Text = &textConfig{format{Type: "json_object"}}
-		if rawjson.Present(f.Schema) {
-			body.Text.Format = format{"json_schema", llm.Format{Name: cmp.Or(f.Name, "response"), Schema: f.Schema, Strict: f.Strict}}
+	body.Text = encodeFormat(o.Format, t.AsSent)
+	if effort := t.Effort(); effort != "" {
+		body.Reasoning = &reasoning{Effort: effort}
+		if effort != "none" && !t.AsSent {
+			body.Reasoning.Summary = "auto"
 		}
 	}
-	switch effort := t.Effort(); effort {
-	case "":
-	case "none":
-		body.Reasoning = &reasoning{Effort: effort}
+	return body
+}
+
+// encryptedReasoning is asked for since the provider stores nothing.
+const encryptedReasoning = "reasoning.encrypted_content"
+
+func encodeFormat(f *llm.Format, asSent bool) *textConfig {
+	switch {
+	case f == nil:
+		return nil
+	case !rawjson.Present(f.Schema):
+		return &textConfig{format{Type: "json_object"}}
+	case asSent:
+		return &textConfig{format{"json_schema", *f}}
 	default:
-		body.Reasoning = &reasoning{Effort: effort, Summary: "auto"}
+		return &textConfig{format{"json_schema", llm.Format{Name: cmp.Or(f.Name, "response"), Schema: f.Schema, Strict: f.Strict}}}
 	}
-	return wire.Call{Path: "/responses", Body: body}, nil
 }

@@ -1,0 +1,62 @@
+package openairesponses
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/goccy/go-json"
+
+	"github.com/llmbus/llmbus/internal/codec"
+	"github.com/llmbus/llmbus/internal/rawjson"
+	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
+)
+
+// ReferableItems returns an answer's items by id, each with its issuer, for a Store to put in the place of a reference.
+func (c *Codec) ReferableItems(h codec.Head, a codec.Answer) map[string][]byte {
+	items := map[string][]byte{}
+	for _, raw := range c.output(h, a) {
+		item := rawjson.Parse(raw)
+		if a.State != nil && codec.IssuedIn(a.State.Issuer, llm.OpenAIResponses) {
+			item.Set(issuerMember, rawjson.Quote(a.State.Issuer))
+		}
+		items[stringIn(raw, "id")] = item.JSON()
+	}
+	delete(items, "")
+	return items
+}
+
+// InputItems returns the conversation of the codec's request as a list of items, each with a type, an id and its content in parts.
+// Reasoning that another dialect wrote is left out.
+func (c *Codec) InputItems(req llm.Request) []json.RawMessage {
+	req.Messages = slices.Clone(req.Messages)
+	for i, m := range req.Messages {
+		if state := m.Source.ReplayState; state != nil && !strings.HasPrefix(state.Issuer, string(llm.OpenAIResponses)) {
+			stripped, _ := llm.StripForeignState(req.Messages[i:i+1], "")
+			req.Messages[i] = stripped[0]
+		}
+	}
+	_, items := encodeInput(&wire.Translation{Request: req, Dialect: llm.OpenAIResponses, AsSent: true}, "system")
+	listed := map[string]bool{"": true}
+	for i, raw := range items {
+		item := rawjson.Parse(raw)
+		itemType := cmp.Or(stringIn(raw, "type"), messageItem)
+		item.Set("type", rawjson.Quote(itemType))
+		if id := stringIn(raw, "id"); listed[id] { // a page begins after an id, so none may repeat
+			item.Set("id", c.id.item(itemType, "i"+strconv.Itoa(i)))
+		} else {
+			listed[id] = true
+		}
+		if text := item.Get("content"); itemType == messageItem && rawjson.Is(text, '"') {
+			partType := "input_text"
+			if stringIn(raw, "role") == "assistant" {
+				partType = outputText
+			}
+			item.Set("content", rawjson.Array(newPart(partType, rawjson.String(text))))
+		}
+		items[i] = item.JSON()
+	}
+	return items
+}
