@@ -15,7 +15,8 @@ var constraints = map[llm.Dialect]map[string][]string{
 		"web_search_options": nil, "tool_choice": nil, "response_format": nil,
 		"n": {"1"}, "logprobs": {"false"}, "top_logprobs": {"0"}, "modalities": {`["text"]`},
 	},
-	llm.Anthropic: {"mcp_servers": {"[]"}, "tool_choice": nil, "max_tokens": nil},
+	llm.OpenAIResponses: {"tool_choice": nil, "prompt": nil, "instructions": {`""`}, "top_logprobs": {"0"}},
+	llm.Anthropic:       {"mcp_servers": {"[]"}, "tool_choice": nil, "max_tokens": nil},
 }
 
 // Untranslatable names the first thing in a request that a route of the dialect cannot be given, or returns nil.

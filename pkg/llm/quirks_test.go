@@ -253,7 +253,12 @@ func TestResponsesItemsGoBack(t *testing.T) {
 		function  = `{"type":"function_call","id":"fc","call_id":"a","name":"f","namespace":"n","arguments":"{}"}`
 	)
 	_, body := responses.roundTrip(t, doneItems(reasoning, message, function)+responses.finish())
-	wantEchoed(t, body, "input", `[{"type":"reasoning","summary":[{"type":"summary_text","text":"hm"}],"encrypted_content":"E"},
+	contains(t, body, `{"type":"reasoning","id":"rs",`) // Azure refuses reasoning with no id
+	contains(t, body, `{"type":"function_call","id":"fc",`)
+
+	// Once reasoning is left out, OpenAI refuses the ids of the items that followed it.
+	_, body = responses.roundTrip(t, doneItems(`{"type":"reasoning","id":"rs","summary":[{"text":"hm"}]}`, message, function)+responses.finish())
+	wantEchoed(t, body, "input", `[
 		{"type":"message","role":"assistant","phase":"commentary","content":"ok"},
 		{"type":"function_call","call_id":"a","name":"f","namespace":"n","arguments":"{}"}]`)
 
@@ -294,7 +299,7 @@ func TestResponsesEventsThatLeaveThingsOut(t *testing.T) {
 			`{"type":"function_call","call_id":"a","name":"f"},{"type":"function_call","call_id":"b","name":"f","arguments":"[2]"},`+
 			`{"type":"function_call","call_id":"c","name":"f","arguments":"[3]"},{"type":"message","content":[{"type":"refusal","refusal":"no"}]}]}}`))
 	equal(t, "content", got.Content, []llm.Block{thought("hm"), call("a", "f", "[1]"), call("b", "f", "[2]"), call("c", "f", "[3]"), {Type: llm.BlockText, Text: "no", Refusal: true}})
-	contains(t, body, `{"encrypted_content":"LATE","summary":[],"type":"reasoning"}`)
+	contains(t, body, `{"type":"reasoning","encrypted_content":"LATE","summary":[]}`)
 
 	incomplete := func(details string) result {
 		return responses.read(t, responses.say("a")+events(`{"type":"response.incomplete","response":{"incomplete_details":`+details+`}}`))

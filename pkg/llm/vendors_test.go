@@ -35,6 +35,6 @@ func TestOnlyOpenAIGetsTheDeveloperRole(t *testing.T) {
 	} {
 		req := on(c.model, hello)
 		req.System = "Be brief."
-		contains(t, responses.sendTo(t, "https://"+c.host+"/v1", req).body, `{"role":"`+c.role+`","content":"Be brief."}`)
+		contains(t, responses.sendTo(t, "https://"+c.host+"/v1", req).body, `{"type":"message","role":"`+c.role+`","content":"Be brief."}`)
 	}
 }

@@ -149,13 +149,15 @@ func (d *decoder) identify(r *response, data []byte) {
 	d.reply.Identify(r.ID, r.Model)
 	event := rawjson.Parse(data)
 	rest := rawjson.Parse(event.Get("response"))
-	for _, name := range []string{"id", "object", "model", "status", "output", "usage", "instructions", "tools"} {
+	for _, name := range []string{"id", "object", "model", "status", "output", "usage", "error", "instructions", "tools"} {
 		rest.Take(name)
 	}
 	event.Take("type")
 	event.Take("sequence_number")
 	event.Set("response", rest.JSON())
-	d.described = event.JSON()
+	if len(rest) > 0 {
+		d.described = event.JSON()
+	}
 }
 
 // about returns what an event that carries no item says of the one that it adds to.

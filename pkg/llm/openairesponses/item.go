@@ -116,14 +116,15 @@ func (it *item) complete(whole wire.Text) {
 	}
 }
 
-// finish takes the item as it finally stands. If it is told again, the later copy becomes its state.
+// finish takes the item as it finally stands. It may be told twice, and the second time only its state can change.
 func (it *item) finish(f *itemFields) {
 	var rest llm.Native
 	switch it.kind {
 	case llm.BlockNative:
 		rest = native(f.raw)
 	case llm.BlockReasoning:
-		if f.Encrypted != "" || !it.encrypted && (!it.done || resumable(f.raw)) {
+		// Each copy is encrypted afresh and any will do, so the one that a live client has seen stays.
+		if !it.encrypted && (!it.done || f.Encrypted != "") {
 			it.encrypted = f.Encrypted != ""
 			it.block.SetState(rawjson.Compact(f.raw))
 		}
