@@ -6,11 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
 	claudeoption "github.com/anthropics/anthropic-sdk-go/v2/option"
 	"github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/option"
 
 	"github.com/llmbus/llmbus/mock"
 )
@@ -48,9 +48,9 @@ func (c sdkConfig) String() string {
 	return c.name + "/whole/" + c.route
 }
 
-// everyClient is both SDKs, streamed and not, on every route.
+// everyClient is each dialect's SDK, streamed and not, on every route.
 func everyClient() (all []sdkConfig) {
-	for _, name := range []string{"openai-go", "anthropic-sdk-go"} {
+	for _, name := range []string{"openai-go", "anthropic-sdk-go", byItems} {
 		for _, route := range routeNames {
 			all = append(all, sdkConfig{name: name, route: route}, sdkConfig{name: name, route: route, stream: true})
 		}
@@ -59,12 +59,11 @@ func everyClient() (all []sdkConfig) {
 }
 
 func (s *stack) sdk(c sdkConfig) sdk {
+	if strings.HasPrefix(c.name, byItems) {
+		return s.responder(c)
+	}
 	if c.name == "openai-go" {
-		options := []option.RequestOption{option.WithBaseURL(s.url + "/v1"), option.WithAPIKey(clientKey), option.WithHTTPClient(s.http)}
-		for name, value := range c.headers {
-			options = append(options, option.WithHeader(name, value))
-		}
-		o := &openAI{Client: openai.NewClient(options...), stream: c.stream}
+		o := &openAI{Client: s.openAIClient(c.headers), stream: c.stream}
 		o.params.Model = c.route
 		o.params.Messages = append(o.params.Messages, openai.SystemMessage("Be brief."))
 		o.params.Tools = append(o.params.Tools, openai.ChatCompletionFunctionTool(openai.FunctionDefinitionParam{

@@ -173,6 +173,9 @@ func (g *gateway) handler() http.Handler {
 	for _, root := range []string{"/v1", "", "/v1/v1"} {
 		handle("POST "+root+"/chat/completions", false, g.calls(dialect.OpenAI{}))
 		handle("POST "+root+"/messages", false, g.calls(dialect.Anthropic{}))
+		for pattern, handler := range g.responsesEndpoints(root) {
+			handle(pattern, false, handler)
+		}
 		handle("GET "+root+"/models", false, g.models)
 		handle("GET "+root+"/models/{id...}", false, g.models)
 	}
@@ -195,5 +198,5 @@ func unknownEndpoint(mux *http.ServeMux, w http.ResponseWriter, r *http.Request)
 			return dialect.Refusal(http.StatusMethodNotAllowed, "%.200q takes %s", r.URL.Path, method)
 		}
 	}
-	return dialect.Refusal(http.StatusNotFound, "there is no endpoint %.200q: calls go to /v1/chat/completions or /v1/messages", r.URL.Path)
+	return dialect.Refusal(http.StatusNotFound, "there is no endpoint %.200q: calls go to /v1/responses, /v1/chat/completions or /v1/messages", r.URL.Path)
 }

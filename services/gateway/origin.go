@@ -63,6 +63,12 @@ func (g *gateway) findOrigin(s *submission) (best origin, inNamed int) {
 			}
 		}
 	}
+	if len(s.outline.Exchanges) > 0 {
+		consider(s.continues)
+	}
+	if best.Repeated > 0 && best.Repeated >= s.outline.Answered() { // a twin of that session would have other private state
+		return best, 0
+	}
 	exchange, session := g.sessions.latest(s.outline.Exchanges)
 	if session == s.session {
 		inNamed = exchange.Length

@@ -24,6 +24,8 @@ type relay struct {
 	route   string        // that the client named
 	stream  *codec.Stream // of the attempt that is being shown live
 	shown   bool          // some of that attempt's content has gone out
+	// answered, if set, runs before the client is told that the answer is whole.
+	answered func(codec.Head, codec.Answer)
 }
 
 // calls returns the handler of a dialect's calls.
@@ -36,28 +38,34 @@ func (g *gateway) calls(d dialect.Dialect) http.HandlerFunc {
 			out.fail(d, err)
 			return
 		}
-		w.Header().Set(headerSession, call.Session().ID())
-		w.Header().Set(headerCall, call.Ref().CallID)
 		rl := relay{dialect: d, out: out, route: in.route, head: codec.Head{CallID: call.Ref().CallID, Created: time.Now().Unix(), StreamUsage: in.StreamUsage}}
-		streamed, keyed := in.Stream, in.key != ""
-		if call.mayBeOneShot {
-			defer g.j.Forget(call.Session().ID())
-		}
-		if streamed {
-			out.keepAlive(g.KeepAlive, d.KeepAlive())
-			defer out.close()
-		}
-		outcome, err := rl.follow(journal.WithReservation(r.Context(), &out.reserved), call)
-		if err == nil {
-			g.remember(call, *outcome.Message)
-			rl.finish(outcome, streamed)
-			return
-		}
-		if outcome.Failure == nil && !keyed {
-			g.cancel(r.Context(), call.Call, !call.mayBeOneShot)
-		}
-		out.fail(d, err)
+		g.deliver(r, &rl, in, call)
 	}
+}
+
+// deliver relays the reply of a call that is stored.
+func (g *gateway) deliver(r *http.Request, rl *relay, in *httpRequest, call *submitted) {
+	d, out := rl.dialect, rl.out
+	out.setHeader(headerSession, call.Session().ID())
+	out.setHeader(headerCall, call.Ref().CallID)
+	streamed, keyed := in.Stream, in.key != ""
+	if call.mayBeOneShot {
+		defer g.j.Forget(call.Session().ID())
+	}
+	if streamed {
+		out.keepAlive(g.KeepAlive, d.KeepAlive())
+		defer out.close()
+	}
+	outcome, err := rl.follow(journal.WithReservation(r.Context(), &out.reserved), call)
+	if err == nil {
+		g.remember(call, *outcome.Message)
+		rl.finish(outcome, streamed)
+		return
+	}
+	if outcome.Failure == nil && !keyed {
+		g.cancel(r.Context(), call.Call, !call.mayBeOneShot)
+	}
+	out.fail(d, err)
 }
 
 // accept reads a call and stores it. The request counts against the gateway's memory only until then.
@@ -143,9 +151,9 @@ func failureIn(chunks []llm.Chunk) *llm.Failure {
 func (rl *relay) finish(outcome bus.Outcome, streamed bool) {
 	rl.out.close()
 	rl.answeredBy(outcome.Route, outcome.Model)
-	answer := codec.Answer{Content: outcome.Message.Content, Finish: outcome.Finish.Kind, Usage: outcome.Usage, State: outcome.Message.Source.ReplayState}
-	if outcome.Response != nil {
-		answer.Response = *outcome.Response
+	answer := answerOf(outcome)
+	if rl.answered != nil {
+		rl.answered(rl.head, answer)
 	}
 	rl.out.setHeader(rl.dialect.RequestIDHeader(), answer.Response.RequestID)
 	if !streamed {
@@ -158,6 +166,14 @@ func (rl *relay) finish(outcome bus.Outcome, streamed bool) {
 		*events = rl.dialect.NewStream(rl.head).AppendWhole(*events, answer)
 	}
 	_ = rl.out.flush() // the answer is stored, whether or not the client stayed for it
+}
+
+func answerOf(outcome bus.Outcome) codec.Answer {
+	answer := codec.Answer{Content: outcome.Message.Content, Finish: outcome.Finish.Kind, Usage: outcome.Usage, State: outcome.Message.Source.ReplayState}
+	if outcome.Response != nil {
+		answer.Response = *outcome.Response
+	}
+	return answer
 }
 
 // cancel ends a call that its client will not see the rest of. With settle it waits,

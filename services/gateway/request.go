@@ -33,6 +33,7 @@ type httpRequest struct {
 	client      conversation.Client
 	route       string
 	session     string
+	continues   string // the session of the reply that the request says it follows
 	key         string
 	credential  string // only to tell clients apart
 	labels      events.Labels

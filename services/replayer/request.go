@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -76,6 +77,10 @@ func (m Matching) native(fields []field, owner string, n llm.Native) []field {
 
 func (m Matching) options(r llm.Request) []field {
 	o := m.view(r).Options
+	spelling := rawjson.Parse([]byte(o.Native.JSON))
+	if spelling.Take(codec.GatewayMember) != nil { // it holds ids that differ from run to run
+		o.Native.JSON = llm.RawJSON(spelling.JSON())
+	}
 	if !rawjson.Present([]byte(o.Native.JSON)) {
 		o.Native = llm.Native{} // the client's dialect alone makes no other request
 	}

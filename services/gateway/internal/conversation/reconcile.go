@@ -79,6 +79,8 @@ func (c Client) restore(sent, stored llm.Message) (llm.Message, bool) {
 	switch {
 	case !repeatsReply(sent, stored):
 		return sent, false
+	case sent.Source.Model != "": // it came from the log, by a response's id
+		return sent, false
 	case storedState != nil && codec.IsUntagged(storedState.Issuer): // the log knows no more than the client
 		return sent, false
 	case storedState != nil && codec.IssuedIn(storedState.Issuer, c.Carries) && !hadPlaceholder:

@@ -40,7 +40,10 @@ func (OpenAI) Error(p Problem) (int, []byte) {
 	var body chatError
 	e := &body.Error
 	e.Message, e.Failure = p.message("This model's maximum context length is exceeded"), p.Failure
-	e.Code = cmp.Or(chatCodes[p.Failure.Code], strings.ToLower(string(p.Failure.Code)))
+	e.Code = cmp.Or(p.Code, chatCodes[p.Failure.Code], strings.ToLower(string(p.Failure.Code)))
+	if p.Param != "" {
+		e.Param = &p.Param
+	}
 	switch {
 	case p.Failure.Code == llm.CodeQuota:
 		e.Type = e.Code

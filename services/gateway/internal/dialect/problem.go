@@ -20,6 +20,7 @@ type Problem struct {
 	Status  int
 	Failure llm.Failure
 	Code    string // one that the dialect's SDKs act on, if there is one
+	Param   string // the field at fault, where SDKs look for that
 }
 
 func (p *Problem) Error() string { return p.Failure.Error() }
@@ -42,8 +43,11 @@ func Refusal(status int, format string, args ...any) *Problem {
 	return &Problem{Status: status, Failure: *llm.Failf(code, format, args...)}
 }
 
-// BadRequest returns the problem of a request that a codec could not read.
+// BadRequest returns the problem of a request that a codec could not read. One that the codec passed on stays as it is.
 func BadRequest(err error) *Problem {
+	if p, ok := errors.AsType[*Problem](err); ok {
+		return p
+	}
 	p := Refusal(http.StatusBadRequest, "%v", err)
 	if refusal, ok := errors.AsType[*codec.Refusal](err); ok {
 		p.Code = refusal.Code
