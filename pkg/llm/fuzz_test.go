@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -27,7 +28,7 @@ func fuzzStream(f *testing.F, d dialect, seeds ...string) {
 		pieceBytes = 5
 		equal(t, "in pieces", p.ask(t, hello).comparable(), whole.comparable())
 		if whole.Finish.Succeeded() {
-			for _, c := range codecs {
+			for _, c := range append([]codec.Codec{responsesCodec()}, codecs...) {
 				whole.writeFor(t, c, head).wantValid(t)
 			}
 			p.ask(t, followUp(t, whole))

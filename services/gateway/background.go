@@ -136,7 +136,7 @@ func (s *backgroundStream) end(outcome bus.Outcome, err error) error {
 		*pending = s.stream.AppendWhole(*pending, answerOf(outcome))
 	}
 	if outcome.Message != nil && !s.Unstored {
-		s.g.noteItems(s.id, d, head, answerOf(outcome))
+		s.g.noteItems(d, head, answerOf(outcome))
 	}
 	return s.send(false)
 }

@@ -157,12 +157,10 @@ func problemOrNil(err error) *dialect.Problem {
 }
 
 func (s *responseStore) Item(id string) ([]byte, error) {
-	if s.items[id] == nil {
-		if err := s.loadItemsAround(id); err != nil {
-			return nil, problemOrNil(err)
-		}
+	item, err := s.find(id)
+	if err != nil {
+		return nil, problemOrNil(err)
 	}
-	item := s.items[id]
 	// A few bytes can name a large item any number of times.
 	s.resolved += len(item)
 	switch {
@@ -177,16 +175,22 @@ func (s *responseStore) Item(id string) ([]byte, error) {
 	}
 }
 
-// loadItemsAround adds the items of the response that has one. An id that llmbus made names that response, and a provider's has a note.
-func (s *responseStore) loadItemsAround(itemID string) error {
-	id, ours := openairesponses.ResponseOf(itemID)
-	if !ours {
-		noted, err := s.g.readNote(itemNote(itemID))
-		if noted == "" {
-			return err
+// find returns nil for an item that is unknown. An id that llmbus made names its response, and a provider's id has a note that gives such an id.
+func (s *responseStore) find(itemID string) (_ []byte, err error) {
+	if _, ours := openairesponses.ResponseOf(itemID); !ours {
+		if itemID, err = s.g.readNote(itemNote(itemID)); err != nil {
+			return nil, err
 		}
-		id, _ = openairesponses.ParseID(noted)
 	}
+	if s.items[itemID] == nil {
+		err = s.loadItemsAround(itemID)
+	}
+	return s.items[itemID], err
+}
+
+// loadItemsAround adds the items of the response that has one.
+func (s *responseStore) loadItemsAround(itemID string) error {
+	id, _ := openairesponses.ResponseOf(itemID)
 	if s.sessions[id.Session] == nil {
 		responses, err := s.g.readResponses(s.ctx, id.Session, "")
 		if err != nil {
@@ -209,9 +213,7 @@ func (s *responseStore) loadItemsAround(itemID string) error {
 		return err
 	}
 	for _, item := range l.newDialect().InputItems(l.request) {
-		if listed := rawjson.String(rawjson.Member(item, "id")); s.items[listed] == nil {
-			s.items[listed] = item
-		}
+		s.items[rawjson.String(rawjson.Member(item, "id"))] = item
 	}
 	return nil
 }
@@ -219,17 +221,15 @@ func (s *responseStore) loadItemsAround(itemID string) error {
 func itemNote(itemID string) conversation.Fingerprint { return conversation.Scope("item", itemID) }
 
 // noteItems lets a client refer to the items that have their provider's ids. It must return before the client hears that the answer is whole.
-func (g *gateway) noteItems(id openairesponses.ID, d *dialect.Responses, h codec.Head, a codec.Answer) {
+func (g *gateway) noteItems(d *dialect.Responses, h codec.Head, a codec.Answer) {
 	const atOnce = 8
 	var writes errgroup.Group
 	writes.SetLimit(atOnce)
-	for itemID := range d.ReferableItems(h, a) {
-		if _, ours := openairesponses.ResponseOf(itemID); !ours {
-			writes.Go(func() error {
-				g.writeNote(itemNote(itemID), id.String())
-				return nil
-			})
-		}
+	for theirs, ours := range d.ProviderIDs(h, a) {
+		writes.Go(func() error {
+			g.writeNote(itemNote(theirs), ours)
+			return nil
+		})
 	}
 	_ = writes.Wait() // writeNote logs its own failures
 }

@@ -65,7 +65,7 @@ func (g *gateway) createResponse(w http.ResponseWriter, r *http.Request) {
 	d.Answering(id, in.Request.Request)
 	rl := relay{dialect: d, out: out, route: in.route, head: d.Head}
 	if !serving.Unstored {
-		rl.answered = func(h codec.Head, a codec.Answer) { g.noteItems(id, d, h, a) }
+		rl.answered = func(h codec.Head, a codec.Answer) { g.noteItems(d, h, a) }
 	}
 	g.deliver(r, &rl, in, call)
 }
@@ -156,7 +156,7 @@ func (g *gateway) sendResponse(out *response, l *loggedResponse) {
 	case l.message != nil:
 		h, a := l.answer()
 		if l.Background && !l.Unstored { // no gateway need have seen it end
-			g.noteItems(l.id, d, h, a)
+			g.noteItems(d, h, a)
 		}
 		body = d.Reply(h, a)
 	case l.failure != nil && l.failure.Code == llm.CodeAborted:

@@ -119,7 +119,8 @@ func TestResponsesThatCannotBeFoundAre404(t *testing.T) {
 	wantIn(t, s.file(session), "not for later")
 	atProvider, _ := s.create(`{"model":"openai-responses","store":false,"input":"hi"}`)
 	deleted, session := s.create(`{"model":"openai-responses","input":"gone"}`)
-	s.Must(s.session(session).Delete(s.ctx))
+	_, err := s.session(session).Delete(s.ctx)
+	s.Must(err)
 	chat := s.chat(hello)
 	chat.want(http.StatusOK)
 
@@ -329,7 +330,7 @@ func readByOpenAI(t *testing.T, stream string) (deltas map[string]string, done [
 	for _, data := range eventsOf(t, encrypted.ReplaceAllString(stream, `"encrypted_content":"E"`)) {
 		switch e := decode[responses.ResponseStreamEventUnion](t, data); {
 		case e.Delta != "":
-			deltas[fmt.Sprint(e.Type, e.OutputIndex, e.ContentIndex, e.SummaryIndex)] += e.Delta
+			deltas[fmt.Sprint(e.Type, e.OutputIndex, e.SummaryIndex)] += e.Delta
 		case e.Type == "response.output_item.done":
 			done = append(done, essenceOf(t, e.Item.RawJSON()))
 		case e.JSON.Response.Valid():

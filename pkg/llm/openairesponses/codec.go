@@ -11,24 +11,27 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
-// Codec is the client's side of the dialect, for one response. It is exported for the gateway, and may change.
+// Codec is the client's side of the dialect, for one response, which Answering names before any of it is written.
+// It is exported for the gateway, and may change.
 type Codec struct {
 	// Store has the responses that a request may refer to. With none, it may refer to none.
 	Store Store
 
-	id       ID
-	serving  Serving
-	echo     []byte // the members of a response that repeat its request
-	forms    map[string]toolForm
-	sequence int  // the next event's number
-	opened   bool // the events that open the response have gone out ahead of any attempt
+	id      ID
+	serving Serving
+	echo    []byte // the members of a response that repeat its request
+	forms   map[string]toolForm
+	// providerIDs are those that have gone out.
+	providerIDs map[string]string
+	sequence    int  // the next event's number
+	opened      bool // the events that open the response have gone out ahead of any attempt
 }
 
 // Store finds what earlier responses left in the log.
 type Store interface {
 	// Conversation returns a response's request, with its reply as the last message.
 	Conversation(responseID string) (llm.Request, error)
-	// Item returns an item of a response, as Codec.Item does.
+	// Item returns an item of a response, from Codec.ReferableItems or Codec.InputItems.
 	Item(id string) ([]byte, error)
 }
 

@@ -66,6 +66,7 @@ func (c *Codec) AppendFailed(dst []byte, h codec.Head, failure []byte) []byte {
 
 // NewStream implements codec.Codec. It takes back the numbers of an earlier attempt's events, which must not have gone out.
 func (c *Codec) NewStream(h codec.Head) *codec.Stream {
+	clear(c.providerIDs)
 	c.sequence = 0
 	if c.opened {
 		c.sequence = openingEvents
@@ -140,7 +141,9 @@ func (f *framer) Open(dst []byte, p codec.Part) []byte {
 }
 
 func (f *framer) itemEvent(dst []byte, name string, item rawjson.Object) []byte {
-	return f.event(dst, name, `,"output_index":`+strconv.Itoa(f.index)+`,"item":`+string(item.JSON()))
+	text := item.JSON()
+	f.sawID(text, f.index)
+	return f.event(dst, name, `,"output_index":`+strconv.Itoa(f.index)+`,"item":`+string(text))
 }
 
 // textEvents begins the names of the events about each type of part.

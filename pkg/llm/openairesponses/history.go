@@ -27,7 +27,7 @@ func (in *input) addReply(m llm.Message) {
 		switch own := states[i].Own; {
 		case b.Type == llm.BlockNative && string(own) == unfinished:
 		case b.Type == llm.BlockNative:
-			in.add(in.Whole(b.Cache, b.Native))
+			in.add(wholeOf(b))
 		case b.Type == llm.BlockReasoning && (own == nil || !written && !resumable(own)):
 			in.DropReasoning()
 		case b.Type == llm.BlockReasoning && written:

@@ -24,8 +24,8 @@ func ParseID(text string) (ID, bool) {
 var itemPrefixes = map[string]string{messageItem: "msg", reasoningItem: "rs", functionCall: "fc", customCall: "ctc"}
 
 // item returns the id of an item that has none from its provider. place tells it from the response's other items.
-func (id ID) item(itemType, place string) []byte {
-	return rawjson.Quote(cmp.Or(itemPrefixes[itemType], "item") + "_lb" + place + "_" + id.Call + "_" + id.Session)
+func (id ID) item(itemType, place string) string {
+	return cmp.Or(itemPrefixes[itemType], "item") + "_lb" + place + "_" + id.Call + "_" + id.Session
 }
 
 var ownItemID = regexp.MustCompile(`^[a-z]+_lbi?\d+_([^_]+)_(.+)$`)

@@ -108,7 +108,7 @@ func (in *input) add(item json.RawMessage) {
 func (in *input) addMessage(role llm.Role, blocks []llm.Block, own llm.Native) {
 	members := rawjson.Parse(own.In(llm.OpenAIResponses))
 	if members.Get(itemMember) != nil {
-		in.add(in.Whole(blocks[0].Cache, blocks[0].Native))
+		in.add(wholeOf(blocks[0]))
 		return
 	}
 	named := inputMessage{messageItem, string(role), in.content(blocks, members.Take("content"))}
@@ -156,7 +156,7 @@ func (in *input) content(blocks []llm.Block, spelling []byte) any {
 	parts := make([]any, len(blocks))
 	for i, b := range blocks {
 		if b.Type == llm.BlockNative {
-			parts[i] = in.Whole(b.Cache, b.Native)
+			parts[i] = wholeOf(b)
 		} else {
 			parts[i] = in.WithNative(in.part(b), b.Native)
 		}
@@ -165,7 +165,7 @@ func (in *input) content(blocks []llm.Block, spelling []byte) any {
 }
 
 func isPlainText(b llm.Block) bool {
-	return b.Type == llm.BlockText && b.Native.Dialect != llm.OpenAIResponses
+	return b.Type == llm.BlockText && !rawjson.Present(b.Native.In(llm.OpenAIResponses))
 }
 
 func isEmptyText(b llm.Block) bool { return isPlainText(b) && b.Text == "" }
@@ -189,3 +189,6 @@ func (in *input) part(b llm.Block) part {
 		return part{Type: "input_text", Text: &b.Text}
 	}
 }
+
+// wholeOf returns a native block as it came. This dialect has no cache marks to bring up to date.
+func wholeOf(b llm.Block) json.RawMessage { return rawjson.Overlay(b.Native.In(llm.OpenAIResponses)) }

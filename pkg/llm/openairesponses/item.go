@@ -124,7 +124,7 @@ func (it *item) finish(f *itemFields) {
 		rest = native(f.raw)
 	case llm.BlockReasoning:
 		// Each copy is encrypted afresh and any will do, so the one that a live client has seen stays.
-		if !it.encrypted && (!it.done || f.Encrypted != "") {
+		if !it.encrypted && (!it.done || f.Encrypted != "" || reasoningOf(f.raw) == it.block.Text()) {
 			it.encrypted = f.Encrypted != ""
 			it.block.SetState(rawjson.Compact(f.raw))
 		}

@@ -2,7 +2,6 @@ package openairesponses
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -219,7 +218,7 @@ func readPart(f *codec.Fields) (b llm.Block) {
 			return b
 		}
 	case kind == "":
-		f.Check("type", errors.New("a part needs one"))
+		f.Check("type", errMissing)
 	default:
 		return llm.Block{Type: llm.BlockNative, Native: native(f.Raw)}
 	}

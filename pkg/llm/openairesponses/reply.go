@@ -36,7 +36,7 @@ var echoed = []string{"metadata", "max_tool_calls", "prompt_cache_key", "reasoni
 
 // Answering tells the codec which response it writes, and to what request. It keeps none of the request's messages.
 func (c *Codec) Answering(id ID, req llm.Request) {
-	c.id, c.forms = id, formsOf(req.Tools)
+	c.id, c.forms, c.providerIDs = id, formsOf(req.Tools), map[string]string{}
 	c.serving, _ = ServingOf(req.Options)
 	t := &wire.Translation{Request: req, Dialect: llm.OpenAIResponses, AsSent: true}
 	t.Messages = nil
@@ -188,7 +188,7 @@ func (c *Codec) outputItem(h codec.Head, p codec.Part, index int) rawjson.Object
 		}
 	}
 	if ownID {
-		item.Set("id", c.id.item(rawjson.String(item.Get("type")), strconv.Itoa(index)))
+		item.Set("id", rawjson.Quote(c.id.item(rawjson.String(item.Get("type")), strconv.Itoa(index))))
 	}
 	if ownID && item.Get("status") == nil && p.Type != llm.BlockReasoning {
 		item.Set("status", rawjson.Quote(string(Completed)))

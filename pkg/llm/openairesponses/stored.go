@@ -14,18 +14,37 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
-// ReferableItems returns an answer's items by id, each with its issuer, for a Store to put in the place of a reference.
+// ReferableItems returns an answer's items, each with its issuer, for a Store to put in the place of a reference.
+// They are under the ids that llmbus gives them, whether or not the client saw those.
 func (c *Codec) ReferableItems(h codec.Head, a codec.Answer) map[string][]byte {
 	items := map[string][]byte{}
-	for _, raw := range c.output(h, a) {
+	for i, raw := range c.output(h, a) {
 		item := rawjson.Parse(raw)
 		if a.State != nil && codec.IssuedIn(a.State.Issuer, llm.OpenAIResponses) {
 			item.Set(issuerMember, rawjson.Quote(a.State.Issuer))
 		}
-		items[stringIn(raw, "id")] = item.JSON()
+		items[c.ownID(raw, i)] = item.JSON()
 	}
-	delete(items, "")
 	return items
+}
+
+func (c *Codec) ownID(item []byte, index int) string {
+	return c.id.item(stringIn(item, "type"), strconv.Itoa(index))
+}
+
+// ProviderIDs maps each id from a provider that the client may have seen on an answer's item to llmbus's id for that item.
+// Copilot and OpenRouter give one item several.
+func (c *Codec) ProviderIDs(h codec.Head, a codec.Answer) map[string]string {
+	for i, item := range c.output(h, a) {
+		c.sawID(item, i)
+	}
+	return c.providerIDs
+}
+
+func (c *Codec) sawID(item []byte, index int) {
+	if id, own := stringIn(item, "id"), c.ownID(item, index); id != "" && id != own {
+		c.providerIDs[id] = own
+	}
 }
 
 // InputItems returns the conversation of the codec's request as a list of items, each with a type, an id and its content in parts.
@@ -45,7 +64,7 @@ func (c *Codec) InputItems(req llm.Request) []json.RawMessage {
 		itemType := cmp.Or(stringIn(raw, "type"), messageItem)
 		item.Set("type", rawjson.Quote(itemType))
 		if id := stringIn(raw, "id"); listed[id] { // a page begins after an id, so none may repeat
-			item.Set("id", c.id.item(itemType, "i"+strconv.Itoa(i)))
+			item.Set("id", rawjson.Quote(c.id.item(itemType, "i"+strconv.Itoa(i))))
 		} else {
 			listed[id] = true
 		}

@@ -57,7 +57,6 @@ func (a *Adapter) translate(t *Translation) (*outgoing, error) {
 	if err := t.Validate(); err != nil {
 		return nil, err
 	}
-	t.wrapForeignFreeform(a.issuer)
 	t.Messages, _ = llm.StripForeignState(t.Messages, a.issuer)
 	if failure := a.fit(t); failure != nil {
 		return nil, failure
