@@ -10,10 +10,7 @@ const GatewayMember = "llmbus:gateway"
 // FreeformSchema makes a function of a tool that takes free text, so that any model can call it.
 const FreeformSchema = `{"type":"object","properties":{"input":{"type":"string","description":"The tool's whole input, as plain text."}},"required":["input"],"additionalProperties":false}`
 
-// FreeformArguments returns free text as the arguments of that function.
-func FreeformArguments(text string) string { return `{"input":` + string(rawjson.Quote(text)) + `}` }
-
-// FreeformText is the inverse of FreeformArguments. Arguments of any other form are the text themselves.
+// FreeformText is the inverse of llm.FreeformArguments. Arguments of any other form are the text themselves.
 func FreeformText(arguments string) string {
 	object, _ := ArgumentsObject(arguments)
 	if input := rawjson.Member(object, "input"); rawjson.Is(input, '"') {

@@ -3,6 +3,8 @@ package llm
 import (
 	"encoding/json"
 	"slices"
+
+	"github.com/llmbus/llmbus/internal/rawjson"
 )
 
 // ReplayState is what a provider wants back, untouched, with the message it
@@ -30,11 +32,25 @@ func StripForeignState(messages []Message, issuer string) ([]Message, int) {
 			messages = slices.Clone(messages)
 		}
 		messages[i].Source.ReplayState = nil
-		messages[i].Content = withoutNative(m.Content)
+		messages[i].Content = withoutNative(withFunctionArguments(m))
 		stripped++
 	}
 	return messages, stripped
 }
+
+// withFunctionArguments returns a message's blocks with each freeform call as a function's. Only its state says that its arguments are plain text.
+func withFunctionArguments(m Message) []Block {
+	blocks := slices.Clone(m.Content)
+	for i, state := range m.Source.ReplayState.Blocks {
+		if i < len(blocks) && string(rawjson.Member(rawjson.Member(state, "own"), "type")) == `"custom_tool_call"` {
+			blocks[i].Arguments = FreeformArguments(blocks[i].Arguments)
+		}
+	}
+	return blocks
+}
+
+// FreeformArguments returns the free text of a tool call as the arguments of a function with the one parameter "input".
+func FreeformArguments(text string) string { return `{"input":` + string(rawjson.Quote(text)) + `}` }
 
 func withoutNative(blocks []Block) []Block {
 	var kept []Block

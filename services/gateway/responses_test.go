@@ -67,7 +67,7 @@ func TestResponsesToolLoopByIDAndByReference(t *testing.T) {
 
 func TestAResponseIsContinuedOnAnyGatewayAndASecondContinuationBranches(t *testing.T) {
 	t.Parallel()
-	s := start(t, gateway.Config{}, "", mock.Say("one"), mock.Say("two"), mock.Say("other"), mock.Say("three"))
+	s := start(t, gateway.Config{}, "", mock.ReasoningSuccess.WithText("one").WithReasoning("hm"), mock.Say("two"), mock.Say("other"), mock.Say("three"))
 	first, session := s.create(`{"model":"anthropic","instructions":"Only now.","metadata":{"a":"b"},"input":[{"role":"developer","content":"Always."},{"role":"user","content":"first"}]}`)
 	wantIn(t, string(s.sent().Body), `"system":[{"type":"text","text":"Only now."},{"type":"text","text":"Always."}]`)
 	s.stop()
@@ -170,7 +170,7 @@ func TestAFreeformCallComesBackAsOneFromARouteThatHasOnlyFunctions(t *testing.T)
 			deltas += decode[struct{ Delta string }](t, data).Delta
 		}
 		made := decode[responses.Response](t, lastResponse(t, stream))
-		call := made.Output[0].AsCustomToolCall()
+		call := made.Output[len(made.Output)-1].AsCustomToolCall()
 		if call.Type != "custom_tool_call" || call.Input != text || deltas != text || call.Namespace != "files" {
 			t.Fatalf("%s: %s after the deltas %q", route, call.RawJSON(), deltas)
 		}
@@ -332,7 +332,8 @@ func readByOpenAI(t *testing.T, stream string) (deltas map[string]string, done [
 		case e.Delta != "":
 			deltas[fmt.Sprint(e.Type, e.OutputIndex, e.SummaryIndex)] += e.Delta
 		case e.Type == "response.output_item.done":
-			done = append(done, essenceOf(t, e.Item.RawJSON()))
+			done = append(done, make([]any, max(int(e.OutputIndex)+1-len(done), 0))...)
+			done[e.OutputIndex] = essenceOf(t, e.Item.RawJSON())
 		case e.JSON.Response.Valid():
 			// These are llmbus's own, or repeat a request that the corpus does not have.
 			last = essenceOf(t, e.Response.RawJSON(), "id", "store", "background", "instructions", "tools").(map[string]any)

@@ -122,7 +122,7 @@ func replyOf(items []replyItem) llm.Message {
 				it.block.Native = native(it.spelling.JSON())
 			}
 			if it.freeform {
-				it.block.Arguments = codec.FreeformArguments(it.block.Arguments)
+				it.block.Arguments = llm.FreeformArguments(it.block.Arguments)
 			}
 		}
 		m.Content = append(m.Content, it.block)
