@@ -22,12 +22,14 @@ type exchange struct {
 // play acts out the step.
 func (x *exchange) play() {
 	step := x.step
-	if x.pause(step.Delay); x.broken {
+	x.pause(step.Delay)
+	if x.broken {
 		return
 	}
 	if f, ok := x.dialect.faults[step.Behaviour]; ok {
 		f.message = cmp.Or(step.Text, f.message)
-		if f.wait = step.RetryAfter; step.is(RateLimit) {
+		f.wait = step.RetryAfter
+		if step.is(RateLimit) {
 			f.wait = cmp.Or(f.wait, x.server.config.RetryAfter)
 		}
 		x.fail(f)
@@ -97,10 +99,12 @@ func (x *exchange) sendBlocks(e encoder, cut bool) {
 		for piece := range deltas(b.content, size) {
 			x.pause(pace)
 			sent := time.Now()
-			if e.delta(b, piece); x.broken {
+			e.delta(b, piece)
+			if x.broken {
 				return
 			}
-			if x.facts.Deltas++; x.facts.Deltas > 1 {
+			x.facts.Deltas++
+			if x.facts.Deltas > 1 {
 				continue
 			}
 			x.facts.FirstChunk = sent
@@ -122,7 +126,8 @@ func (x *exchange) drop(reset bool) {
 		return
 	}
 	conn, _, err := http.NewResponseController(x.response).Hijack()
-	if x.broken = err != nil; x.broken {
+	x.broken = err != nil
+	if x.broken {
 		return
 	}
 	if reset {

@@ -37,8 +37,8 @@ type State struct {
 	pending    []llm.Message // user messages that wait for their call to succeed
 	inputSeqs  []int64       // of the input since the last call
 	last       CallRef
-	system     spelled[systemPrompt]
-	tools      spelled[[]llm.Tool]
+	system     lastInFull[systemPrompt]
+	tools      lastInFull[[]llm.Tool]
 	calls      map[string]CallRecord
 	lastFailed bool                 // the last call did
 	runs       map[string]*RunState // those before Run
@@ -52,8 +52,8 @@ type systemPrompt struct {
 
 func (r *Request) hasSystem() bool { return r.System != "" || len(r.SystemBlocks) > 0 }
 
-// spelled is the latest value that a request gave in full.
-type spelled[T any] struct {
+// lastInFull is the latest value that a request gave in full.
+type lastInFull[T any] struct {
 	value T
 	seq   *int64
 }
@@ -220,14 +220,14 @@ func (s *State) begin(e Event, r *Request) error {
 	return nil
 }
 
-func (p *spelled[T]) holds(ref *int64) bool { return ref == nil || p.seq != nil && *ref == *p.seq }
+func (p *lastInFull[T]) holds(ref *int64) bool { return ref == nil || p.seq != nil && *ref == *p.seq }
 
-func (p *spelled[T]) resolve(ref *int64, value T, given bool, seq int64) T {
+func (p *lastInFull[T]) resolve(ref *int64, value T, given bool, seq int64) T {
 	if ref != nil {
 		return p.value
 	}
 	if given {
-		*p = spelled[T]{value, &seq}
+		*p = lastInFull[T]{value, &seq}
 	}
 	return value
 }
