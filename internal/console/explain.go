@@ -2,6 +2,7 @@ package console
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"math"
@@ -17,6 +18,8 @@ const (
 	labelWidth     = 17
 	noteLimit      = 200
 	sentenceLimit  = 1000
+	// briefGap is the shortest gap of a run, with no tool in it, that gets a line.
+	briefGap explain.Ms = 100
 )
 
 // style is the parameter of a terminal's "select graphic rendition" sequence.
@@ -26,6 +29,7 @@ const (
 	styleBold  style = "1"
 	styleFaint style = "2"
 	styleRed   style = "31"
+	styleTools style = "35"
 )
 
 // Each kind has a mark of its own too, so that a waterfall reads without colour.
@@ -39,6 +43,10 @@ var kindLooks = map[explain.Kind]struct {
 	explain.Failed:     {"×", styleRed},
 	explain.Wait:       {"░", "33"},
 	explain.Closing:    {"·", styleFaint},
+	explain.Worker:     {"·", styleFaint},
+	explain.Tools:      {"▓", styleTools},
+	explain.Approval:   {"?", "33"},
+	explain.Outside:    {"~", "33"},
 }
 
 // WantsColour reports whether w is a terminal whose user has not turned colour off.
@@ -53,13 +61,17 @@ func Explain(w io.Writer, a explain.Analysis, colour bool) error {
 	if a.Tokens != "" {
 		fmt.Fprintln(v, "tokens:", a.Tokens)
 	}
-	if a.ParentSession != "" {
+	if a.ParentToolCall != "" {
+		fmt.Fprintln(v, "a sub-agent of", Line(a.ParentSession, noteLimit))
+	} else if a.ParentSession != "" {
 		fmt.Fprintf(v, "a fork of %s: what it inherited is not counted (calls: %d)\n", Line(a.ParentSession, noteLimit), a.InheritedCalls)
 	}
 	for _, call := range a.Calls {
 		v.gap(call.Before)
 		v.call(call, len(a.Calls) > 1)
 	}
+	v.gap(a.After)
+	v.byTool(a.Tools)
 	return v.Flush()
 }
 
@@ -78,12 +90,17 @@ func (v explainView) paint(s style, text string) string {
 func (v explainView) gap(gap *explain.Gap) {
 	switch {
 	case gap == nil:
+	case gap.Parts != nil:
+		if len(gap.ToolCalls) > 0 || gap.DurationMs >= briefGap {
+			fmt.Fprintf(v, "\n%s\n", v.paint(styleTools, gap.Summary))
+			v.toolCalls(gap)
+		}
 	case gap.Kind == explain.Tools:
 		took := ""
 		if gap.DurationMs != explain.Unknown {
 			took = gap.DurationMs.String() + " in "
 		}
-		fmt.Fprintf(v, "\n%s\n", v.paint("35", strings.TrimSuffix(took+"tools: "+Line(strings.Join(gap.Tools, ", "), noteLimit), ": ")))
+		fmt.Fprintf(v, "\n%s\n", v.paint(styleTools, strings.TrimSuffix(took+"tools: "+Line(strings.Join(gap.Tools, ", "), noteLimit), ": ")))
 	case gap.DurationMs > 0:
 		fmt.Fprintf(v, "\n%s\n", v.paint(styleFaint, gap.DurationMs.String()+" idle, not counted"))
 	}
@@ -135,14 +152,31 @@ func (v explainView) changes(attempts []explain.Attempt) {
 func (v explainView) segment(s explain.Segment, total explain.Ms) {
 	row := fmt.Sprintf("  %-*s", labelWidth, s.Label)
 	if total != explain.Unknown {
-		// Exact, so that the column adds up to the total.
-		seconds := func(d explain.Ms) string { return fmt.Sprintf("%d.%03d s", d/1000, d%1000) }
-		column := func(at explain.Ms) int { return int(math.Round(waterfallWidth * float64(at) / float64(max(total, 1)))) }
-		from := min(column(s.StartMs), waterfallWidth-1)
-		to := max(column(s.StartMs+s.DurationMs), from+1)
-		look := kindLooks[s.Kind]
-		bar := strings.Repeat(" ", from) + v.paint(look.style, strings.Repeat(look.mark, to-from)) + strings.Repeat(" ", waterfallWidth-to)
-		row += fmt.Sprintf(" %*s  %s", len(seconds(total)), seconds(s.DurationMs), bar)
+		row += fmt.Sprintf(" %*s  %s", len(exactSeconds(total)), exactSeconds(s.DurationMs), v.bar(total, s))
 	}
 	fmt.Fprintln(v, strings.TrimRight(row+"  "+Line(s.Note, noteLimit), " "))
+}
+
+// exactSeconds does not round, so that a column adds up to its total.
+func exactSeconds(d explain.Ms) string { return fmt.Sprintf("%d.%03d s", d/1000, d%1000) }
+
+// bar draws segments on a scale of total. Each gets a column at least, unless a longer one needs it.
+func (v explainView) bar(total explain.Ms, segments ...explain.Segment) string {
+	column := func(at explain.Ms) int { return int(math.Round(waterfallWidth * float64(at) / float64(max(total, 1)))) }
+	var cells [waterfallWidth]explain.Kind
+	for _, s := range slices.SortedStableFunc(slices.Values(segments), func(a, b explain.Segment) int { return cmp.Compare(a.DurationMs, b.DurationMs) }) {
+		from := min(column(s.StartMs), waterfallWidth-1)
+		for i := from; i < min(max(column(s.StartMs+s.DurationMs), from+1), waterfallWidth); i++ {
+			cells[i] = s.Kind
+		}
+	}
+	var bar strings.Builder
+	for _, kind := range cells {
+		if look, ok := kindLooks[kind]; ok {
+			bar.WriteString(v.paint(look.style, look.mark))
+		} else {
+			bar.WriteByte(' ')
+		}
+	}
+	return bar.String()
 }

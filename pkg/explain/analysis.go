@@ -19,13 +19,19 @@ type Analysis struct {
 	// A fork's inherited calls are its parent's cost. They are counted here and nowhere else.
 	ParentSession  string `json:"parentSession,omitempty"`
 	InheritedCalls int    `json:"inheritedCalls,omitempty"`
+	// ParentToolCall is set in a sub-agent's session, which is no fork.
+	ParentToolCall string `json:"parentToolCall,omitempty"`
 	// Timed is false for a log without times. Every duration is then Unknown.
 	Timed bool `json:"timed"`
-	// Cost covers the calls and the tool time between them.
+	// Cost covers the calls, the tool time between them, and all of a run.
 	Cost
 	// IdleMs is the rest of the time between calls. It is no part of TotalMs.
 	IdleMs Ms     `json:"idleMs"`
 	Calls  []Call `json:"calls"`
+	// After is what a run has done since the last call's outcome.
+	After *Gap `json:"after,omitempty"`
+	// Tools has the time of the runs' tools, by name.
+	Tools []ToolTime `json:"tools,omitempty"`
 }
 
 // Cost is what a call or a session took.
@@ -51,11 +57,14 @@ const (
 	Queued     Kind = "queued"     // an attempt was due, and no caller had begun it
 	FirstChunk Kind = "firstChunk" // the provider had the request, and had sent nothing
 	Streaming  Kind = "streaming"
-	Failed     Kind = "failed"  // the whole of an attempt that failed
-	Wait       Kind = "wait"    // from the end of a failed attempt until the next was due
-	Closing    Kind = "closing" // from the end of the last attempt until the outcome was stored
-	Tools      Kind = "tools"   // between two calls, ending in tool results
-	Idle       Kind = "idle"    // between two calls otherwise
+	Failed     Kind = "failed"   // the whole of an attempt that failed
+	Wait       Kind = "wait"     // from the end of a failed attempt until the next was due
+	Closing    Kind = "closing"  // from the end of the last attempt until the outcome was stored
+	Tools      Kind = "tools"    // a run's tool was running; outside a run, between two calls, ending in tool results
+	Approval   Kind = "approval" // a run waited for a person
+	Outside    Kind = "outside"  // a run waited for a suspended tool's result
+	Worker     Kind = "worker"   // a run could go on, and nothing had taken its next step
+	Idle       Kind = "idle"     // between two calls otherwise
 )
 
 // State says how a call stands.
@@ -90,13 +99,6 @@ type Call struct {
 	RetryInMs *Ms `json:"retryInMs,omitempty"`
 	// Input is what the call added to the conversation. See Analyzer.Quote.
 	Input []Excerpt `json:"input,omitempty"`
-}
-
-// Gap is the time between two calls.
-type Gap struct {
-	Kind       Kind     `json:"kind"` // Tools or Idle
-	DurationMs Ms       `json:"durationMs"`
-	Tools      []string `json:"tools,omitempty"` // the names of those that the model called
 }
 
 // Attempt is one request to a provider.

@@ -39,6 +39,7 @@ type Analyzer struct {
 	done      []Call
 	open      *openCall
 	between   between
+	inRun     bool // a run is under way
 }
 
 // between is what has happened since the last outcome.
@@ -48,6 +49,7 @@ type between struct {
 	// Errors are kept apart: one may be only the note that llmbus adds for a tool call that never ran.
 	results, errors bool
 	input           []Excerpt
+	run             *toolTimer // nil unless a run was under way in this time
 }
 
 // Add takes the log's next event: the header, what a fork inherited, then the session's own.
@@ -78,6 +80,11 @@ func (a *Analyzer) Add(e events.Event) {
 		failed := slices.ContainsFunc(d.Message.Content, func(b llm.Block) bool { return b.IsError })
 		a.between.results, a.between.errors = a.between.results || !failed, a.between.errors || failed
 		a.quote(d.Message, "")
+		if d.RunID != "" {
+			a.timeRun(e)
+		}
+	case *events.RunStarted, *events.RunResumed, *events.RunEnded, *events.ToolCall, *events.ToolSuspended, *events.ApprovalRequested, *events.ApprovalDecided:
+		a.timeRun(e)
 	case *events.Request:
 		if system := (llm.Request{System: d.System, SystemBlocks: d.SystemBlocks}).Instructions(); len(system) > 0 {
 			a.quote(llm.Message{Role: llm.RoleSystem, Content: system}, "")
@@ -94,17 +101,39 @@ func (a *Analyzer) Add(e events.Event) {
 	}
 }
 
+// timeRun takes an event of a run, which counts only between calls and in a log with times.
+func (a *Analyzer) timeRun(e events.Event) {
+	if a.open != nil || e.Time.UnixMilli() <= 0 {
+		return
+	}
+	if !a.clock.started {
+		a.clock.tick(e.Time)
+		a.between.since = a.clock.now
+	}
+	if !a.clock.timed {
+		return
+	}
+	if a.between.run == nil {
+		a.between.run = newToolTimer(a.between.since, false)
+	}
+	a.between.run.take(e, &a.clock)
+	a.inRun = a.between.run.underWay
+}
+
 func (a *Analyzer) begin(e events.Event, request *events.Request) {
 	if a.open != nil {
 		a.open.fail(llm.Failf(llm.CodeAborted, "the log gives the call no outcome"), "")
 		a.end()
 	}
+	a.clock.unpin()
 	a.clock.tick(e.Time)
 	call := Call{
 		Turn: request.Turn, Step: request.Step, CallID: request.CallID, Seq: e.Seq, State: Running,
 		StartedAt: a.clock.now, Traceparent: e.Trace, Input: a.between.input,
 	}
-	if len(a.done) > 0 {
+	if a.between.run != nil {
+		call.Before = a.between.run.report(a.clock.now, a.between.toolCalls)
+	} else if len(a.done) > 0 {
 		call.Before = &Gap{Kind: Idle, DurationMs: a.clock.since(a.between.since)}
 		if sameTurn := a.done[len(a.done)-1].Turn == request.Turn; a.between.results || sameTurn && a.between.errors {
 			call.Before.Kind, call.Before.Tools = Tools, a.between.toolCalls
@@ -115,6 +144,9 @@ func (a *Analyzer) begin(e events.Event, request *events.Request) {
 
 func (a *Analyzer) end() {
 	a.between = between{since: a.clock.now, toolCalls: a.open.toolCalls}
+	if a.inRun {
+		a.between.run = newToolTimer(a.clock.now, true)
+	}
 	a.done, a.open = append(a.done, a.open.report(a.clock)), nil
 	a.clock.unpin()
 }
@@ -132,18 +164,25 @@ func (a *Analyzer) quote(m llm.Message, as string) {
 }
 
 // Analysis returns what the events so far amount to, and may be called between
-// any two. A call under way counts until now or, if that is zero, until its last event.
+// any two. A call or run under way counts until now or, if that is zero, until its last event.
 func (a *Analyzer) Analysis(now time.Time) Analysis {
 	out := Analysis{
 		Session: a.header.ID, Labels: a.header.Labels, ParentSession: a.header.ParentSession, InheritedCalls: a.inherited,
-		Timed: a.clock.timed || !a.clock.started, Calls: append(make([]Call, 0, len(a.done)+1), a.done...),
+		ParentToolCall: a.header.ParentToolCall, Timed: a.clock.timed || !a.clock.started, Calls: append(make([]Call, 0, len(a.done)+1), a.done...),
+	}
+	present := a.clock
+	if a.open != nil || a.inRun {
+		present.tick(now)
 	}
 	if a.open != nil {
-		present := a.clock
-		present.tick(now)
 		out.Calls = append(out.Calls, a.open.report(present))
+	} else if a.between.run != nil {
+		out.After = a.between.run.report(present.now, a.between.toolCalls)
 	}
 	out.total()
+	if a.open == nil && a.inRun {
+		out.Summary += "; still under way"
+	}
 	return out
 }
 
@@ -156,14 +195,18 @@ func (a *Analysis) total() {
 		for kind, ms := range call.Parts {
 			a.Parts[kind] += ms
 		}
-		switch gap := call.Before; {
-		case gap == nil || !a.Timed:
-		case gap.Kind == Tools:
-			a.Parts[Tools] += gap.DurationMs
-		default:
-			a.IdleMs += gap.DurationMs
+	}
+	gaps := a.gaps()
+	for _, gap := range gaps {
+		for kind, ms := range gap.Parts {
+			a.Parts[kind] += ms
+		}
+		if gap.Parts == nil && a.Timed {
+			a.Parts[gap.Kind] += gap.DurationMs
 		}
 	}
+	a.IdleMs, a.Tools = a.Parts[Idle], timeByTool(gaps)
+	delete(a.Parts, Idle)
 	for _, ms := range a.Parts {
 		a.TotalMs += ms
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 // summaryOrder lists the kinds in the order that a summary names them.
-var summaryOrder = []Kind{Wait, Failed, Queued, FirstChunk, Streaming, Tools, Closing}
+var summaryOrder = []Kind{Wait, Failed, Queued, FirstChunk, Streaming, Worker, Approval, Outside, Tools, Closing}
 
 // maxCodes bounds the failure codes that a summary names.
 const maxCodes = 6
@@ -57,7 +57,7 @@ func (c *Cost) summarize(calls []Call) {
 	t := count(calls)
 	c.Tokens = c.tokensText(t)
 	switch {
-	case len(calls) == 0:
+	case len(calls) == 0 && c.TotalMs <= 0:
 		c.Summary = "No calls"
 	case c.TotalMs == Unknown:
 		c.Summary = "The log gives no times: " + english.Plural(len(calls), "call", "") + ", " + english.Plural(t.attempts, "attempt", "")
@@ -96,6 +96,17 @@ func (c *Cost) timeText(calls int, t tally) string {
 	return sentence + ": " + strings.Join(parts, ", ")
 }
 
+// summarize writes a run's gap as a sentence, which ends with its tools.
+func (g *Gap) summarize() {
+	var said []string
+	for _, kind := range []Kind{Idle, Worker, Approval, Outside, Tools} {
+		if ms := g.Parts[kind]; ms > 0 || kind == Tools && g.Kind == Tools {
+			said = append(said, ms.String()+" "+tally{}.phrase(kind))
+		}
+	}
+	g.Summary = strings.Join(said, ", ")
+}
+
 func (t tally) phrase(kind Kind) string {
 	switch kind {
 	case Wait:
@@ -106,6 +117,10 @@ func (t tally) phrase(kind Kind) string {
 		return "to first chunk"
 	case Tools:
 		return "in tools"
+	case Worker:
+		return "waiting for a worker"
+	case Approval, Outside:
+		return phaseLabels[kind]
 	default:
 		return string(kind)
 	}

@@ -44,8 +44,9 @@ function countdown(ms) {
 
 function gap(before) {
   if (!before) return null;
-  if (before.kind === "idle") return before.durationMs > 0 && h("p.gap", `${duration(before.durationMs)} idle, not counted`);
-  return h("p.gap", h("i", { "data-kind": "tools" }), `${duration(before.durationMs)} in tools`, before.tools && ": " + clip(before.tools.join(", ")));
+  if (before.summary && before.kind !== "tools") return h("p.gap", before.summary);
+  if (before.kind !== "tools") return before.durationMs > 0 && h("p.gap", `${duration(before.durationMs)} idle, not counted`);
+  return h("p.gap", h("i", { "data-kind": "tools" }), before.summary ?? `${duration(before.durationMs)} in tools`, before.tools && ": " + clip(before.tools.join(", ")));
 }
 
 function title({ from, type, name, isError }) {

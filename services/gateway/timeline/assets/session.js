@@ -5,6 +5,7 @@ import { count, duration, h, labelChips, sentence, sessionAddress } from "./dom.
 const kindNames = {
   wait: "waiting to retry", failed: "failed attempts", queued: "queued", firstChunk: "to first chunk",
   streaming: "streaming", tools: "tools", closing: "closing",
+  worker: "waiting for a worker", approval: "waiting for a person", outside: "waiting for a result",
 };
 
 // A part that is smaller would be no more than a hairline.
