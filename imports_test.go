@@ -11,7 +11,7 @@ import (
 // What a user imports is what the user has to download, build and audit.
 func TestPublicPackagesLinkFewModules(t *testing.T) {
 	t.Parallel()
-	const heavy = `grpc|prometheus|opentelemetry.io/otel/(sdk|exporters)|anthropic|openai|google.golang.org`
+	const heavy = `grpc|prometheus|opentelemetry.io/otel/(sdk|exporters)|anthropic|openai|google.golang.org|modelcontextprotocol`
 	for pkg, unwanted := range map[string]string{"./bustest": heavy, ".": heavy + "|nats-server"} {
 		listed, err := exec.Command("go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", pkg).Output()
 		if err != nil {

@@ -59,6 +59,8 @@ func reportOf(call events.ToolRef, text string, err error) report {
 		return r
 	case errors.Is(err, ErrOutcomeUnknown):
 		r.outcome = events.ToolUnknown
+	case errors.Is(err, ErrNotRun):
+		r.outcome = events.ToolNotRun
 	}
 	if err != nil {
 		text = err.Error()
@@ -118,7 +120,10 @@ func (t *Tool) invoke(ctx context.Context, logger *slog.Logger, c events.OpenToo
 		}
 	}()
 	text, err := t.Run(ctx, argumentsOf(c))
-	if err != nil && ctx.Err() != nil && !errors.Is(err, ErrSuspend) {
+	switch notRun := errors.Is(err, ErrNotRun); {
+	case notRun && c.Starts > 0:
+		err = fmt.Errorf("an earlier try was interrupted, so %w. Of this try: %w", ErrOutcomeUnknown, err)
+	case err != nil && ctx.Err() != nil && !notRun && !errors.Is(err, ErrSuspend):
 		return report{call: c.ToolRef}
 	}
 	return reportOf(c.ToolRef, text, err)

@@ -43,6 +43,9 @@ func (n Names) Stop(session string) string { return string(n.Namespace) + "-stop
 // Control is a request subject between the parts of llmbus. Nothing on it is stored.
 func (n Names) Control(topic string) string { return string(n.Namespace) + "-ctl." + topic }
 
+// Tool is where the process that serves a tool takes its calls.
+func (n Names) Tool(name string) string { return string(n.Namespace) + "-api.tool." + name }
+
 // Quotas is where callers say how full storage is.
 func (n Names) Quotas() string { return n.Control("ping.quotas") }
 
