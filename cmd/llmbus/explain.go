@@ -15,7 +15,8 @@ import (
 func explainCommand() *cli.Command {
 	return &cli.Command{
 		Name: "explain", ArgsUsage: "SESSION|FILE", Usage: "say where a session's time and tokens went",
-		Flags: busFlags(jsonFlag("the analysis as one JSON object")), Action: explainSession,
+		Flags:  busFlags(jsonFlag("the analysis as one JSON object"), &cli.BoolFlag{Name: "tree", Usage: "one waterfall of the session and its sub-agents"}),
+		Action: explainSession,
 	}
 }
 
@@ -23,6 +24,9 @@ func explainSession(c *cli.Context) error {
 	source, err := oneArgument(c)
 	if err != nil {
 		return err
+	}
+	if c.Bool("tree") {
+		return explainTree(c, source)
 	}
 	fromFile, now := isFile(source), time.Now
 	if fromFile {
