@@ -238,13 +238,19 @@ func (r *runner) drop(reports []report) {
 func (r *runner) launch(run events.RunState, c events.OpenToolCall) {
 	tool := r.agent.Tools[c.Name]
 	ctx := context.WithValue(r.tools.ctx, toolCallKey{}, ToolCall{Session: r.session, RunID: r.runID, ID: c.ToolCallID, Name: c.Name, Key: c.Key})
+	ctx, span := startSpan(ctx, r.agent.Name, run.Trace)
 	work := func(ctx context.Context) report { return tool.invoke(ctx, r.j.Logger(), c) }
 	if tool.Agent != nil {
+		run.Trace = traceparentOf(ctx) // so the sub-agent's calls stand under its tool call
 		child := r.newChild(tool.Agent, run, c)
 		work = func(ctx context.Context) report { return child.serveParent(ctx, c.ToolRef) }
 	}
 	r.running[c.Key] = true
-	go func() { r.tools.put(tool.withTimeout(ctx, c.ToolRef, work)) }()
+	go func() {
+		reported := tool.withTimeout(ctx, c.ToolRef, work)
+		endSpan(span, reported)
+		r.tools.put(reported)
+	}()
 }
 
 // withGrace returns a context that ends closingTime after ctx does, or after now if that has ended.
