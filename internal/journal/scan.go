@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -21,12 +22,34 @@ func (j *Journal) Scan(ctx context.Context, filter string, since time.Time) iter
 		config.DeliverPolicy, config.OptStartTime = jetstream.DeliverByStartTimePolicy, new(since.Add(-clockSlack))
 	}
 	return func(yield func(Record, error) bool) {
-		var writes WholeWrites
+		var (
+			writes    WholeWrites
+			settleErr error
+			wanted    = true
+		)
+		give := func(records []Record) bool {
+			wanted = settleErr == nil && !slices.ContainsFunc(records, func(r Record) bool { return !yield(r, nil) })
+			return wanted
+		}
+		settle := func() bool {
+			var held []Record
+			held, settleErr = writes.Settle(ctx, j)
+			return give(held)
+		}
 		err := j.conn.Scan(ctx, j.names.Stream(), config, func(msg jetstream.Msg, meta *jetstream.MsgMetadata) bool {
 			r := Record{Subject: msg.Subject(), Position: meta.Sequence.Stream, Header: msg.Headers(), Body: msg.Data()}
-			return r.Foreign() || !slices.ContainsFunc(writes.Add(r), func(r Record) bool { return !yield(r, nil) })
+			if r.Foreign() {
+				return true
+			}
+			if !writes.continuedBy(r) && !settle() {
+				return false
+			}
+			return give(writes.Add(r))
 		})
-		if err != nil {
+		if err == nil && wanted {
+			settle()
+		}
+		if err = cmp.Or(err, settleErr); err != nil {
 			yield(Record{}, fmt.Errorf("read %s: %w", filter, err))
 		}
 	}

@@ -1,6 +1,10 @@
 package journal
 
-import "github.com/llmbus/llmbus/pkg/events"
+import (
+	"context"
+
+	"github.com/llmbus/llmbus/pkg/events"
+)
 
 // A power cut or a full disk can leave the first messages of a write in the
 // stream without its last. Such a torn write was never acknowledged, and is no
@@ -19,9 +23,7 @@ type WholeWrites struct{ held []Record }
 // Add takes the next record in stream order. It returns the records of the
 // write that this completes, which are valid until the next call.
 func (w *WholeWrites) Add(r Record) []Record {
-	n := len(w.held)
-	continues := n > 0 && w.held[n-1].Unfinished() && r.Header.Get(headerPrevious) == adjacent && r.Position == w.held[n-1].Position+1
-	if !continues {
+	if !w.continuedBy(r) {
 		clear(w.held)
 		w.held = w.held[:0]
 	}
@@ -30,4 +32,31 @@ func (w *WholeWrites) Add(r Record) []Record {
 		return nil
 	}
 	return w.held
+}
+
+func (w *WholeWrites) continuedBy(r Record) bool {
+	return len(w.held) > 0 && r.continues(w.held[len(w.held)-1])
+}
+
+// continues reports whether r is the next record of an unfinished one's write.
+func (r Record) continues(before Record) bool {
+	return before.Unfinished() && r.Header.Get(headerPrevious) == adjacent && r.Position == before.Position+1
+}
+
+// Settle is for a reader with a subject filter, which never sees a write end on another
+// subject. It returns the records that are held back if the stream has the rest of their write.
+func (w *WholeWrites) Settle(ctx context.Context, j *Journal) ([]Record, error) {
+	held := w.held
+	if len(held) == 0 || !held[len(held)-1].Unfinished() {
+		return nil, nil
+	}
+	for r := held[len(held)-1]; r.Unfinished(); {
+		next, err := j.get(ctx, query{Position: r.Position + 1})
+		if err != nil || !next.continues(r) {
+			return nil, err
+		}
+		r = next
+	}
+	w.held = nil
+	return held, nil
 }

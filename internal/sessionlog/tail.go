@@ -61,8 +61,16 @@ func FollowSubject(ctx context.Context, j *journal.Journal, filter string) iter.
 			if err == nil {
 				r, _, err = journal.RecordOf(msg)
 			}
-			for _, r := range writes.Add(r) {
-				if !yieldRecord(ctx, j, r, err, false, yield) {
+			whole := writes.Add(r)
+			if whole == nil {
+				whole, err = writes.Settle(ctx, j)
+			}
+			if err != nil {
+				yield(Live{}, err)
+				return
+			}
+			for _, r := range whole {
+				if !yieldRecord(ctx, j, r, nil, false, yield) {
 					return
 				}
 			}
