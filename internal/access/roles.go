@@ -40,14 +40,18 @@ func Roles(n topology.Names) []Role {
 		// The list of consumers names the archives. The gateway's metrics take the backlog from it too.
 		files = Grant{Name: "read files", Publish: []string{n.Control("archive.*.list"), n.Control("archive.*.read"), api("CONSUMER.LIST", log)}}
 		// An append that loses its race erases its object.
-		spill = Grant{Name: "store large data", Publish: []string{"$O." + n.Objects() + ".>", api("STREAM.MSG.DELETE", objects)}}
-		call  = Grant{Name: "call", Publish: []string{n.Subject("*", events.KindInput), n.Stop("*"), n.Control("ping.>")}}
-		drive = Grant{Name: "run agents", Publish: []string{n.Subject("*", events.KindRun), n.Control("runner.*")}, Subscribe: []string{n.Control("runner.*")}}
-		scan  = ownConsumers(n)
-		ask   = Grant{Name: "use the NATS API", Publish: []string{endpoint(n, "call"), endpoint(n, "cancel"), endpoint(n, "routes"), endpoint(n, "run"), endpoint(n, "resolve")}}
+		spill  = Grant{Name: "store large data", Publish: []string{"$O." + n.Objects() + ".>", api("STREAM.MSG.DELETE", objects)}}
+		call   = Grant{Name: "call", Publish: []string{n.Subject("*", events.KindInput), n.Stop("*"), n.Control("ping.>")}}
+		drive  = Grant{Name: "run agents", Publish: []string{n.Subject("*", events.KindRun), n.Control("runner.*")}, Subscribe: []string{n.Control("runner.*")}}
+		scan   = ownConsumers(n)
+		ask    = Grant{Name: "use the NATS API", Publish: []string{endpoint(n, "call"), endpoint(n, "cancel"), endpoint(n, "routes"), endpoint(n, "run"), endpoint(n, "resolve")}}
+		decide = Grant{Name: "decide", Publish: []string{n.Subject("*", events.KindRun), endpoint(n, "approve"), endpoint(n, "deny")}}
 	)
 	return []Role{
 		{"agent", []Grant{read, follow, files, spill, call, drive, ask}},
+		{"worker", []Grant{read, follow, spill, call, drive, takeRuns(n), {Name: "call tools", Publish: []string{n.Tool("*")}}}},
+		{"tool", []Grant{{Name: "serve tools", Publish: []string{inboxes}, Subscribe: []string{"$SRV.>", n.Tool("*")}}}},
+		{"approver", []Grant{read, follow, files, spill, write(events.KindApproval), decide}},
 		{"observer", []Grant{read, follow, files, scan, watchReplays(n)}},
 		{"caller", []Grant{read, spill, write(events.KindChunk), write(events.KindRetry), caller(n)}},
 		{"assembler", []Grant{read, spill, write(events.KindRetry), write(events.KindOutcome), worker(n, control.Assembler, n.Chunks())}},
@@ -63,9 +67,18 @@ func Roles(n topology.Names) []Role {
 
 func endpoint(n topology.Names, name string) string { return string(n.Namespace) + "-api." + name }
 
-// ownConsumers allows any consumer of the log but the services': a wildcard cannot stand for part of a name.
 func ownConsumers(n topology.Names) Grant {
-	g := Grant{Name: "own consumers", Publish: manage(n.Stream(), "*")}
+	return exceptServices(n, Grant{Name: "own consumers", Publish: manage(n.Stream(), "*")})
+}
+
+// takeRuns can create a consumer only with the filter of an agent's, and can delete none.
+func takeRuns(n topology.Names) Grant {
+	create := api("CONSUMER.CREATE", n.Stream(), "*", n.Agent("").Filter)
+	return exceptServices(n, Grant{Name: "take runs", Publish: append(pull(n.Stream(), "*"), create)})
+}
+
+// exceptServices takes the services' consumers out of a grant for all: a wildcard cannot stand for part of a name.
+func exceptServices(n topology.Names, g Grant) Grant {
 	for _, c := range n.Consumers() {
 		g.Deny = append(g.Deny, manage(n.Stream(), c.Name)...)
 	}

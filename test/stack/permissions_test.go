@@ -124,8 +124,14 @@ func TestEachRoleIsRefusedTheRest(t *testing.T) {
 		"llmbus.s.outcome": "assembler retrier",
 		"llmbus.s.retry":   "caller assembler retrier",
 		"llmbus.s.chunk":   "caller retrier",
-		"llmbus.s.input":   "agent gateway",
-		"llmbus-stop.s":    "agent caller recorder gateway",
+		"llmbus.s.input":   "agent worker gateway",
+		"llmbus.s.run":     "agent worker approver retrier gateway",
+		"llmbus-stop.s":    "agent worker caller retrier recorder gateway",
+
+		"llmbus.s.approval":      "approver gateway",
+		"llmbus-api.approve":     "approver",
+		"llmbus-api.deny":        "approver",
+		"llmbus-api.tool.refund": "worker",
 
 		"llmbus-live.s":                                         "",
 		"staging.s.input":                                       "",
@@ -135,6 +141,7 @@ func TestEachRoleIsRefusedTheRest(t *testing.T) {
 		"$JS.API.STREAM.DELETE.llmbus_log":                      "",
 		"$JS.API.STREAM.MSG.DELETE.llmbus_log":                  "",
 		"$JS.API.CONSUMER.DELETE.llmbus_log.llmbus_caller":      "",
+		"$JS.API.CONSUMER.DELETE.llmbus_log.llmbus_agent-desk":  "observer recorder replayer",
 		"$JS.API.CONSUMER.MSG.NEXT.llmbus_log.llmbus_assembler": "assembler",
 	} {
 		for _, role := range access.Roles(names) {

@@ -34,6 +34,7 @@ func TestEveryRoleCanDoItsWork(t *testing.T) {
 			w.fallbackAndCooldown()
 			w.throughTheGateway()
 			w.observeAndReplay()
+			w.approvedRun()
 			w.cancel()
 			w.replayRoute()
 
