@@ -18,10 +18,7 @@ func TestChaos(t *testing.T) {
 	if full {
 		calls, serverFaults = 2000, 8
 	}
-	seed := rand.Uint64()
-	if given := os.Getenv(modeVariable + "_SEED"); given != "" {
-		seed = must(strconv.ParseUint(given, 10, 64))
-	}
+	seed := chaosSeed()
 	for _, topology := range []string{"single", "cluster"} {
 		t.Run(topology, func(t *testing.T) {
 			if !full {
@@ -39,6 +36,13 @@ func TestChaos(t *testing.T) {
 			s.chaos(seed, calls, serverFaults)
 		})
 	}
+}
+
+func chaosSeed() uint64 {
+	if given := os.Getenv(modeVariable + "_SEED"); given != "" {
+		return must(strconv.ParseUint(given, 10, 64))
+	}
+	return rand.Uint64()
 }
 
 // chaos keeps up calls and faults until there have been enough of both, then audits.

@@ -19,6 +19,8 @@ const (
 	// calmTime is the mean time from a fault to the next on the same service, or on
 	// the servers. Faults on different ones are independent, and so overlap.
 	calmTime = 5 * time.Second
+	// workerGrace is the stop grace period of a worker or a tool, which have no container.
+	workerGrace = 40 * time.Second
 )
 
 // fault does something to processes, and returns when they are running again.
@@ -58,7 +60,11 @@ func pause(n *nemesis, victims ...*process) {
 
 func restart(n *nemesis, victims ...*process) {
 	for _, p := range victims {
-		p.terminate(time.Duration(*n.project.Services[p.service].StopGracePeriod))
+		grace := workerGrace
+		if container, ok := n.project.Services[p.service]; ok {
+			grace = time.Duration(*container.StopGracePeriod)
+		}
+		p.terminate(grace)
 		n.restarts.Add(1)
 		p.start()
 	}

@@ -35,6 +35,13 @@ var programs string
 func TestMain(m *testing.M) { os.Exit(buildAndRun(m)) }
 
 func buildAndRun(m *testing.M) int {
+	if role := os.Getenv(roleVariable); role != "" {
+		if err := playRole(role); err != nil {
+			fmt.Println("llmbus:", err)
+			return 1
+		}
+		return 0
+	}
 	switch mode := os.Getenv(modeVariable); mode {
 	case "":
 	case "short", "full":
@@ -56,9 +63,11 @@ func buildAndRun(m *testing.M) int {
 type layout struct {
 	// single runs the first node alone, on the part of the configuration that is not about the cluster.
 	single bool
-	copies map[string]int      // of each service
-	shell  map[string]string   // the variables that compose.yaml reads
-	flags  map[string][]string // added to a service's command
+	// provider, if set, is the address of one that stands in for the mock.
+	provider string
+	copies   map[string]int      // of each service
+	shell    map[string]string   // the variables that compose.yaml reads
+	flags    map[string][]string // added to a service's command
 }
 
 // stack is compose.yaml on processes of this machine. Commands, variables and
@@ -93,7 +102,11 @@ func up(t *testing.T, l layout) *stack {
 	for _, name := range s.nodes() {
 		s.launch(name, name)
 	}
-	s.launch("mock", "mock")
+	if l.provider == "" {
+		s.launch("mock", "mock")
+	} else {
+		s.addresses["mock:8000"] = l.provider
+	}
 	s.awaitHealth(s.all()...)
 	// Several at once, on a cluster that may still be electing, as when every service provisions for itself.
 	var provisioning sync.WaitGroup
