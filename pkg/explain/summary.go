@@ -100,7 +100,9 @@ func (c *Cost) timeText(calls int, t tally) string {
 func (g *Gap) summarize() {
 	var said []string
 	for _, kind := range []Kind{Idle, Worker, Approval, Outside, Tools} {
-		if ms := g.Parts[kind]; ms > 0 || kind == Tools && g.Kind == Tools {
+		// Tools that took no time are named too, unless the gap went on waiting for them.
+		instant := kind == Tools && g.Kind == Tools && g.Parts[Approval]+g.Parts[Outside] == 0
+		if ms := g.Parts[kind]; ms > 0 || instant {
 			said = append(said, ms.String()+" "+tally{}.phrase(kind))
 		}
 	}

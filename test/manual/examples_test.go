@@ -12,6 +12,7 @@ import (
 // compiledOnly names the pages whose Go examples are not run, and why.
 var compiledOnly = map[string]string{
 	"providers.md": "it calls a vendor",
+	"tools.md":     "it needs the reader's MCP server",
 	"mock.md":      "it waits for a call that the reader makes",
 }
 
@@ -20,7 +21,7 @@ var (
 		"context": "context", "errors": "errors", "fmt": "fmt", "os": "os", "testing": "testing", "time": "time",
 		"bus": module + "/pkg/bus", "bustest": module + "/bustest", "events": module + "/pkg/events", "llm": module + "/pkg/llm",
 		"anthropic": module + "/pkg/llm/anthropic", "mock": module + "/mock", "retry": module + "/pkg/retry",
-		"llmbus": module, "nats": "github.com/nats-io/nats.go", "jetstream": "github.com/nats-io/nats.go/jetstream",
+		"mcptool": module + "/pkg/mcptool", "llmbus": module, "nats": "github.com/nats-io/nats.go", "jetstream": "github.com/nats-io/nats.go/jetstream",
 	}
 	declaration = regexp.MustCompile(`(?m)^(\w+(?:, \w+)*) := `)
 	testName    = regexp.MustCompile(`(?m)^func (Test\w+)`)
