@@ -44,9 +44,12 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	if s.port.refusing() {
 		w.Header().Set("Connection", "close") // or the client would try this connection, not the port
 	}
-	if rejected != nil {
+	switch {
+	case rejected != nil:
 		x.reject(*rejected)
-	} else {
+	case x.endpoint == countEndpoint:
+		x.count()
+	default:
 		x.play()
 	}
 	s.conclude(x)
@@ -60,15 +63,18 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// read takes in the request, and says why if it is not a streaming model call.
+// read takes in the request, and says why if it is nothing that the mock serves.
 func (x *exchange) read() *rejection {
 	r := x.request
 	dialect, pathModel := route(r.URL.Path)
+	if dialect == "" {
+		dialect, pathModel, x.endpoint = routeWhole(r.URL.Path)
+	}
 	x.facts.Dialect, x.dialect = dialect, dialects[cmp.Or(dialect, OpenAIChat)]
 	switch {
 	case dialect == "":
 		return &rejection{http.StatusNotFound,
-			"unknown path: want one that ends in /chat/completions, /responses, /messages or /models/MODEL:streamGenerateContent"}
+			"unknown path: want one that ends in /chat/completions, /responses, /messages, /embeddings or /models/MODEL:streamGenerateContent"}
 	case r.Method != http.MethodPost:
 		x.response.Header().Set("Allow", http.MethodPost)
 		return &rejection{http.StatusMethodNotAllowed, "want a POST"}
@@ -83,6 +89,9 @@ func (x *exchange) read() *rejection {
 	if err == nil {
 		err = json.Unmarshal(body.Bytes(), &x.call)
 	}
+	if err == nil && x.endpoint == embedEndpoint {
+		x.embedCall, err = readEmbedCall(body.Bytes())
+	}
 	if err != nil {
 		return &rejection{http.StatusBadRequest, "cannot read the body as a JSON request: " + err.Error()}
 	}
@@ -93,13 +102,13 @@ func (x *exchange) read() *rejection {
 		x.call.Model, x.call.Stream = pathModel, streamsAsGemini(r.URL)
 	}
 	x.facts.Model = x.call.Model
-	if !x.call.Stream {
+	if !x.call.Stream && x.endpoint == 0 {
 		return &rejection{http.StatusBadRequest, "only streamed replies are served: " + hint}
 	}
 	return nil
 }
 
-// admit numbers the request and, unless it is already rejected, spends a step on it.
+// admit numbers the request and, unless it is already rejected or only counts tokens, spends a step on it.
 // It returns the outage that follows the step, if any, and reports false if the server is closing.
 func (s *Server) admit(x *exchange, rejected *rejection) (_ *rejection, next *outage, ok bool) {
 	s.mu.Lock()
@@ -113,7 +122,7 @@ func (s *Server) admit(x *exchange, rejected *rejection) (_ *rejection, next *ou
 	token := fmt.Sprintf("%s%08d", s.nonce, s.arrived)
 	x.facts.ID = "req_" + token
 
-	if rejected == nil {
+	if rejected == nil && x.endpoint != countEndpoint {
 		from := cmp.Or(s.scripts[x.call.Model], s.scripts[""])
 		var err error
 		if x.step, x.facts.Random, err = from.take(); err != nil {

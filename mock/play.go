@@ -17,6 +17,9 @@ type exchange struct {
 	step    Step
 	reply   reply
 	facts   Request
+
+	endpoint  endpoint
+	embedCall embedCall
 }
 
 // play acts out the step.
@@ -40,6 +43,8 @@ func (x *exchange) play() {
 		x.drop(true)
 	case step.is(NoHeaders):
 		x.await(nil)
+	case x.endpoint == embedEndpoint:
+		x.embed()
 	default:
 		x.stream()
 	}

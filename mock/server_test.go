@@ -47,7 +47,7 @@ func TestUnreadableRequestsSpendNothing(t *testing.T) {
 		status             int
 		says               string
 	}{
-		{"POST", "/v1/embeddings", "{}", 404, "unknown path"},
+		{"POST", "/v1/moderations", "{}", 404, "unknown path"},
 		{"GET", "/v1/messages", "", 405, "POST"},
 		{"POST", "/v1/responses", "{", 400, "JSON"},
 		{"POST", "/v1/chat/completions", `{"model":"m"}`, 400, "stream"},

@@ -87,7 +87,7 @@ func exceptServices(n topology.Names, g Grant) Grant {
 
 func caller(n topology.Names) Grant {
 	g := worker(n, control.Caller, n.Requests("*"), n.DueRetries("*"))
-	g.Subscribe = append(g.Subscribe, n.Control("owner.*"), n.Quotas(), n.Control("callers"), n.Stop("*"))
+	g.Subscribe = append(g.Subscribe, n.Control("owner.*"), n.Quotas(), n.Control("callers"), n.Stop("*"), n.Control("count.*"))
 	g.Publish = slices.Concat(g.Publish,
 		[]string{n.Control("owner.*"), n.Control("callers"), n.Control("ping.caller"), "$KV." + n.Cooldowns() + ".*"}, watch("KV_"+n.Cooldowns()),
 		[]string{"$JS.API.INFO", n.Control("archive.any.usage")}, // how full storage is
@@ -105,7 +105,7 @@ func gateway(n topology.Names, endpoints []string) Grant {
 	replies := "KV_" + n.Replies()
 	return Grant{
 		Name:      "be the gateway",
-		Publish:   []string{inboxes, n.Control("owner.*"), api("STREAM.INFO", replies), api("DIRECT.GET", replies, ">"), "$KV." + n.Replies() + ".*"},
+		Publish:   []string{inboxes, n.Control("owner.*"), n.Control("count.*"), api("STREAM.INFO", replies), api("DIRECT.GET", replies, ">"), "$KV." + n.Replies() + ".*"},
 		Subscribe: append([]string{"$SRV.>", n.Control("owner.*")}, endpoints...),
 	}
 }

@@ -63,19 +63,14 @@ func (c Config) checkRoute(name string) (string, error) {
 	if err != nil {
 		return "retry", err
 	}
-	if len(r.Fallback) > 0 && policy.MaxRetries == retry.Unlimited {
-		return "fallback", errors.New("the always preset never gives up, so a fallback would never be tried")
+	if err := c.checkFallback(name, r.Fallback, policy); err != nil {
+		return "fallback", err
 	}
-	if r.Cooldown > 0 && len(r.Fallback) == 0 && !c.isFallback(name) {
+	if err := c.checkFallback(name, r.EmbeddingFallback, policy); err != nil {
+		return "embeddingFallback", err
+	}
+	if r.Cooldown > 0 && len(r.Fallback)+len(r.EmbeddingFallback) == 0 && !c.isFallback(name) {
 		return "cooldown", errors.New("a cooldown sends calls to the fallback, and this route has none")
-	}
-	for i, next := range r.Fallback {
-		if _, ok := c.Routes[next]; !ok {
-			return "fallback", fmt.Errorf("there is no route %q", next)
-		}
-		if next == name || slices.Contains(r.Fallback[:i], next) {
-			return "fallback", fmt.Errorf("route %q would be tried twice", next)
-		}
 	}
 	if r.dialect() == replayer.Dialect {
 		return "", nil
@@ -92,6 +87,21 @@ func (c Config) checkRoute(name string) (string, error) {
 	}
 	_, err = adapters[r.dialect()](llm.Endpoint{BaseURL: r.BaseURL, Headers: headers})
 	return "headers", err
+}
+
+func (c Config) checkFallback(name string, chain []string, policy retry.Policy) error {
+	if len(chain) > 0 && policy.MaxRetries == retry.Unlimited {
+		return errors.New("the always preset never gives up, so a fallback would never be tried")
+	}
+	for i, next := range chain {
+		if _, ok := c.Routes[next]; !ok {
+			return fmt.Errorf("there is no route %q", next)
+		}
+		if next == name || slices.Contains(chain[:i], next) {
+			return fmt.Errorf("route %q would be tried twice", next)
+		}
+	}
+	return nil
 }
 
 func (c Config) isFallback(name string) bool {

@@ -52,6 +52,8 @@ type Route struct {
 	ThinkTags      bool              `yaml:"thinkTags"`
 	AllowEmpty     string            `yaml:"allowEmpty"` // "after-tool-result", or empty for never
 
+	EmbeddingFallback []string `yaml:"embeddingFallback"`
+
 	// For the replay dialect.
 	Recording string   `yaml:"recording"`
 	Match     string   `yaml:"match"`

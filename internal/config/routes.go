@@ -55,7 +55,7 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 		}
 		route := caller.Route{
 			Dialect: r.dialect(), Model: r.Model, Models: c.Models, Policy: policy, Fallback: r.Fallback,
-			Cooldown: r.Cooldown, MaxConcurrent: r.MaxConcurrent,
+			EmbeddingFallback: r.EmbeddingFallback, Cooldown: r.Cooldown, MaxConcurrent: r.MaxConcurrent,
 		}
 		if route.Dialect == replayer.Dialect {
 			if route.Replay, err = c.loadRecording(name); err != nil {

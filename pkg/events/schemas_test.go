@@ -51,7 +51,7 @@ func schemaOf(t *testing.T, d Data) *jsonschema.Schema {
 	enumerate(options, WaitApproval, WaitResult)
 	enumerate(options, ToolNotRun, ToolUnknown)
 	enumerate(options, llm.RoleUser, llm.RoleAssistant, llm.RoleSystem)
-	enumerate(options, llm.BlockText, llm.BlockReasoning, llm.BlockImage, llm.BlockDocument, llm.BlockNative, llm.BlockToolCall, llm.BlockToolResult)
+	enumerate(options, llm.BlockText, llm.BlockReasoning, llm.BlockImage, llm.BlockDocument, llm.BlockNative, llm.BlockEmbedding, llm.BlockToolCall, llm.BlockToolResult)
 	enumerate(options, llm.ChunkBlockStart, llm.ChunkTextDelta, llm.ChunkReasoningDelta, llm.ChunkToolCallDelta, llm.ChunkBlockEnd,
 		llm.ChunkNativeDelta, llm.ChunkNativeEvent, llm.ChunkUsage, llm.ChunkFinish)
 	enumerate(options, llm.FinishStop, llm.FinishToolCalls, llm.FinishMaxTokens, llm.FinishPaused, llm.FinishError, llm.FinishAborted)

@@ -233,7 +233,7 @@ func (p *lastInFull[T]) resolve(ref *int64, value T, given bool, seq int64) T {
 }
 
 func (s *State) conclude(outcome Event) {
-	if m, ok := outcome.Data.(*Message); ok {
+	if m, ok := outcome.Data.(*Message); ok && s.Call.Request.Options.Embed == nil {
 		s.history = append(s.history, s.pending...)
 		if len(m.Message.Content) > 0 {
 			s.history = append(s.history, m.Message)

@@ -45,6 +45,8 @@ const (
 	BlockDocument   BlockType = "document"
 	BlockToolCall   BlockType = "tool-call"
 	BlockToolResult BlockType = "tool-result"
+	// BlockEmbedding answers a call with Options.Embed. Its Data is little-endian float32s; see Block.Vector.
+	BlockEmbedding BlockType = "embedding"
 	// BlockNative is a block that only its own dialect knows, such as a server tool's call or result.
 	BlockNative BlockType = "native"
 )

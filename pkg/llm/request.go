@@ -82,6 +82,8 @@ type Options struct {
 	// ReasoningBudget is the most tokens to think for, where a provider counts them.
 	ReasoningBudget int       `json:"reasoningBudget,omitempty"`
 	CacheSystem     CacheMark `json:"cacheSystem,omitempty"`
+	// Embed makes it a call for vectors.
+	Embed *EmbedOptions `json:"embed,omitempty"`
 	// Extra holds, by dialect, a JSON object that is merged into that dialect's request body.
 	Extra map[Dialect]json.RawMessage `json:"extra,omitempty"`
 	// Betas holds, by dialect, the features to ask for in the anthropic-beta or OpenAI-Beta header.

@@ -97,6 +97,10 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 		return err
 	}
 	defer c.cooldowns.close()
+	if done, err = c.serveCounts(ctx); err != nil {
+		return err
+	}
+	defer done()
 	if c.callers, done, err = control.JoinCallers(ctx, j, config.Session, c.Routes.describe()); err != nil {
 		return err
 	}

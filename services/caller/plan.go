@@ -26,10 +26,12 @@ type Route struct {
 	// Unusable, if set, is how every attempt fails, with no provider request: a key is missing, say.
 	Unusable *llm.Failure
 
-	Policy        retry.Policy
-	Fallback      []string
-	Cooldown      time.Duration
-	MaxConcurrent int
+	Policy   retry.Policy
+	Fallback []string
+	// EmbeddingFallback takes the place of Fallback in a call for vectors, since those of two models do not mix.
+	EmbeddingFallback []string
+	Cooldown          time.Duration
+	MaxConcurrent     int
 }
 
 // Routes is a caller's routing table.
@@ -61,10 +63,14 @@ func (rs Routes) Plan(s *events.State) Plan {
 		route = Route{Policy: retry.Normal(), Unusable: rs.Unknown(name)}
 	}
 	p := Plan{Route: route, Request: s.ProviderRequest()}
-	if fellBack(call) || p.Request.Model == "" {
+	embeds := p.Request.Options.Embed != nil
+	if fellBack(call) && !embeds || p.Request.Model == "" {
 		p.Request.Model = cmp.Or(route.Model, p.Request.Model)
 	}
 	chain := rs.ByName[first].Fallback
+	if embeds {
+		chain = rs.ByName[first].EmbeddingFallback
+	}
 	if call.Attempt != nil {
 		chain = call.Attempt.Fallback // this caller may lack the call's first route, or have another default
 	}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
@@ -140,6 +141,29 @@ func TestSDKsKeepOneSessionOnEveryRoute(t *testing.T) {
 	}
 }
 
+func TestResponsesClientThatSendsItsHistoryKeepsOneSession(t *testing.T) {
+	t.Parallel()
+	s := start(t, gateway.Config{}, "")
+	for n, route := range routeNames {
+		s.up.Script("", mock.ReasonThenCallTool("f", `{"a": 1}`), mock.ReasoningSuccess, mock.Success, mock.Success)
+		input := []string{`{"role":"user","content":"` + route + `"}`}
+		for turn := range 4 {
+			body := s.do(http.MethodPost, "/v1/responses", fmt.Sprintf(
+				`{"model":%q,"store":false,"instructions":"turn %d","include":["reasoning.encrypted_content"],"tools":[{"type":"function","name":"f"}],"input":[%s]}`,
+				route, turn, strings.Join(input, ","))).want(http.StatusOK)
+			for _, item := range decode[struct{ Output []json.RawMessage }](t, body).Output {
+				input = append(input, string(item))
+			}
+			next := `{"role":"user","content":"more"}`
+			if calls := s.sent().ToolCalls; len(calls) > 0 {
+				next = `{"type":"function_call_output","call_id":"` + calls[0].ID + `","output":"done"}`
+			}
+			input = append(input, next)
+		}
+		s.wantSessions(n + 1)
+	}
+}
+
 func TestConversationGoesOnAtAnyGateway(t *testing.T) {
 	t.Parallel()
 	s := start(t, gateway.Config{}, "", repeated(mock.Say("a"), 30)...)
@@ -204,6 +228,46 @@ func TestConversationJoinsOnlyItsOwnSession(t *testing.T) {
 	wantNotIn(t, s.file(s.ask(turns("keyed", "a", "more"), "X-Api-Key", "two")), id)
 
 	wantNotIn(t, s.file(s.ask(turns("q"), "Session_id", strings.Repeat("x", 300))), "client-session")
+}
+
+func TestPrunedConversationGoesOnInANewSession(t *testing.T) {
+	t.Parallel()
+	s := start(t, gateway.Config{}, "", repeated(mock.Say("a"), 4)...)
+	pruned := s.ask(turns("q"))
+	_, err := rig.JournalOf(s.bus).Update(s.ctx, pruned, func(state *events.State) ([]events.Event, error) {
+		return journal.Data(&events.Pruned{Length: state.Next}), nil
+	})
+	s.Must(err)
+	s.wantHistory(s.ask(turns("q", "a", "more")), "q a more a")
+	s.wantHistory(s.withGateway(gateway.Config{}).ask(turns("q")), "q a")
+	s.chat(hello, sessionHeader, pruned).want(http.StatusGone)
+}
+
+func TestOrdinaryCallsNeitherReadNorWriteANote(t *testing.T) {
+	t.Parallel()
+	s := start(t, gateway.Config{}, "", repeated(mock.Say("ok"), 8)...)
+	spy := s.Conn()
+	all, err := spy.SubscribeSync(">")
+	s.Must(err)
+	s.Must(spy.Flush())
+	touchesNotes := func() (touched bool) {
+		s.Must(spy.Flush())
+		for waiting, _, _ := all.Pending(); waiting > 0; waiting-- {
+			msg, err := all.NextMsgWithContext(s.ctx)
+			s.Must(err)
+			touched = touched || strings.Contains(msg.Subject, "_replies")
+		}
+		return touched
+	}
+	s.ask(turns("one shot"))
+	s.converse("a", 6)
+	if touchesNotes() {
+		t.Error("the bucket of notes was used")
+	}
+	s.ask(turns("unknown", "reply", "q"))
+	if !touchesNotes() {
+		t.Error("a conversation that this gateway has not seen was not looked up")
+	}
 }
 
 func TestBranchIsSeededWithWhatItRepeats(t *testing.T) {

@@ -176,6 +176,8 @@ func (g *gateway) handler() http.Handler {
 		for pattern, handler := range g.responsesEndpoints(root) {
 			handle(pattern, false, handler)
 		}
+		handle("POST "+root+"/messages/count_tokens", false, g.countTokens)
+		handle("POST "+root+"/embeddings", false, g.embeddings)
 		handle("GET "+root+"/models", false, g.models)
 		handle("GET "+root+"/models/{id...}", false, g.models)
 	}

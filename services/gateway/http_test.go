@@ -50,7 +50,7 @@ func TestGuard(t *testing.T) {
 		{open, "GET /", "Sec-Fetch-Site: cross-site|Sec-Fetch-Mode: navigate", 200},
 		{open, "GET /v1/messages", "", 405},
 		{open, "POST /v1/models", "", 405},
-		{open, "POST /v1/embeddings", "", 404},
+		{open, "POST /v1/moderations", "", 404},
 		{locked, "GET /", "", 200},
 		{locked, "GET /healthz", "Host: gateway.example", 200},
 		{locked, "GET /data", "", 401},

@@ -27,6 +27,14 @@ func derivedID(purpose, key string) string {
 	return "key-" + hex.EncodeToString(sum[:16])
 }
 
+// keyRefusal words the error of a key that has been used for another request, and passes on any other.
+func keyRefusal(err error) error {
+	if errors.Is(err, bus.ErrIDReused) {
+		return dialect.Refusal(http.StatusUnprocessableEntity, "this %s was already used for a different request", headerIdempotency)
+	}
+	return err
+}
+
 // sendKeyed makes a call that has a key and names no session.
 func (g *gateway) sendKeyed(s *submission) (call *submitted, err error) {
 	own, note := derivedID("session", s.key), conversation.Scope("key", s.credential, s.key)
@@ -143,7 +151,7 @@ func (g *gateway) sendOnce(s *submission, parent string, terms control.Terms, ch
 		return nil, err
 	case status.hasCall:
 		return g.sendInChild(s, child)
-	case !status.exists && !goesElsewhere(refused):
+	case !status.exists && !s.goesElsewhere(parent, refused):
 		return nil, refused
 	case !status.exists:
 		if err := g.create(s, parent, child); err != nil {

@@ -3,7 +3,6 @@ package gateway
 import (
 	"errors"
 	"maps"
-	"net/http"
 	"slices"
 
 	"github.com/llmbus/llmbus/internal/control"
@@ -11,14 +10,14 @@ import (
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway/internal/conversation"
-	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
 
 // errElsewhere refuses a call to a session that should not take it, though another will.
 var errElsewhere = errors.New("the call belongs in another session")
 
-func goesElsewhere(err error) bool {
-	return errors.Is(err, errElsewhere) || errors.Is(err, bus.ErrBusy)
+// goesElsewhere reports whether a session's refusal sends the call to another. Only a session that the client named is worth an error when pruned.
+func (s *submission) goesElsewhere(session string, refusal error) bool {
+	return errors.Is(refusal, errElsewhere) || errors.Is(refusal, bus.ErrBusy) || errors.Is(refusal, bus.ErrPruned) && session != s.session
 }
 
 // submitted is a call that is stored.
@@ -41,15 +40,20 @@ type submission struct {
 	outline  conversation.Outline
 }
 
-func newSubmission(in *httpRequest) *submission {
-	s := &submission{httpRequest: in, messages: events.SplitResults(in.Messages), request: bus.Request{
+func (in *httpRequest) busRequest() bus.Request {
+	req := bus.Request{
 		Route: in.route, Model: in.Model, System: in.System, SystemBlocks: in.SystemBlocks, Messages: in.Messages, Tools: in.Tools, Options: in.Options,
 		Labels: in.labels, Traceparent: in.traceparent, NoWait: true,
-	}}
-	s.client.HasTools = len(in.Tools) > 0
-	if in.key != "" {
-		s.request.ID = derivedID("call", in.key)
 	}
+	if in.key != "" {
+		req.ID = derivedID("call", in.key)
+	}
+	return req
+}
+
+func newSubmission(in *httpRequest) *submission {
+	s := &submission{httpRequest: in, messages: events.SplitResults(in.Messages), request: in.busRequest()}
+	s.client.HasTools = len(in.Tools) > 0
 	parts := []string{in.credential, in.session}
 	for _, name := range slices.Sorted(maps.Keys(in.labels)) {
 		parts = append(parts, name, in.labels[name])
@@ -74,11 +78,8 @@ func (g *gateway) submit(in *httpRequest) (call *submitted, err error) {
 		found, _ := g.findOrigin(s)
 		call, err = g.joinOrStart(s, found, s.childOf(found.session))
 	}
-	if errors.Is(err, bus.ErrIDReused) {
-		return nil, dialect.Refusal(http.StatusUnprocessableEntity, "this %s was already used for a different request", headerIdempotency)
-	}
 	if err != nil {
-		return nil, err
+		return nil, keyRefusal(err)
 	}
 	call.asked = new(s.outline.Whole)
 	call.mayBeOneShot = in.key == "" && in.session == "" && len(s.outline.Exchanges) == 0
@@ -101,23 +102,20 @@ func (g *gateway) sendIn(id string, s *submission, terms control.Terms) (*submit
 		terms.Gateway = g.owner.ID
 	}
 	call, err := session.SendOnTerms(g.life, s.request, terms)
-	if errors.Is(err, bus.ErrPruned) && id != s.session {
-		err = errors.Join(err, errElsewhere)
-	}
 	return &submitted{Call: call}, err
 }
 
 // joinOrStart makes a call with no key in its origin, if that can take it, or else in a new session.
 func (g *gateway) joinOrStart(s *submission, found origin, as opening) (*submitted, error) {
 	if found.joinable {
-		if call, err := g.sendIn(found.session, s, s.joining()); !goesElsewhere(err) {
+		if call, err := g.sendIn(found.session, s, s.joining()); !s.goesElsewhere(found.session, err) {
 			return call, err
 		}
 	}
 	if g.sessions.open(s.outline.Whole) {
 		id := conversationID(s.outline.Whole)
 		g.j.ExpectNew(id)
-		if call, err := g.sendIn(id, s, s.starting(found, as, true)); !goesElsewhere(err) {
+		if call, err := g.sendIn(id, s, s.starting(found, as, true)); !s.goesElsewhere(id, err) {
 			return call, err
 		}
 	}
@@ -200,7 +198,7 @@ func (g *gateway) sendNamed(s *submission) (*submitted, error) {
 		}
 		return nil
 	}})
-	if !goesElsewhere(err) {
+	if !s.goesElsewhere(s.session, err) {
 		return call, err
 	}
 	here := origin{session: s.session, Extension: s.client.Extend(history, s.messages)}
@@ -210,7 +208,7 @@ func (g *gateway) sendNamed(s *submission) (*submitted, error) {
 	}
 	ownsSession, wasReplaced := 2*here.Repeated >= len(history), inNamed > here.Repeated
 	if ownsSession || !found.joinable && !wasReplaced {
-		if call, err := g.sendIn(s.session, s, s.replacing(s.restoredFrom(found))); !goesElsewhere(err) {
+		if call, err := g.sendIn(s.session, s, s.replacing(s.restoredFrom(found))); !s.goesElsewhere(s.session, err) {
 			return call, err
 		}
 	}

@@ -63,6 +63,7 @@ routes:
   main:   {dialect: openai-chat, baseURL: URL/v1, model: main, retry: {initialDelay: 1ms}}
   busy:   {dialect: openai-chat, baseURL: URL/v1, model: busy, retry: {maxRetries: 0}, fallback: [backup], cooldown: 1h}
   backup: {dialect: openai-chat, baseURL: URL/v1, model: backup}
+  claude: {dialect: anthropic, baseURL: URL/v1, model: claude}
 `, "URL/", w.provider.URL+"/"))
 	p.Recorder.Dir, p.Gateway.Listener = g.t.TempDir(), must(net.Listen("tcp", "127.0.0.1:0"))
 	w.gateway = "http://" + p.Gateway.Listener.Addr().String()
@@ -127,9 +128,9 @@ func (w *workplace) cancel() {
 	}
 }
 
-// throughTheGateway runs a tool loop with no session, which the gateway keeps track of in a bucket, and a call over NATS.
+// throughTheGateway runs a tool loop with no session, a count of tokens, and a call over NATS.
 func (w *workplace) throughTheGateway() {
-	w.script("main", mock.ToolCallSuccess, mock.Say("sunny"), mock.Say("by NATS"))
+	w.script("main", mock.ToolCallSuccess, mock.Say("sunny"), mock.ToolCallSuccess, mock.Say("by NATS"))
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	fetch := func(method, path, body, want string) {
 		req := must(http.NewRequestWithContext(rig.Context(w.t), method, w.gateway+path, strings.NewReader(body)))
@@ -148,6 +149,9 @@ func (w *workplace) throughTheGateway() {
 	fetch(http.MethodPost, "/v1/chat/completions", question+fmt.Sprintf(
 		`,{"role":"assistant","tool_calls":[{"id":%q,"type":"function","function":{"name":%q,"arguments":%q}}]},{"role":"tool","tool_call_id":%[1]q,"content":"sun"}]}`,
 		tool.ID, tool.Name, tool.Arguments), "sunny")
+	// A repeated opening is noted in a bucket. The count takes several messages, and an estimate would be far higher.
+	fetch(http.MethodPost, "/v1/chat/completions", question+`]}`, "get_weather")
+	fetch(http.MethodPost, "/v1/messages/count_tokens", `{"model":"claude","messages":[{"role":"user","content":"`+strings.Repeat("x", 2_000_000)+`"}]}`, ":5000")
 	fetch(http.MethodGet, "/v1/models", "", "backup")
 	fetch(http.MethodGet, "/healthz", "", "")
 	w.request(w.agent, "llmbus-api.call", `{"messages":[{"role":"user","content":"hello"}]}`, "by NATS")

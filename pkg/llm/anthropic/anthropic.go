@@ -21,6 +21,7 @@ func New(endpoint llm.Endpoint) (llm.Adapter, error) {
 		Encode:     encode,
 		Reserved:   []string{"model", "messages", "stream"},
 		NewDecoder: newDecoder,
+		Counter:    counter,
 	}, endpoint)
 }
 

@@ -21,6 +21,8 @@ func New(endpoint llm.Endpoint) (llm.Adapter, error) {
 		Encode:     encode,
 		Reserved:   []string{"model", "contents"},
 		NewDecoder: newDecoder,
+		Embedder:   embedder,
+		Counter:    counter,
 		EndsAtEOF:  true,
 	}, endpoint)
 }

@@ -19,5 +19,6 @@ func New(endpoint llm.Endpoint) (llm.Adapter, error) {
 		Encode:     encode,
 		Reserved:   []string{"model", "messages", "stream"},
 		NewDecoder: newDecoder,
+		Embedder:   wire.OpenAIEmbedder,
 	}, endpoint)
 }

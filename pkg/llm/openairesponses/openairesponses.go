@@ -19,5 +19,7 @@ func New(endpoint llm.Endpoint) (llm.Adapter, error) {
 		Encode:     encode,
 		Reserved:   []string{"model", "input", "stream"},
 		NewDecoder: newDecoder,
+		Embedder:   wire.OpenAIEmbedder,
+		Counter:    counter,
 	}, endpoint)
 }

@@ -38,6 +38,9 @@ type Dialect struct {
 	NewDecoder func(*Reply) Decoder
 	// EndsAtEOF says that more may follow a finish reason, so only a clean end of the body confirms one.
 	EndsAtEOF bool
+	// Embedder and Counter are nil where the dialect has no such endpoint.
+	Embedder *Embedder
+	Counter  *Counter
 }
 
 // Call is a request in a dialect's terms.

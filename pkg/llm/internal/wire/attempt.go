@@ -98,6 +98,9 @@ func (x *exchange) run(out *outgoing, reply *Reply) *llm.Failure {
 		return x.broken(err)
 	}
 	reply.Response.RequestID = x.mask.RequestID(x.header)
+	if out.whole != nil {
+		return x.readWhole(out.whole)
+	}
 	decoder := x.dialect.NewDecoder(reply)
 	reply.describe = decoder.Describe
 	events := &eventReader{body: x.body}

@@ -2,7 +2,6 @@ package wire
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"net/http"
@@ -21,19 +20,19 @@ type outgoing struct {
 	url     *url.URL
 	header  http.Header
 	body    []byte
+	whole   wholeReader // nil for a stream
 	failure *llm.Failure
 }
 
 // Prepare implements llm.Preparer. The same request always gives the same bytes.
 func (a *Adapter) Prepare(req llm.Request) llm.Prepared {
+	if req.Options.Embed != nil {
+		return a.prepareEmbedding(req)
+	}
 	t := &Translation{Request: req, Dialect: a.dialect.Name, Base: a.base, AsSent: req.Options.Native.Dialect == a.dialect.Name}
 	out, err := a.translate(t)
 	if err != nil {
-		failure, ok := errors.AsType[*llm.Failure](err)
-		if !ok {
-			failure = llm.Failf(llm.CodeInvalidRequest, "%v", err)
-		}
-		out, t.changes = &outgoing{failure: a.mask.Apply(*failure)}, nil
+		out, t.changes = &outgoing{failure: a.refusal(err)}, nil
 	}
 	toolNames, allowEmpty := t.toolNames, a.allowEmpty && endsInToolResult(req.Messages)
 	return llm.Prepared{Changes: t.changes, Failure: out.failure, Stream: func(ctx context.Context) iter.Seq[llm.Chunk] {

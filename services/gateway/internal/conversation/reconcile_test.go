@@ -158,3 +158,21 @@ func TestAClientThatCarriesStateIsNotGivenBackWhatItDropped(t *testing.T) {
 		}
 	}
 }
+
+// BenchmarkExtend is turn 100 of a conversation of 500 kB: it is fingerprinted, found, and then checked as it is stored.
+func BenchmarkExtend(b *testing.B) {
+	var history, sent messages
+	for range 100 {
+		history = append(history, user(strings.Repeat("word ", 500)), reply(llm.Text(strings.Repeat("text ", 500))))
+		sent = append(sent, user(strings.Repeat("word ", 500)), reply(llm.Text(strings.Repeat("text ", 500))))
+	}
+	b.ReportAllocs()
+	for b.Loop() {
+		OutlineOf(Scope(), sent)
+		for range 2 {
+			if x := (Client{}).Extend(history, sent); x.Repeated != len(history) || x.Revisions != nil {
+				b.Fatalf("%d repeated, %d revised", x.Repeated, len(x.Revisions))
+			}
+		}
+	}
+}

@@ -1,0 +1,51 @@
+package caller
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/llmbus/llmbus/internal/codec"
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/memory"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// serveCounts answers gateways that ask for the size of a request, on each route that has a provider.
+func (c *caller) serveCounts(ctx context.Context) (stop func(), err error) {
+	limiter := memory.NewLimiter(cmp.Or(c.Memory, memory.Target()) / 64) // not that of attempts, which may hold it for minutes
+	var stops []func()
+	stop = func() {
+		for _, stop := range stops {
+			stop()
+		}
+	}
+	for name, route := range c.Routes.ByName {
+		counter, ok := route.Adapter.(llm.TokenCounter)
+		if !ok || c.Session != "" {
+			continue
+		}
+		done, err := control.ServeCounts(ctx, c.j, name, limiter, routeCounter{name, route, counter})
+		if err != nil {
+			stop()
+			return nil, err
+		}
+		stops = append(stops, done)
+	}
+	return stop, nil
+}
+
+// routeCounter counts what a call's first attempt on the route would send.
+type routeCounter struct {
+	name    string
+	route   Route
+	adapter llm.TokenCounter
+}
+
+func (r routeCounter) CountTokens(ctx context.Context, req llm.Request) (llm.TokenCount, *llm.Failure) {
+	if r.route.Unusable != nil {
+		return llm.TokenCount{}, r.route.Unusable
+	}
+	req.Model = cmp.Or(req.Model, r.route.Model)
+	req.Messages = codec.Reissue(req.Messages, codec.Untagged(r.route.Dialect, r.name), r.route.Adapter.Issuer())
+	return r.adapter.CountTokens(ctx, req)
+}
