@@ -58,4 +58,7 @@ func showDelete(w io.Writer, id string, r bus.DeleteReport) {
 	for _, fork := range r.Forks {
 		fmt.Fprintf(w, "fork %s holds a copy\n", fork)
 	}
+	for _, child := range r.SubAgents {
+		fmt.Fprintf(w, "sub-agent session %s holds its task and what it did\n", child)
+	}
 }

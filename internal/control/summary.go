@@ -31,7 +31,9 @@ type Summary struct {
 	Failure llm.Code `json:"failure,omitempty"`
 	Pruned  bool     `json:"pruned,omitempty"`
 	Parent  string   `json:"parentSession,omitempty"`
-	Agent   string   `json:"agent,omitempty"` // of its latest run
+	// ParentToolCall is the key of the parent's tool call if the session is a sub-agent's, and empty if it is a fork.
+	ParentToolCall string `json:"parentToolCall,omitempty"`
+	Agent          string `json:"agent,omitempty"` // of its latest run
 	// Labels are the session's own, without those of its calls.
 	Labels events.Labels `json:"labels,omitempty"`
 	Routes []string      `json:"routes,omitempty"` // in order of first use

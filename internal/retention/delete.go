@@ -24,6 +24,8 @@ type DeleteReport struct {
 	CancelledRun string `json:"cancelledRun,omitempty"`
 	// Forks began from this session, or from such a fork. Each holds its own copy.
 	Forks []string `json:"forks,omitempty"`
+	// SubAgents are the sessions of its sub-agents, of theirs and of its forks'. Each holds its task and what it did.
+	SubAgents []string `json:"subAgents,omitempty"`
 	// Unreached names the consumers of archives whose recorders are not running. Delete again once they are.
 	Unreached []string `json:"unreached,omitempty"`
 	// Overwritten says that MayRemain is empty.
@@ -60,6 +62,9 @@ func (d *deleter) run(ctx context.Context) error {
 	if err := d.cancelRun(ctx); err != nil {
 		return err
 	}
+	if err := unlessUnwritable(runner.Detach(ctx, d.j, d.id)); err != nil {
+		return err
+	}
 	if err := d.cancelCall(ctx); err != nil {
 		return err
 	}
@@ -73,8 +78,7 @@ func (d *deleter) run(ctx context.Context) error {
 	if err := d.eraseFiles(ctx); err != nil {
 		return err
 	}
-	d.report.Forks, err = d.listForks(ctx)
-	return err
+	return d.listDescendants(ctx)
 }
 
 // cancelRun ends an agent's run that is under way or waiting, with its sub-agents.
@@ -148,21 +152,26 @@ func (d *deleter) eraseFiles(ctx context.Context) error {
 	return err
 }
 
-// listForks returns the session's forks, and theirs.
-func (d *deleter) listForks(ctx context.Context) ([]string, error) {
+// listDescendants reports the session's forks and sub-agents, and theirs.
+func (d *deleter) listDescendants(ctx context.Context) error {
 	family, seen := []string{d.id}, map[string]bool{d.id: true}
 	for i := 0; i < len(family); i++ {
-		for fork, err := range control.Sessions(ctx, d.j, control.SessionFilter{Parent: family[i]}) {
+		for child, err := range control.Sessions(ctx, d.j, control.SessionFilter{Parent: family[i]}) {
 			switch {
 			case errors.Is(err, control.ErrNotRunning):
-				return nil, nil
+				return nil
 			case err != nil:
-				return nil, err
-			case !seen[fork.ID]:
-				seen[fork.ID] = true
-				family = append(family, fork.ID)
+				return err
+			case seen[child.ID]:
+				continue
+			case child.ParentToolCall != "":
+				d.report.SubAgents = append(d.report.SubAgents, child.ID)
+			default:
+				d.report.Forks = append(d.report.Forks, child.ID)
 			}
+			seen[child.ID] = true
+			family = append(family, child.ID)
 		}
 	}
-	return family[1:], nil
+	return nil
 }

@@ -99,3 +99,17 @@ func TestDeleteCancelsARunningCall(t *testing.T) {
 		t.Errorf("sessions = %v, or the stream is not empty", got)
 	}
 }
+
+func TestDeleteTellsSubAgentsFromForks(t *testing.T) {
+	w := rig.Served(t, topology.Storage{InMemory: true}, mock.CallTool("billing", `{"task":"See to it."}`), mock.Say("settled"), mock.Say("done"))
+	w.Record()
+	s := w.Session("s")
+	_, err := bus.Agent{Tools: []bus.Tool{bus.Agent{Name: "billing"}.AsTool("")}}.Run(w.Ctx, s, bus.Prompt("Hello."))
+	w.Must(err)
+	_, err = s.Fork(w.Ctx, bus.ForkOptions{ID: "fork"})
+	w.Must(err)
+	report, err := s.Delete(w.Ctx)
+	if err != nil || !slices.Equal(report.Forks, []string{"fork"}) || len(report.SubAgents) != 1 {
+		t.Errorf("delete = %+v, %v", report, err)
+	}
+}

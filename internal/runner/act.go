@@ -10,13 +10,16 @@ import (
 
 // act does what a stored plan calls for, which is mostly to wait.
 func (r *runner) act(ctx context.Context, p plan) error {
+	if err := r.cancelClosed(ctx, p.closed); err != nil {
+		return err
+	}
 	switch p.then {
 	case checkStops:
-		return r.readStops(ctx, p.run.LastCall)
+		return r.readStops(ctx, p.run, p.run.LastCall)
 	case checkOwner:
 		return r.checkOwner(ctx, p.run.Owner)
 	case awaitCall:
-		return r.awaitCall(ctx, p.call)
+		return r.awaitCall(ctx, p.run, p.call)
 	case awaitTools, awaitInput:
 		return r.await(ctx, p)
 	case ended:
@@ -26,8 +29,21 @@ func (r *runner) act(ctx context.Context, p plan) error {
 	}
 }
 
+// cancelClosed ends any sub-agent whose call got a result without it, as after a timeout or a deploy that dropped it.
+func (r *runner) cancelClosed(ctx context.Context, children []events.RunLink) error {
+	if len(children) == 0 {
+		return nil
+	}
+	ctx, release := withGrace(ctx)
+	defer release()
+	return cancelChildren(ctx, r.j, children)
+}
+
 // readStops looks for a cancel that was stored up to the end of the given call.
-func (r *runner) readStops(ctx context.Context, lastCall string) (err error) {
+func (r *runner) readStops(ctx context.Context, run events.RunState, lastCall string) (err error) {
+	if run.Started.Root != nil && r.checked == "" {
+		r.stopsRead = 0 // see covers
+	}
 	ctx, release := withGrace(ctx)
 	defer release()
 	var cancelled bool
@@ -50,7 +66,7 @@ func (r *runner) checkOwner(ctx context.Context, owner string) error {
 }
 
 // awaitCall waits for a model call's outcome. A runner that is handing its run on leaves the call to finish for the next.
-func (r *runner) awaitCall(ctx context.Context, call events.CallRecord) error {
+func (r *runner) awaitCall(ctx context.Context, run events.RunState, call events.CallRecord) error {
 	r.watcher.close() // it would get every chunk
 	if r.failure != nil {
 		return r.abortCall(ctx, call)
@@ -64,7 +80,7 @@ func (r *runner) awaitCall(ctx context.Context, call events.CallRecord) error {
 	case err != nil:
 		return err
 	default:
-		return r.readStops(ctx, call.CallID)
+		return r.readStops(ctx, run, call.CallID)
 	}
 }
 

@@ -55,6 +55,7 @@ type plan struct {
 	call     events.CallRecord
 	start    []events.OpenToolCall // the tools to run
 	children []events.RunLink      // the sub-agents that have no result yet
+	closed   []events.RunLink      // those that the events give one
 	paused   []pausedChild
 	dropped  []report // too late for the log
 }
@@ -72,6 +73,7 @@ func (a *Agent) decide(s *events.State, d *draft, f *facts) (plan, error) {
 	p.record()
 	p.then = p.next()
 	p.run, p.children, p.paused = *d.Run, childrenOf(d.State), a.pausedChildren(d.State)
+	p.closed = slices.DeleteFunc(childrenOf(s), func(child events.RunLink) bool { return slices.Contains(p.children, child) })
 	return p.plan, nil
 }
 
@@ -124,7 +126,7 @@ func (p *planner) next() action {
 		return p.halt()
 	}
 	if run.Waiting != nil && (passed(run.Waiting.Until, f.now) || len(f.ready) > 0) {
-		p.d.add(&events.RunResumed{RunRef: run.Ref()})
+		p.d.wake()
 	}
 	if !mine && (run.Waiting == nil || f.stays) {
 		p.d.add(&events.RunClaimed{RunID: f.runID, Owner: f.owner})

@@ -36,6 +36,13 @@ func (d *draft) add(data ...events.Data) {
 	}
 }
 
+// wake resumes the run if it waits.
+func (d *draft) wake() {
+	if d.Run.Waiting != nil {
+		d.add(&events.RunResumed{RunRef: d.Run.Ref()})
+	}
+}
+
 // errNothingToWrite is an error so that journal.Update checks that its cached state is up to date.
 var errNothingToWrite = errors.New("nothing to write")
 

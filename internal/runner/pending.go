@@ -129,9 +129,7 @@ func answer(ctx context.Context, j *journal.Journal, session string, kind events
 				return err
 			}
 			d.add(event(d, call))
-			if d.Run.Waiting != nil {
-				d.add(&events.RunResumed{RunRef: d.Run.Ref()})
-			}
+			d.wake()
 			return nil
 		})
 	}

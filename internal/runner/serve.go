@@ -56,13 +56,7 @@ func (a *Agent) handle(ctx context.Context, j *journal.Journal, t worker.Trigger
 	if !ok || run.Agent != a.Name {
 		return nil
 	}
-	var due bool
-	err := j.View(ctx, run.Session, func(s *events.State) {
-		due = s.Run.UnderWay() && s.Run.Started.Served && s.Run.Started.RunID == run.RunID
-		if due && !at.IsZero() {
-			due = s.Run.Waiting != nil && s.Run.Waiting.Until.Equal(at)
-		}
-	})
+	due, err := isDue(ctx, j, t, run, at)
 	if err != nil || !due {
 		return err
 	}
@@ -85,5 +79,29 @@ func (a *Agent) handle(ctx context.Context, j *journal.Journal, t worker.Trigger
 		return nil
 	default:
 		return worker.Later(time.Second)
+	}
+}
+
+// isDue reports whether a run is under way for workers and, unless until is zero, still waits until then.
+func isDue(ctx context.Context, j *journal.Journal, t worker.Trigger, run events.RunLink, until time.Time) (due bool, err error) {
+	look := func(s *events.State) {
+		due = s.Run.UnderWay() && s.Run.Started.Served && s.Run.Started.RunID == run.RunID
+		if due && !until.IsZero() {
+			due = s.Run.Waiting != nil && s.Run.Waiting.Until.Equal(until)
+		}
+	}
+	// Unlike a view, this waits out a deposed leader that lacks the trigger, whose stale read would lose the run.
+	_, err = t.Update(ctx, func(s *events.State) ([]events.Event, error) {
+		look(s)
+		return nil, errNothingToWrite
+	})
+	switch {
+	case !errors.Is(err, errNothingToWrite):
+		return false, err
+	case run.Session != t.Event.Session: // a sub-agent's event
+		err = j.View(ctx, run.Session, look)
+		return due, err
+	default:
+		return due, nil
 	}
 }

@@ -1,7 +1,6 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -167,8 +166,10 @@ func AwaitIdle(ctx context.Context, j *journal.Journal, session string, wait boo
 			return nil
 		})
 		switch {
-		case err != nil || !busy:
-			return cmp.Or(err, endChildren(ctx, j, children))
+		case err != nil:
+			return err
+		case !busy:
+			return cancelChildren(ctx, j, children)
 		case owner != "" && !control.RunnerAlive(ctx, j, owner):
 			dead = owner
 		case !wait:

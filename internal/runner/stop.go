@@ -28,35 +28,47 @@ func Cancel(ctx context.Context, j *journal.Journal, session, runID string) erro
 // Enforce does what it can now about a run's cancel or passed deadline, which is
 // stored at that position. It reports false if a model call has to end first.
 func Enforce(ctx context.Context, j *journal.Journal, stop journal.Stop, position uint64) (done bool, err error) {
-	link := events.RunLink{Session: stop.Session, RunID: stop.RunID}
 	if !stop.Deadline.IsZero() {
-		left, err := end(ctx, j, link, position, deadlineFailure(), false)
+		left, err := end(ctx, j, stop, position, deadlineFailure(), false)
 		return left.call == "", errors.Join(err, endChildren(ctx, j, left.children))
 	}
-	left, err := end(ctx, j, link, position, cancelledFailure(), true)
+	left, err := end(ctx, j, stop, position, cancelledFailure(), true)
 	if err == nil && left.call != "" {
 		err = control.Cancel(ctx, j, stop.Session, left.call)
+	}
+	if err == nil && left.parent != "" {
+		err = wakeParent(ctx, j, left.parent, stop.Session)
 	}
 	return left.call == "", errors.Join(err, cancelChildren(ctx, j, left.children))
 }
 
 // Applies reports whether a stop request at that position is for the session's run under way.
 func Applies(s *events.State, stop journal.Stop, position uint64) bool {
-	return s.Run.UnderWay() && s.Run.Started.RunID == stop.RunID && s.Run.Position < position
+	return s.Run.UnderWay() && covers(stop, position, s.Run)
+}
+
+// covers reports whether a stop request at that position is for a run. It must follow the run's
+// start, since an id can come again. A sub-agent's cannot, and its cancel may overtake its start.
+func covers(stop journal.Stop, position uint64, run *events.RunState) bool {
+	if run == nil || run.Started.RunID != stop.RunID {
+		return false
+	}
+	return run.Position < position || run.Started.Root != nil && stop.Deadline.IsZero()
 }
 
 // leftover is what remains to be ended of a run.
 type leftover struct {
 	call     string // the model call that keeps it from ending
 	children []events.RunLink
+	parent   string // the session that may be waiting for it
 }
 
-// end appends a run's end, unless it began at or after a position. It also finds the sub-agents of one that had ended.
-func end(ctx context.Context, j *journal.Journal, run events.RunLink, before uint64, why *llm.Failure, cancelled bool) (left leftover, err error) {
-	_, err = write(ctx, j, run.Session, func(s *events.State, d *draft) error {
+// end appends the end of the run that a stop request at that position covers. It also finds the relatives of one that had ended.
+func end(ctx context.Context, j *journal.Journal, stop journal.Stop, position uint64, why *llm.Failure, cancelled bool) (left leftover, err error) {
+	_, err = write(ctx, j, stop.Session, func(s *events.State, d *draft) error {
 		left = leftover{}
 		switch {
-		case s.Run == nil || s.Run.Started.RunID != run.RunID || s.Run.Position >= before:
+		case !covers(stop, position, s.Run):
 			return nil
 		case s.Call != nil:
 			left.call = s.Call.Request.CallID
@@ -64,17 +76,18 @@ func end(ctx context.Context, j *journal.Journal, run events.RunLink, before uin
 		case s.Run.UnderWay():
 			d.add(s.Run.End(why, cancelled))
 		}
-		left.children = childrenOf(s)
+		left.children, left.parent = childrenOf(s), parentOf(s)
 		return nil
 	})
 	return left, err
 }
 
+// cancelChildren also stores a cancel for a sub-agent that has no session yet, since a runner may be creating it.
 func cancelChildren(ctx context.Context, j *journal.Journal, children []events.RunLink) (err error) {
 	for _, child := range children {
-		var underWay bool
-		err = errors.Join(err, j.View(ctx, child.Session, func(s *events.State) { underWay = s.Run.UnderWay() }))
-		if underWay {
+		var live bool
+		err = errors.Join(err, j.View(ctx, child.Session, func(s *events.State) { live = s.Run.UnderWay() || s.Header == nil && !s.Pruned }))
+		if live {
 			err = errors.Join(err, Cancel(ctx, j, child.Session, child.RunID))
 		}
 	}
@@ -85,7 +98,8 @@ func cancelChildren(ctx context.Context, j *journal.Journal, children []events.R
 func endChildren(ctx context.Context, j *journal.Journal, children []events.RunLink) error {
 	var errs []error
 	for _, child := range children {
-		left, err := end(ctx, j, child, math.MaxUint64, llm.Failf(llm.CodeAborted, "the parent's run has ended"), false)
+		stop := journal.Stop{Session: child.Session, RunID: child.RunID}
+		left, err := end(ctx, j, stop, math.MaxUint64, llm.Failf(llm.CodeAborted, "the parent's run has ended"), false)
 		errs = append(errs, err, endChildren(ctx, j, left.children))
 	}
 	return errors.Join(errs...)

@@ -44,7 +44,7 @@ func (r *runner) serveParent(ctx context.Context, call events.ToolRef) report {
 	}
 	switch {
 	case isGone(err):
-		return reportOf(call, "", fmt.Errorf("the sub-agent's session is gone, so %w", ErrOutcomeUnknown))
+		return reportOfGoneChild(call)
 	case errors.Is(err, input.ErrInvalid):
 		return reportOf(call, "", fmt.Errorf("the sub-agent could not start: %w", err))
 	case ctx.Err() != nil && !run.Answered():

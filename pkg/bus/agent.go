@@ -49,6 +49,15 @@ type Agent struct {
 // a failure. No stored call is made again, and no finished tool runs again.
 // If ctx ends first, so do the model call and the tools' contexts, and the error is ctx's.
 func (a Agent) Run(ctx context.Context, s *Session, req Request) (Outcome, error) {
+	var watched string // the last call whose end Watch has seen
+	if show := a.Watch; show != nil {
+		a.Watch = func(u Update) {
+			if u.Kind == Done {
+				watched = u.Outcome.CallID
+			}
+			show(u)
+		}
+	}
 	agent, err := a.compile(s.client, req)
 	if err != nil {
 		return Outcome{}, invalid(err)
@@ -60,6 +69,14 @@ func (a Agent) Run(ctx context.Context, s *Session, req Request) (Outcome, error
 	ended, err := runner.Run(ctx, s.client.j, agent, start)
 	if err != nil {
 		return Outcome{}, withContextError(ctx, refusal(err))
+	}
+	// A program may show the answer through Watch alone, also one that was stored before this Run.
+	if a.Watch != nil && ended.Failure == nil && watched != ended.CallID {
+		call, err := s.Join(ctx, ended.CallID)
+		if err != nil {
+			return Outcome{}, withContextError(ctx, err)
+		}
+		return call.watch(ctx, a.Watch)
 	}
 	outcome, err := s.outcomeOfRun(context.WithoutCancel(ctx), ended)
 	return outcome, overdue(ctx, err)

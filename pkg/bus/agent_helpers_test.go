@@ -7,8 +7,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -205,4 +210,34 @@ func wantRequests(t *testing.T, w *rig.World, n int) {
 	if got := len(w.Provider.Requests()); got != n {
 		t.Errorf("the provider got %d requests, want %d", got, n)
 	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for ctx := rig.Context(t); !holds(); {
+		if backoff.Sleep(ctx, 5*time.Millisecond) != nil {
+			t.Fatal("gave up waiting until", what)
+		}
+	}
+}
+
+func awaitRequests(t *testing.T, w *rig.World, n int) {
+	t.Helper()
+	eventually(t, "the provider has its requests", func() bool { return len(w.Provider.Requests()) >= n })
+}
+
+// awaitAcknowledged returns once no event is left that could wake the agent's workers.
+func awaitAcknowledged(t *testing.T, w *rig.World, agent string) {
+	t.Helper()
+	eventually(t, "the workers have acknowledged everything", func() bool {
+		info := consumerInfo(t, w, rig.JournalOf(w.Bus).Names().Agent(agent))
+		return info.NumAckPending == 0 && info.NumPending == 0
+	})
+}
+
+func consumerInfo(t *testing.T, w *rig.World, c topology.Consumer) *jetstream.ConsumerInfo {
+	t.Helper()
+	consumer, err := rig.JournalOf(w.Bus).Stream().Consumer(t.Context(), c.Name)
+	w.Must(err)
+	return consumer.CachedInfo()
 }

@@ -401,3 +401,31 @@ func TestARunGoesOnAfterAPause(t *testing.T) {
 	wait().wantText(t, "stop")
 	wantHistory(t, open(w.Bus), "user:Search the web.", "assistant:paused", "assistant:stop")
 }
+
+func TestOnlyARepeatWithEqualNumbersKeepsItsKey(t *testing.T) {
+	t.Parallel()
+	// The two are one float64.
+	w := rig.Running(t, "", mock.CallTool("charge", `{"order":1234567890123456789}`), mock.CallTool("charge", `{"order":1234567890123456790}`), mock.Say("done"))
+	var l ledger
+	charge := l.tool("charge", func(context.Context) (string, error) { return "", bus.ErrOutcomeUnknown })
+	charge.Idempotent = true
+	runNow(t, desk(charge), open(w.Bus), ticket("")).wantText(t, "done")
+	if calls := l.calls(); calls[0].Key == calls[1].Key {
+		t.Errorf("two orders were charged under one key: %+v", calls)
+	}
+}
+
+func TestWatchSeesTheAnswerOfARunThatHasEnded(t *testing.T) {
+	t.Parallel()
+	w := rig.Running(t, "", callTools("lookup"), mock.Say("done"))
+	var l ledger
+	for range 2 {
+		var shown string
+		agent := desk(l.tool("lookup", nil))
+		agent.Watch = func(u bus.Update) { shown += u.Text }
+		runNow(t, agent, open(w.Bus), ticket("t1")).wantText(t, "done")
+		if shown != "done" {
+			t.Errorf("Watch saw %q", shown)
+		}
+	}
+}

@@ -1,11 +1,13 @@
 package events
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/llmbus/llmbus/pkg/llm"
 )
@@ -138,11 +140,32 @@ func (s *State) Repeats(c OpenToolCall) (UnknownOutcome, bool) {
 // callDigest is the same for arguments that differ only in spacing, the order of members or the spelling of numbers.
 func callDigest(name, arguments string) [sha256.Size]byte {
 	canonical := []byte(cmp.Or(arguments, "{}"))
+	decoder := json.NewDecoder(bytes.NewReader(canonical))
+	decoder.UseNumber()
 	var value any
-	if json.Unmarshal(canonical, &value) == nil {
-		canonical, _ = json.Marshal(value) // it has just been decoded
+	if decoder.Decode(&value) == nil {
+		canonical, _ = json.Marshal(withPlainNumbers(value)) // it has just been decoded
 	}
 	return sha256.Sum256(append([]byte(name+"\x00"), canonical...))
+}
+
+// withPlainNumbers spells fractions and exponents one way. Whole numbers keep their digits: two long ids can be one float64.
+func withPlainNumbers(value any) any {
+	switch v := value.(type) {
+	case map[string]any:
+		for name, member := range v {
+			v[name] = withPlainNumbers(member)
+		}
+	case []any:
+		for i, item := range v {
+			v[i] = withPlainNumbers(item)
+		}
+	case json.Number:
+		if number, err := v.Float64(); err == nil && strings.ContainsAny(string(v), ".eE") {
+			return number
+		}
+	}
+	return value
 }
 
 // takeResult adds a result to the history, and closes its tool call.

@@ -58,7 +58,7 @@ func (e *entry) apply(event events.Event) {
 	switch d := event.Data.(type) {
 	case *events.Header:
 		e.CreatedAt, e.State = d.CreatedAt, control.SessionIdle
-		e.Tags = e.Tags.with(tagParent, d.ParentSession).withLabels(tagLabel, d.Labels)
+		e.Tags = e.Tags.with(tagParent, d.ParentSession).with(tagToolCall, d.ParentToolCall).withLabels(tagLabel, d.Labels)
 	case *events.Request:
 		e.Calls++
 		e.State, e.Failure, e.RequestedAt = control.SessionRunning, "", at
@@ -124,6 +124,8 @@ func (e *entry) summary(now int64) control.Summary {
 		switch kind, text := tagKind(tag[:1]), tag[1:]; kind {
 		case tagParent:
 			s.Parent = text
+		case tagToolCall:
+			s.ParentToolCall = text
 		case tagRoute:
 			s.Routes = append(s.Routes, text)
 		case tagLabel:
@@ -169,6 +171,7 @@ const (
 	tagRoute     tagKind = "\xf9"
 	tagLabel     tagKind = "\xfa"
 	tagCallLabel tagKind = "\xfb"
+	tagToolCall  tagKind = "\xfc"
 
 	labelSeparator = "\xfe"
 	tagEnd         = "\xff"
