@@ -113,7 +113,7 @@ func (r *runner) drive(ctx context.Context) (events.RunState, error) {
 		switch {
 		case !over || len(r.reports) > 0:
 		case len(r.running) > 0:
-			<-r.tools.reported
+			r.watcher.waitOr(nil, r.tools.reported, time.Time{}) // a cancel must still reach them
 		case p.then == ended:
 			return p.run, nil
 		default:

@@ -275,3 +275,25 @@ func TestDeleteEndsAWaitingRun(t *testing.T) {
 	}
 	l.want(t)
 }
+
+func TestACancelReachesTheToolOfAWorkerThatIsStopping(t *testing.T) {
+	t.Parallel()
+	w := rig.Running(t, "", callTools("lookup"))
+	var l ledger
+	h, j := newHang(), rig.JournalOf(w.Bus)
+	defer close(h.release)
+	ctx, stop := context.WithCancel(rig.Context(t))
+	stopped := make(chan error, 1)
+	go func() { stopped <- desk(l.tool("lookup", h.run)).Serve(ctx, w.Client()) }()
+	run := queue(t, w, open(w.Bus), ticket(""))
+	h.await(t)
+	stop()
+	eventually(t, "the worker takes no more runs", func() bool { return consumerInfo(t, w, j.Names().Agent("desk")).NumWaiting == 0 })
+	w.Must(run.Cancel(rig.Context(t)))
+	select {
+	case err := <-stopped:
+		w.Must(err)
+	case <-rig.Context(t).Done():
+		t.Fatal("the tool's context did not end")
+	}
+}
