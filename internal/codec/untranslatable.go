@@ -15,7 +15,7 @@ var constraints = map[llm.Dialect]map[string][]string{
 		"web_search_options": nil, "tool_choice": nil, "response_format": nil,
 		"n": {"1"}, "logprobs": {"false"}, "top_logprobs": {"0"}, "modalities": {`["text"]`},
 	},
-	llm.OpenAIResponses: {"tool_choice": nil, "prompt": nil, "instructions": {`""`}, "top_logprobs": {"0"}},
+	llm.OpenAIResponses: {"tool_choice": nil, "prompt": nil, "instructions": {`""`}, "top_logprobs": {"0"}, "context_management": {"[]"}},
 	llm.Anthropic:       {"mcp_servers": {"[]"}, "tool_choice": nil, "max_tokens": nil},
 }
 

@@ -37,7 +37,6 @@ func (g *gateway) responsesEndpoints(root string) map[string]http.HandlerFunc {
 	}
 }
 
-// refuseWebSocket answers an upgrade with 426, on which Codex goes on over HTTP.
 func (g *gateway) refuseWebSocket(w http.ResponseWriter, r *http.Request) {
 	status := http.StatusMethodNotAllowed
 	if strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -47,20 +48,31 @@ func lastResponse(t *testing.T, stream string) string {
 	return string(decode[struct{ Response json.RawMessage }](t, all[len(all)-1]).Response)
 }
 
-func TestResponsesToolLoopByIDAndByReference(t *testing.T) {
+func TestAResponsesToolLoopIsOneSessionAndReplays(t *testing.T) {
 	t.Parallel()
 	s := start(t, gateway.Config{}, "")
-	for _, name := range []string{byID, byReference} {
+	noter := &sessionNoter{RoundTripper: s.http.Transport}
+	s.http.Transport = noter
+	for _, name := range []string{byItems, byID, byReference} {
 		for _, route := range routeNames {
-			model := name + route
-			s.up.Script(model, toolLoop...)
+			c := sdkConfig{name: name, route: route + "/" + name + route, stream: true, thinking: true}
+			s.up.Script(name+route, toolLoop...)
 			before := len(s.up.Requests())
-			steps, sent := runToolLoop(t, s.sdk(sdkConfig{name: name, route: route + "/" + model, stream: true, thinking: true})), s.up.Requests()[before:]
-			if len(steps) != 3 || len(steps[1].Calls) != 2 || steps[2].Text != "Sunny all over." {
-				t.Fatalf("%s: steps = %+v", model, steps)
+			noter.sessions = nil
+			steps, sent := runToolLoop(t, s.sdk(c)), s.up.Requests()[before:]
+			if len(steps) != 3 || len(steps[1].Calls) != 2 || steps[2].Text != "Sunny all over." || len(slices.Compact(noter.sessions)) != 1 {
+				t.Fatalf("%v: steps %+v in the sessions %v", c, steps, noter.sessions)
 			}
 			wantIn(t, string(sent[2].Body), sent[0].Private, sent[1].Private, "How is the weather?", "sunny in Lisbon", "sunny in Faro")
 			wantNotIn(t, string(sent[2].Body), "llmbus", "_lb0", "_lb1", "previous_response_id", "item_reference")
+
+			file, tape := s.file(noter.sessions[0]), filepath.Join(t.TempDir(), "session.jsonl")
+			wantNotIn(t, file, "history/re")
+			s.Must(os.WriteFile(tape, []byte(file), 0o600))
+			offline := startRoutes(t, gateway.Config{}, fmt.Sprintf("routes: {%s: {dialect: replay, recording: %q}}", route, tape))
+			if diff := gocmp.Diff(steps, runToolLoop(t, offline.sdk(c))); diff != "" {
+				t.Errorf("%v (-recorded +replayed):\n%s", c, diff)
+			}
 		}
 	}
 }
@@ -143,6 +155,7 @@ func TestResponsesRefusesByName(t *testing.T) {
 	s.do(http.MethodPost, "/v1/responses/compact", `{"input":"hi"}`).want(http.StatusNotFound, "remote compaction")
 	for body, name := range map[string]string{
 		`"input":"hi","conversation":"conv_1"`:                                      "conversation",
+		`"input":"hi","context_management":[{"type":"compaction"}]`:                 "context_management",
 		`"input":"hi","tools":[{"type":"web_search"}]`:                              "web_search",
 		`"input":"hi","tool_choice":{"type":"allowed_tools"}`:                       "tool_choice",
 		`"input":[{"type":"compaction","encrypted_content":"E"}]`:                   "compaction",
