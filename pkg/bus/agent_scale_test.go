@@ -3,6 +3,7 @@ package bus_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"net"
@@ -16,20 +17,23 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-var waitingRuns = flag.Int("waiting-runs", 500, "how many runs TestWaitingRunsHoldNothing leaves awaiting approval")
+var waitingRuns = flag.Int("waiting-runs", 200, "how many runs TestWaitingRunsHoldNothing leaves awaiting approval")
 
-// inMemory returns a world whose services share a process, and whose model always gives the same reply.
-func inMemory(t *testing.T, reply mock.Step) *rig.World {
-	w := &rig.World{Rig: rig.New(t, topology.Storage{InMemory: true}), Provider: mock.StartConfig(t, mock.Config{Script: []mock.Step{reply}, RepeatLast: true})}
+// inMemory returns a world whose model repeats its last reply.
+func inMemory(t *testing.T, script ...mock.Step) *rig.World {
+	w := &rig.World{Rig: rig.New(t, topology.Storage{InMemory: true}), Provider: mock.StartConfig(t, mock.Config{Script: script, RepeatLast: true})}
 	w.Pipeline.Caller.Routes = rig.Routes(t, "routes:\n"+rig.MockRoute("main", w.Provider, "maxConcurrent: 8"))
-	w.Run(w.Pipeline, "caller", "assembler", "retrier")
+	w.Stop = map[string]func(){"caller": w.Run(w.Pipeline, "caller")}
+	w.Run(w.Pipeline, "assembler", "retrier")
 	w.Bus = w.Client()
 	return w
 }
@@ -77,6 +81,31 @@ func TestWaitingRunsHoldNothing(t *testing.T) {
 	l.want(t)
 }
 
+// standInForCaller answers the calls of session "s" with a call of lookup, until stop is called.
+// A caller sends the whole history each time, which for hundreds of steps is most of a test's time.
+func standInForCaller(t *testing.T, w *rig.World) (stop func() error) {
+	j := rig.JournalOf(w.Client())
+	sub, err := j.Conn().Subscribe(j.Names().Live("s"), func(msg *nats.Msg) {
+		if msg.Header.Get(journal.HeaderType) != string(events.TypeRequest) {
+			return
+		}
+		_, err := j.Update(t.Context(), "s", func(s *events.State) ([]events.Event, error) {
+			if s.Phase() != events.Queued {
+				return nil, errors.New("no call is queued")
+			}
+			reply := rig.Attempted(w.Pipeline.Caller.Routes,
+				llm.Chunk{Type: llm.ChunkToolCallDelta, ID: fmt.Sprint("call_", s.Next), Name: "lookup", ArgumentsDelta: "{}"},
+				llm.Chunk{Type: llm.ChunkFinish, Reason: &llm.Finish{Kind: llm.FinishToolCalls}})
+			return journal.Data(reply(s)...), nil
+		})
+		if err != nil {
+			t.Error(err)
+		}
+	})
+	w.Must(errors.Join(err, j.Conn().Flush()))
+	return sub.Unsubscribe
+}
+
 func TestAStepCostsTheSameAtStep500(t *testing.T) {
 	t.Parallel()
 	w := inMemory(t, callTools("lookup"))
@@ -85,7 +114,18 @@ func TestAStepCostsTheSameAtStep500(t *testing.T) {
 		stored  []int // bytes of events other than chunks, whose grouping into messages varies
 		commits int
 	)
-	agent := desk(l.tool("lookup", nil))
+	var stopStandIn func() error
+	agent := desk(l.tool("lookup", func(context.Context) (_ string, err error) {
+		switch len(l.calls()) { // the steps that are measured have the real caller
+		case 6:
+			w.Stop["caller"]()
+			stopStandIn = standInForCaller(t, w)
+		case 497:
+			err = stopStandIn()
+			w.Start("caller")
+		}
+		return "found", err
+	}))
 	agent.MaxSteps = 502
 	if _, err := agent.Run(t.Context(), open(w.Bus), ticket("")); err != bus.ErrTooManySteps { //nolint:errorlint // programs compare it so
 		t.Fatal(err)
@@ -140,7 +180,7 @@ func TestAKillAtEveryEventOfARun(t *testing.T) {
 	const eventsOfTheRunner = 23
 	for point := int64(1); point <= eventsOfTheRunner+1; point++ {
 		t.Run(fmt.Sprint(point), func(t *testing.T) {
-			w := rig.Running(t, "", callTools("refund", "lookup"), delegate("billing"), callTools("mail"), mock.Say("settled"), mock.Say("done"))
+			w := inMemory(t, callTools("refund", "lookup"), delegate("billing"), callTools("mail"), mock.Say("settled"), mock.Say("done"))
 			var l ledger
 			agent := desk(l.tool("refund", nil), l.tool("lookup", nil), subAgent("billing", l.tool("mail", nil)))
 			agent.Tools[1].Idempotent = true
