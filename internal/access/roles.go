@@ -96,9 +96,12 @@ func caller(n topology.Names) Grant {
 	return g
 }
 
-// recorder may request a stop, for a call whose end the store has lost.
+// recorder may request a stop, for a call whose end the store has lost, and ask whether a runner is alive.
 func recorder(n topology.Names) Grant {
-	return Grant{Name: "be the recorder", Publish: []string{inboxes, n.Stop("*")}, Subscribe: []string{"$SRV.>", n.Control("archive.*.*")}}
+	return Grant{
+		Name: "be the recorder", Publish: []string{inboxes, n.Stop("*"), n.Control("runner.*")},
+		Subscribe: []string{"$SRV.>", n.Control("archive.*.*"), n.Control("runner.*")},
+	}
 }
 
 func gateway(n topology.Names, endpoints []string) Grant {

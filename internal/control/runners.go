@@ -26,33 +26,38 @@ func AnswerAsRunner(j *journal.Journal, token string) (resign func(), err error)
 // RunnerAlive reports whether a runner still has its run. A wrong no is safe, since the log
 // fences that runner, but costs the result of its running tool. So it says yes if it cannot tell.
 func RunnerAlive(ctx context.Context, j *journal.Journal, token string) bool {
-	if events.ValidateID("runner", token) != nil {
-		return false
-	}
-	answers, err := j.Conn().SubscribeSync(runnerSubject(j, events.NewID()))
-	if err != nil {
-		return true
-	}
-	defer func() { _ = answers.Unsubscribe() }()
 	for start := time.Now(); ; {
-		err := askRunner(ctx, j, token, answers)
-		unknown := errors.Is(err, nats.ErrNoResponders)
+		err := askRunner(ctx, j, token, answerTimeout)
+		absent := errors.Is(err, nats.ErrNoResponders)
 		switch {
 		case err == nil, ctx.Err() != nil, !j.Conn().IsConnected():
 			return true
-		case unknown && !othersMayBeReconnecting(j), time.Since(start) > reconnectTime:
+		case absent && !othersMayBeReconnecting(j), time.Since(start) > reconnectTime:
 			return false
 		}
 		_ = backoff.Sleep(ctx, reconnectTime/10)
 	}
 }
 
-func askRunner(ctx context.Context, j *journal.Journal, token string, answers *nats.Subscription) error {
+// RunnerAbsent reports whether the server says, within the timeout, that a runner is not on the bus. It may be reconnecting.
+func RunnerAbsent(ctx context.Context, j *journal.Journal, token string, timeout time.Duration) bool {
+	return errors.Is(askRunner(ctx, j, token, timeout), nats.ErrNoResponders)
+}
+
+func askRunner(ctx context.Context, j *journal.Journal, token string, timeout time.Duration) error {
+	if events.ValidateID("runner", token) != nil {
+		return nats.ErrNoResponders
+	}
+	answers, err := j.Conn().SubscribeSync(runnerSubject(j, events.NewID()))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = answers.Unsubscribe() }()
 	if err := j.Conn().PublishRequest(runnerSubject(j, token), answers.Subject, nil); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	_, err := answers.NextMsgWithContext(ctx)
+	_, err = answers.NextMsgWithContext(ctx)
 	return err
 }

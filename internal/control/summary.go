@@ -21,6 +21,7 @@ const (
 	SessionQueued           SessionState = "queued" // its run waits for a worker
 	SessionAwaitingApproval SessionState = "awaiting-approval"
 	SessionAwaitingResult   SessionState = "awaiting-result" // of a suspended tool
+	SessionInterrupted      SessionState = "interrupted"     // the process that had its run is gone
 )
 
 // Summary is a session at a glance. A fork's counts leave out what it inherited.

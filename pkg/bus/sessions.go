@@ -9,7 +9,7 @@ import (
 
 type (
 	// Summary is a session at a glance. Its State is "idle", "running", "waiting", "succeeded" or "failed",
-	// or between the calls of an agent's run also "queued", "awaiting-approval" or "awaiting-result".
+	// or between the calls of an agent's run also "queued", "awaiting-approval", "awaiting-result" or "interrupted".
 	Summary = control.Summary
 	// SessionFilter picks sessions. The zero value picks all.
 	SessionFilter = control.SessionFilter

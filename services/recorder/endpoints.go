@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/control"
@@ -22,6 +23,9 @@ const (
 	// maxRoutesListed keeps a session that named thousands of routes within a page.
 	maxRoutesListed = 32
 )
+
+// runnerWait is how long a list waits to hear whether a runner is on the bus.
+const runnerWait = 500 * time.Millisecond
 
 func (r *recorder) serve(ctx context.Context) (*control.ArchiveService, error) {
 	service, err := control.NewArchiveService(r.j, r.id)
@@ -47,7 +51,24 @@ func (r *recorder) list(ctx context.Context, q control.ListRequest) (control.Lis
 	if q.After.ID == "" {
 		_ = r.catchUp(ctx, listWait) // a list that is a little behind beats none
 	}
-	reply, now, room := control.ListReply{Archive: r.id}, time.Now().UnixMilli(), r.j.InlineLimit()
+	reply, runners := r.listIndex(q)
+	// A runner's death is no event, so the log alone would show its run as running for ever.
+	var asking sync.WaitGroup
+	for i, token := range runners {
+		asking.Go(func() {
+			if control.RunnerAbsent(ctx, r.j, token, runnerWait) {
+				reply.Sessions[i].State = control.SessionInterrupted
+			}
+		})
+	}
+	asking.Wait()
+	return reply, nil
+}
+
+// listIndex returns a page of sessions and, by their place in it, the tokens of the runners that they depend on.
+func (r *recorder) listIndex(q control.ListRequest) (control.ListReply, map[int]string) {
+	reply, runners := control.ListReply{Archive: r.id}, map[int]string{}
+	now, room := time.Now().UnixMilli(), r.j.InlineLimit()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var last control.Cursor
@@ -60,6 +81,9 @@ func (r *recorder) list(ctx context.Context, q control.ListRequest) (control.Lis
 			reply.Next = last
 			break
 		}
+		if token := e.runner(); token != "" {
+			runners[len(reply.Sessions)] = token
+		}
 		summary := e.summary(now)
 		summary.Routes = summary.Routes[:min(len(summary.Routes), maxRoutesListed)]
 		reply.Sessions, last = append(reply.Sessions, summary), e.cursor()
@@ -67,7 +91,7 @@ func (r *recorder) list(ctx context.Context, q control.ListRequest) (control.Lis
 			break
 		}
 	}
-	return reply, nil
+	return reply, runners
 }
 
 // checkFiles tells a prune which files are complete and on disk.

@@ -37,6 +37,8 @@ type entry struct {
 
 	Agent string    `json:",omitempty"`
 	Run   *runEntry `json:",omitempty"` // nil unless one is under way
+	// RunnerStays says that the latest run is a process's own, so that no worker takes it after a wait.
+	RunnerStays bool `json:",omitempty"`
 }
 
 // follows reports whether an event is the next one of the entry's file.

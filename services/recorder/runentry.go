@@ -12,21 +12,22 @@ type runEntry struct {
 	State control.SessionState
 	// Asked has the ids of the tool calls that await approval, which they may while other tools run.
 	Asked []string `json:",omitempty"`
+	Owner string   `json:",omitempty"` // the token of its runner
 }
 
 func (r *runEntry) in(state control.SessionState) *runEntry {
 	if r == nil {
 		return &runEntry{State: state}
 	}
-	return &runEntry{state, r.Asked}
+	return &runEntry{state, r.Asked, r.Owner}
 }
 
 func (r *runEntry) asking(id string) *runEntry {
-	return &runEntry{r.State, append(slices.Clip(r.Asked), id)}
+	return &runEntry{r.State, append(slices.Clip(r.Asked), id), r.Owner}
 }
 
 func (r *runEntry) notAsking(id string) *runEntry {
-	return &runEntry{r.State, slices.DeleteFunc(slices.Clone(r.Asked), func(asked string) bool { return asked == id })}
+	return &runEntry{r.State, slices.DeleteFunc(slices.Clone(r.Asked), func(asked string) bool { return asked == id }), r.Owner}
 }
 
 // applyToRun folds in an event's effect on the session's run, if it has any.
@@ -34,6 +35,7 @@ func (e *entry) applyToRun(event events.Event) {
 	switch d := event.Data.(type) {
 	case *events.RunStarted:
 		e.Run, e.Agent, e.Failure = &runEntry{State: control.SessionQueued}, d.Agent, ""
+		e.RunnerStays = !d.Served && d.Root == nil
 		e.Tags = e.Tags.withLabels(tagCallLabel, d.Labels)
 	case *events.RunResumed:
 		e.Run, e.Failure = e.Run.in(control.SessionQueued), ""
@@ -52,11 +54,14 @@ func (e *entry) applyToRun(event events.Event) {
 func (r *runEntry) after(event events.Event) *runEntry {
 	switch d := event.Data.(type) {
 	case *events.RunClaimed:
+		claimed := *r
+		claimed.Owner = d.Owner
 		if r.State == control.SessionQueued {
-			return r.in(control.SessionRunning)
+			claimed.State = control.SessionRunning
 		}
+		return &claimed
 	case *events.Request:
-		return &runEntry{State: control.SessionRunning}
+		return &runEntry{State: control.SessionRunning, Owner: r.Owner}
 	case *events.ToolCall:
 		return r.in(control.SessionRunning).notAsking(d.ToolCallID)
 	case *events.ToolResult:
@@ -88,4 +93,15 @@ func (e *entry) shownState() control.SessionState {
 	default:
 		return e.Run.State
 	}
+}
+
+// runner returns the token of the runner without which the session would not go on as it is shown to, if any.
+func (e *entry) runner() string {
+	if e.busy() || e.Run == nil {
+		return ""
+	}
+	if state := e.shownState(); state == control.SessionRunning || state == control.SessionQueued && e.RunnerStays {
+		return e.Run.Owner
+	}
+	return ""
 }
