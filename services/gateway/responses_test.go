@@ -124,6 +124,23 @@ func TestAResponseIsContinuedOnAnyGatewayAndASecondContinuationBranches(t *testi
 	}
 }
 
+func TestAContinuationGetsItsOwnResponsesStateAndNotATwins(t *testing.T) {
+	t.Parallel()
+	same := mock.ReasoningSuccess.WithReasoning("hm")
+	s := start(t, gateway.Config{}, "", same, same, mock.Success, mock.Success)
+	first, session := s.create(`{"model":"anthropic","input":"hi"}`)
+	s.create(`{"model":"anthropic","input":"hi"}`)
+	for _, joins := range []bool{true, false} {
+		r := s.respond(`{"model":"anthropic","background":true,"stream":true,"previous_response_id":"` + first.ID + `","input":"more"}`)
+		r.want(http.StatusOK, "response.completed")
+		wantIn(t, string(s.sent().Body), s.up.Requests()[0].Private)
+		wantNotIn(t, string(s.sent().Body), s.up.Requests()[1].Private)
+		if got := r.Header.Get(sessionHeader); (got == session) != joins {
+			t.Errorf("it ran in %s, and the first in %s", got, session)
+		}
+	}
+}
+
 func TestResponsesThatCannotBeFoundAre404(t *testing.T) {
 	t.Parallel()
 	s := start(t, gateway.Config{}, "", mock.Success, mock.Success, mock.Success, mock.Success)
