@@ -2,7 +2,8 @@ package rawjson
 
 import (
 	"bytes"
-	"reflect"
+	"maps"
+	"math"
 	"slices"
 
 	"github.com/goccy/go-json"
@@ -90,8 +91,39 @@ func Equal(a, b []byte) bool {
 	if bytes.Equal(a, b) {
 		return true
 	}
-	var left, right any
-	return json.Unmarshal(a, &left) == nil && json.Unmarshal(b, &right) == nil && reflect.DeepEqual(left, right)
+	left, leftErr := decodeExactly(a)
+	right, rightErr := decodeExactly(b)
+	return leftErr == nil && rightErr == nil && sameValue(left, right)
+}
+
+func decodeExactly(text []byte) (value any, err error) {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	err = decoder.Decode(&value)
+	return value, err
+}
+
+func sameValue(a, b any) bool {
+	switch left := a.(type) {
+	case map[string]any:
+		right, ok := b.(map[string]any)
+		return ok && maps.EqualFunc(left, right, sameValue)
+	case []any:
+		right, ok := b.([]any)
+		return ok && slices.EqualFunc(left, right, sameValue)
+	case json.Number:
+		right, ok := b.(json.Number)
+		return ok && sameNumber(left, right)
+	default:
+		return a == b
+	}
+}
+
+// sameNumber compares by their digits the numbers that are too large for a float64 to tell apart.
+func sameNumber(a, b json.Number) bool {
+	left, _ := a.Float64() // one that is out of range is infinite
+	right, _ := b.Float64()
+	return a == b || left == right && math.Abs(left) < 1<<53
 }
 
 // Compact returns valid JSON on one line and in valid UTF-8, as a log holds it.

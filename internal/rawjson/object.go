@@ -16,15 +16,23 @@ type member struct {
 }
 
 // Parse splits a valid JSON object. Any other value gives an empty one.
+// Of members with one name the last counts, as in most decoders.
 func Parse(text []byte) Object {
 	var o Object
-	for name, value := range Members(text) {
-		o = append(o, member{string(name), value})
+	places := map[string]int{}
+	for raw, value := range Members(text) {
+		if i, repeated := places[string(raw)]; repeated {
+			o[i].value = value
+			continue
+		}
+		name := string(raw)
+		places[name] = len(o)
+		o.Add(name, value)
 	}
 	return o
 }
 
-// Get returns a member's value, or nil. Of members with one name the last counts, as in most decoders.
+// Get returns a member's value, or nil.
 func (o *Object) Get(name string) []byte {
 	for _, m := range slices.Backward(*o) {
 		if m.name == name {

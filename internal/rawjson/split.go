@@ -60,11 +60,11 @@ func Is(value []byte, opening byte) bool { return len(value) > 0 && value[0] == 
 // Present reports whether a value is more than null, false or empty.
 func Present(value []byte) bool {
 	switch string(value) {
-	case "", "null", "{}", "[]", `""`, "false":
+	case "", "null", `""`, "false":
 		return false
-	default:
-		return true
 	}
+	isContainer := Is(value, '{') || Is(value, '[')
+	return !isContainer || skipSeparators(value, 1) != len(value)-1
 }
 
 func unquote(name []byte) []byte {
