@@ -81,7 +81,15 @@ func (c Config) checkRoute(name string) (string, error) {
 	if _, err := adapters[r.dialect()](llm.Endpoint{BaseURL: r.BaseURL}); err != nil {
 		return "baseURL", err
 	}
-	headers, _, err := r.expandHeaders(func(string) string { return "any value" })
+	anyValue := func(string) string { return "any value" }
+	tokens, err := r.expandMCPTokens(anyValue)
+	if err != nil {
+		return "mcpTokens", err
+	}
+	if _, err := adapters[r.dialect()](llm.Endpoint{BaseURL: r.BaseURL, MCPTokens: tokens}); err != nil {
+		return "mcpTokens", err
+	}
+	headers, _, err := r.expandHeaders(anyValue)
 	if err != nil {
 		return "headers", err
 	}

@@ -42,6 +42,7 @@ type Route struct {
 	BaseURL        string            `yaml:"baseURL"`
 	APIKeyEnv      string            `yaml:"apiKeyEnv"`
 	Headers        map[string]string `yaml:"headers"`
+	MCPTokens      map[string]string `yaml:"mcpTokens"` // by the server's URL
 	Model          string            `yaml:"model"`
 	IdleTimeout    time.Duration     `yaml:"idleTimeout"`
 	AttemptTimeout time.Duration     `yaml:"attemptTimeout"`

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,24 +19,40 @@ var reference = regexp.MustCompile(`\$\$\{|\$\{[^}]*\}?`)
 func (r Route) expandHeaders(getenv func(string) string) (headers map[string]string, secrets []string, err error) {
 	headers = map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(r.Headers)) {
-		var mistakes []error
-		headers[name] = reference.ReplaceAllStringFunc(r.Headers[name], func(text string) string {
-			if text == "$${" {
-				return "${"
-			}
-			value, err := resolveReference(text, getenv)
-			if err != nil {
-				mistakes = append(mistakes, err)
-			}
-			secrets = append(secrets, value)
-			return value
-		})
-		if len(mistakes) > 0 {
+		value, inserted, err := expand(r.Headers[name], getenv)
+		if err != nil {
 			name, _, _ = strings.Cut(name, ":") // a whole header line typed as the name has its value after the colon
-			return nil, nil, fmt.Errorf("%s: %w", name, mistakes[0])
+			return nil, nil, fmt.Errorf("%s: %w", name, err)
 		}
+		headers[name], secrets = value, append(secrets, inserted...)
 	}
 	return headers, secrets, nil
+}
+
+// expandMCPTokens returns a route's tokens for MCP servers with each ${NAME} replaced.
+func (r Route) expandMCPTokens(getenv func(string) string) (map[string]string, error) {
+	tokens := map[string]string{}
+	for _, server := range slices.Sorted(maps.Keys(r.MCPTokens)) {
+		token, _, err := expand(r.MCPTokens[server], getenv)
+		if err != nil {
+			return nil, err
+		}
+		tokens[server] = token
+	}
+	return tokens, nil
+}
+
+// expand replaces each ${NAME} in a text, and also returns the values that it put in.
+func expand(text string, getenv func(string) string) (expanded string, inserted []string, err error) {
+	expanded = reference.ReplaceAllStringFunc(text, func(match string) string {
+		if match == "$${" {
+			return "${"
+		}
+		value, mistake := resolveReference(match, getenv)
+		inserted, err = append(inserted, value), cmp.Or(err, mistake)
+		return value
+	})
+	return expanded, inserted, err
 }
 
 // resolveReference never quotes a value, or a name that may be a secret pasted in its place.

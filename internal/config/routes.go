@@ -75,6 +75,9 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 		if endpoint.Headers, endpoint.Secrets, err = r.expandHeaders(getenv); err != nil {
 			return routes, c.errorAt(err, "routes", name, "headers")
 		}
+		if endpoint.MCPTokens, err = r.expandMCPTokens(getenv); err != nil {
+			return routes, c.errorAt(err, "routes", name, "mcpTokens")
+		}
 		if route.Adapter, err = adapters[route.Dialect](endpoint); err != nil {
 			return routes, c.errorAt(err, "routes", name, "apiKeyEnv") // all else has been checked
 		}
@@ -99,7 +102,7 @@ func (c Config) Describe(name string) (control.RouteInfo, bool) {
 
 // MayHoldSecret reports whether a route sends anything that could be a credential.
 func MayHoldSecret(r Route) bool {
-	return r.APIKeyEnv != "" || len(r.Headers) > 0 || strings.ContainsAny(r.BaseURL, "@?")
+	return r.APIKeyEnv != "" || len(r.Headers) > 0 || len(r.MCPTokens) > 0 || strings.ContainsAny(r.BaseURL, "@?")
 }
 
 // shown hides a variable's name that looks like the key itself, pasted in the wrong place.

@@ -23,7 +23,10 @@ type Endpoint struct {
 	APIKeyEnv string
 	// Headers go with every request, over the dialect's own. An empty value removes one.
 	Headers map[string]string
-	// Secrets are masked in failures as the key is: a token inside a longer header value, say.
+	// MCPTokens holds, by the exact URL of a remote MCP server, the token that the provider is to use there.
+	// It is added to a request that names the server, as the request goes out.
+	MCPTokens map[string]string
+	// Secrets are masked as the key is: a token inside a longer header value, say.
 	Secrets []string
 	// IdleTimeout is the longest the provider may send nothing, headers included.
 	IdleTimeout time.Duration

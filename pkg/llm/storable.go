@@ -33,15 +33,20 @@ func (r Request) CheckStorable() error {
 }
 
 func errCredential(field string) error {
-	return fmt.Errorf("%.200s: not supported: a request is stored, so it may hold no credential", field)
+	return fmt.Errorf("%.200s: not supported: a request is stored, so it may hold no credential (a route's mcpTokens can give an MCP server its token)", field)
 }
 
 var (
-	credentialNames = []string{"api_key", "apikey", "authorization", "authorization_token", "access_token", "client_secret", "connection_string"}
-	// These objects hold credentials under names of any kind.
-	credentialObjects = []string{"headers", "extra_headers", "authentication"}
+	// A name is compared in lower case, and without its separators.
+	credentialNames = []string{
+		"apikey", "xapikey", "authorization", "authorizationtoken", "accesstoken", "bearertoken", "refreshtoken", "clientsecret", "privatekey",
+		"connectionstring", "awssecretaccesskey", "awssessiontoken", "azureadtoken", "vertexcredentials",
+	}
+	// These objects and arrays hold credentials under names of any kind.
+	credentialHolders = []string{"headers", "extraheaders", "authentication", "domainsecrets"}
+	separators        = strings.NewReplacer("_", "", "-", "")
 	// These describe the model's output, where "headers" is only a word.
-	schemaNames = []string{"properties", "schema", "input_schema", "input_examples", "$defs"}
+	schemaNames = []string{"properties", "schema", "inputschema", "inputexamples", "$defs"}
 )
 
 // credentialIn returns the path of a credential near the top of a JSON value, where vendors take them, or "".
@@ -56,9 +61,10 @@ func credentialIn(value []byte, depth int) string {
 		}
 	}
 	for name, inner := range rawjson.Members(value) {
-		switch lower := strings.ToLower(string(name)); {
-		case !rawjson.Present(inner), slices.Contains(schemaNames, lower):
-		case rawjson.Is(inner, '"') && slices.Contains(credentialNames, lower), rawjson.Is(inner, '{') && slices.Contains(credentialObjects, lower):
+		isHolder := rawjson.Is(inner, '{') || rawjson.Is(inner, '[')
+		switch plain := separators.Replace(strings.ToLower(string(name))); {
+		case !rawjson.Present(inner), slices.Contains(schemaNames, plain):
+		case rawjson.Is(inner, '"') && slices.Contains(credentialNames, plain), isHolder && slices.Contains(credentialHolders, plain):
 			return string(name)
 		default:
 			if path := credentialIn(inner, depth+1); path != "" {

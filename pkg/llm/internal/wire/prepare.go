@@ -71,6 +71,9 @@ func (a *Adapter) translate(t *Translation) (*outgoing, error) {
 	if extra := t.Options.Extra[t.Dialect]; err == nil && rawjson.Present(extra) {
 		body, err = withExtra(body, extra, a.dialect)
 	}
+	if err == nil {
+		body = t.withMCPTokens(body, a.mcpTokens)
+	}
 	if len(body) > llm.MaxRequestBytes {
 		err = fmt.Errorf("the request is %d bytes, over the limit of %d MiB", len(body), llm.MaxRequestBytes>>20)
 	}

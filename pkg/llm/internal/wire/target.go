@@ -25,6 +25,7 @@ type target struct {
 	base       *url.URL
 	header     http.Header
 	removed    []string // the headers that the endpoint has turned off
+	mcpTokens  map[string]string
 	issuer     string
 	mask       fault.Mask
 	echo       *fault.Echo
@@ -49,13 +50,16 @@ func newTarget(d Dialect, e llm.Endpoint) (target, error) {
 	if strings.ContainsFunc(key, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return target{}, fmt.Errorf("the API key in %s holds a line break or another character that no key has", cmp.Or(e.APIKeyEnv, "the endpoint"))
 	}
-	t := target{base: base, header: http.Header{
+	if err := checkMCPTokens(d.Name, e.MCPTokens); err != nil {
+		return target{}, err
+	}
+	t := target{base: base, mcpTokens: maps.Clone(e.MCPTokens), header: http.Header{
 		"Content-Type": {"application/json"}, "Accept": {"text/event-stream"}, "User-Agent": {"llmbus"},
 	}}
 	if key == "" {
 		t.missingKey = e.APIKeyEnv
 	}
-	secrets := []string{key}
+	secrets := slices.AppendSeq([]string{key}, maps.Values(e.MCPTokens))
 	if user := base.User; user != nil {
 		password, _ := user.Password()
 		basic := base64.StdEncoding.EncodeToString([]byte(user.Username() + ":" + password))
@@ -76,6 +80,11 @@ func newTarget(d Dialect, e llm.Endpoint) (target, error) {
 		given.Add(name, value)
 	}
 	private, credentials := secretValues(given)
+	for _, part := range e.Secrets {
+		if len(part) >= shortestToken || slices.ContainsFunc(credentials, func(whole string) bool { return strings.Contains(whole, part) }) {
+			credentials = append(credentials, part)
+		}
+	}
 	t.mask = fault.NewMask(slices.Concat(secrets, private, e.Secrets))
 	t.echo = fault.NewEcho(slices.Concat(secrets, credentials))
 
