@@ -56,8 +56,12 @@ func (a Answer) Parts() []Part {
 	parts := make([]Part, len(a.Content))
 	for i, b := range a.Content {
 		parts[i] = Part{Block: b, Whole: true}
-		if a.State != nil && len(a.State.Blocks) == len(parts) {
+		switch {
+		case a.State == nil:
+		case len(a.State.Blocks) == len(parts):
 			parts[i].Issuer, parts[i].State = a.State.Issuer, a.State.Blocks[i]
+		case HoldsEncrypted(b):
+			parts[i].Issuer = a.State.Issuer
 		}
 	}
 	return parts

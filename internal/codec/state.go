@@ -59,3 +59,8 @@ func Reissue(messages []llm.Message, from, to string) []llm.Message {
 	}
 	return messages
 }
+
+// HoldsEncrypted reports whether a block of a reply may hold its issuer's encrypted text, and yet has no signature to wrap.
+func HoldsEncrypted(b llm.Block) bool {
+	return b.Native.Dialect == llm.Anthropic && (b.Type == llm.BlockNative || rawjson.Present(rawjson.Member(b.Native.In(llm.Anthropic), "citations")))
+}

@@ -3,6 +3,7 @@ package codec
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -16,7 +17,7 @@ var constraints = map[llm.Dialect]map[string][]string{
 		"n": {"1"}, "logprobs": {"false"}, "top_logprobs": {"0"}, "modalities": {`["text"]`},
 	},
 	llm.OpenAIResponses: {"tool_choice": nil, "prompt": nil, "instructions": {`""`}, "top_logprobs": {"0"}, "context_management": {"[]"}},
-	llm.Anthropic:       {"mcp_servers": {"[]"}, "tool_choice": nil, "max_tokens": nil},
+	llm.Anthropic:       {"mcp_servers": {"[]"}, "tool_choice": nil, "max_tokens": nil, "output_format": nil},
 }
 
 // Untranslatable names the first thing in a request that a route of the dialect cannot be given, or returns nil.
@@ -39,9 +40,12 @@ func Untranslatable(req llm.Request, to llm.Dialect) *llm.Failure {
 				return refuse(string(name), "this value", from)
 			}
 		}
+		if from == llm.Anthropic && rawjson.Present(rawjson.Member(rawjson.Member(req.Options.Extra[from], "output_config"), "format")) {
+			return refuse("output_config.format", "this value", from)
+		}
 	}
 	for i, tool := range req.Tools {
-		if tool.Type != "" && tool.Native.Dialect != to {
+		if tool.Type != "" && tool.Native.Dialect != to && !IsOptionalSearch(tool, req.Options) {
 			return refuse(fmt.Sprintf("tools[%d]", i), fmt.Sprintf("the tool type %.40q", tool.Type), tool.Native.Dialect)
 		}
 	}
@@ -54,6 +58,13 @@ func Untranslatable(req llm.Request, to llm.Dialect) *llm.Failure {
 		}
 	}
 	return nil
+}
+
+// IsOptionalSearch reports whether a tool is Anthropic's search for deferred tools, and need not be called.
+// Another dialect can do without it, since it gets every tool at once.
+func IsOptionalSearch(tool llm.Tool, o llm.Options) bool {
+	forced := o.ToolChoice != nil && o.ToolChoice.Name != "" && o.ToolChoice.Name == tool.Name
+	return tool.Native.Dialect == llm.Anthropic && strings.HasPrefix(tool.Type, "tool_search_tool_") && !forced
 }
 
 func foreignBlock(blocks []llm.Block, to llm.Dialect) *llm.Block {

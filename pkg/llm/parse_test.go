@@ -120,7 +120,7 @@ var refused = map[codec.Codec]map[string]string{
 		plus(`"extra_headers":{"X-Key":"k"}`):                                  "extra_headers: not supported",
 		plus(`"tools":[{"type":"mcp","headers":{"X-Key":"k"}}]`):               "tools[0].headers: not supported",
 		plus(`"data_sources":[{"parameters":{"authentication":{"key":"k"}}}]`): "data_sources.parameters.authentication: not supported",
-		plus(`"stream":"yes"`):                                                 "stream:", plus(`"max_tokens":-1`): "max_tokens", plus(`"stop":1`): "stop:", plus(`"tools":{}`): "tools: want an array",
+		plus(`"stream":"yes"`):                                                 "stream:", plus(`"max_tokens":-2`): "max_tokens", plus(`"stop":1`): "stop:", plus(`"tools":{}`): "tools: want an array",
 		user(`7`): "want a string or an array", user(`null`): "messages[0]: a user message has no content",
 		user(`[{"type":"text","text":7}]`):                                           "messages[0]: content[0]: text: want a string",
 		`{"messages":[{"role":"function","content":"x"}]}`:                           `role: "function"`,

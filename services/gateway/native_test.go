@@ -219,3 +219,44 @@ func TestPauseReachesEveryClient(t *testing.T) {
 	wantIn(t, body, `"system":[{"type":"text","text":"S"},{"type":"text","text":"T"}]`, `"type":"document"`, `"input":{"q":1}}]}]`)
 	p.wantVerified("s")
 }
+
+func TestServerToolsOfAFallbackGoBackOnlyThere(t *testing.T) {
+	t.Parallel()
+	p := startPlaying(t)
+	for delivery, how := range deliveries {
+		p.play(claudeStream("tool_use", searches, finds, cites, usesF))
+		reply := p.do(http.MethodPost, "/v1/messages", `{"model":"down",`+how.body+hello[1:], "X-Llmbus-Delivery", how.header).want(http.StatusOK)
+		if how.body != "" {
+			reply = claudeMessage(t, reply)
+		}
+		next := strings.Replace(echo(t, reply), `"hi"`, `"edited, so that the log cannot help"`, 1)
+		for route, isIssuer := range map[string]bool{"anthropic": true, "down": false} {
+			p.do(http.MethodPost, "/v1/messages", strings.Replace(next, `"m"`, `"`+route+`"`, 1)).want(http.StatusOK)
+			body, _ := p.got()
+			if strings.Contains(body, "FOUND") != isIssuer || strings.Contains(body, "CITED") != isIssuer || strings.Contains(body, "thinking") {
+				t.Errorf("%s: %s got %s", delivery, route, body)
+			}
+		}
+	}
+}
+
+func TestThinkingOutlivesAChangedSystemPrompt(t *testing.T) {
+	t.Parallel()
+	p := startPlaying(t)
+	const thinking = `{"thinking":{"type":"enabled","budget_tokens":2000},`
+	for _, session := range []string{"", "s"} {
+		p.play(claudeStream("tool_use", thinks, usesF))
+		reply := p.do(http.MethodPost, "/v1/messages", thinking+`"system":"10:01","model":"anthropic",`+hello[1:], sessionHeader, session).want(http.StatusOK, "S1GN")
+		p.wantAsSent(t, "anthropic", thinking+`"system":"10:02",`+echo(t, reply)[1:], sessionHeader, session)
+	}
+}
+
+func TestLargeNumbersInASessionAreToldApart(t *testing.T) {
+	t.Parallel()
+	p := startPlaying(t)
+	for _, id := range []string{"9007199254740992", "9007199254740993"} {
+		p.do(http.MethodPost, "/v1/messages", `{"model":"anthropic","messages":[{"role":"user","content":"hi","novel":`+id+`}]}`, sessionHeader, "s").want(http.StatusOK)
+		body, _ := p.got()
+		wantIn(t, body, id)
+	}
+}

@@ -62,7 +62,7 @@ func (r *messageReader) read(f *codec.Fields) {
 		read = r.states.read
 	}
 	plain := !rawjson.Is(f.Rest.Get("content"), '[')
-	m.Content = f.Content("content", read)
+	m.Content = slices.DeleteFunc(f.Content("content", read), func(b llm.Block) bool { return b.Type == "" })
 	if m.Content == nil && f.Has("content") {
 		m.Content, plain = []llm.Block{llm.Text("")}, true
 	}
@@ -178,6 +178,7 @@ type carriedStates struct {
 	isReply bool
 }
 
+// read returns the zero Block for one that only names the reply's issuer.
 func (c *carriedStates) read(f *codec.Fields) llm.Block {
 	var issuer string
 	var own []byte
@@ -189,6 +190,9 @@ func (c *carriedStates) read(f *codec.Fields) llm.Block {
 	}
 	if c.issuer == "" {
 		c.issuer = issuer
+	}
+	if string(own) == noState {
+		return llm.Block{}
 	}
 	if issuer != c.issuer {
 		own = nil // a message has one issuer

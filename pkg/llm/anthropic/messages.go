@@ -78,7 +78,7 @@ func encodeHistory(t *wire.Translation) *history {
 	if t.AsSent {
 		accepts = func(_ *llm.Message, id string) bool { return acceptedID.MatchString(id) }
 	}
-	signed, foreign := false, false
+	var signed, foreign bool
 	for _, m := range t.Arrange(accepts) {
 		switch {
 		case t.AsSent && rawjson.Member(m.Native.In(llm.Anthropic), "content") != nil:

@@ -96,7 +96,8 @@ func (s *spelling) readFormat(f *codec.Fields, o *llm.Options) {
 	read := func(f *codec.Fields, name string) (written []byte) {
 		written = f.Rest.Get(name)
 		var format outputFormat
-		if o.Format != nil || !f.Take(name, &format) {
+		kind := rawjson.String(rawjson.Member(written, "type"))
+		if o.Format != nil || kind != "" && kind != "json_schema" || !f.Take(name, &format) {
 			return nil
 		}
 		o.Format = &llm.Format{Schema: format.Schema}

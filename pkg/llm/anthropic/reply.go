@@ -44,8 +44,12 @@ func (Codec) Reply(h codec.Head, a codec.Answer) []byte {
 	f := &framer{head: h}
 	content := []json.RawMessage{}
 	for _, p := range a.Parts() {
-		if f.Shows(p) {
-			content = append(content, f.whole(p))
+		if !f.Shows(p) {
+			continue
+		}
+		content = append(content, f.whole(p))
+		if tag := f.issuerTag(p); tag != nil {
+			content = append(content, tag)
 		}
 	}
 	delta, beside := closing(a)
@@ -89,6 +93,7 @@ type framer struct {
 	head   codec.Head
 	index  int    // of the open block, or else of the next
 	before []byte // the text of a delta of the open block
+	tagged bool   // a block has named the reply's issuer
 }
 
 func (f *framer) opening(a codec.Answer, content []json.RawMessage) []byte {
@@ -119,6 +124,20 @@ func (f *framer) stateOf(p codec.Part) blockState {
 		return blockState{Data: codec.Wrap(p.Issuer, own)}
 	}
 	return blockState{Signature: new(codec.Wrap(p.Issuer, own))}
+}
+
+// noState is what the token of a block that only names an issuer wraps.
+const noState = "null"
+
+// issuerTag returns the block that must follow one of a fallback's server tools or citations, unless thinking
+// has named their issuer. Redacted thinking is the one thing that every SDK sends back untouched, and none shows.
+func (f *framer) issuerTag(p codec.Part) []byte {
+	f.tagged = f.tagged || p.Type == llm.BlockReasoning && wire.Read[wire.State](p.State).Own != nil
+	if f.tagged || !f.head.Elsewhere || p.Issuer == "" || !codec.HoldsEncrypted(p.Block) {
+		return nil
+	}
+	f.tagged = true
+	return rawjson.Marshal(block{Type: "redacted_thinking", blockState: blockState{Data: codec.Wrap(p.Issuer, []byte(noState))}})
 }
 
 func (f *framer) Shows(p codec.Part) bool {
@@ -193,7 +212,7 @@ func (f *framer) Open(dst []byte, p codec.Part) []byte {
 	case streamsCitations:
 		start.Set("citations", []byte("[]"))
 	}
-	dst = append(append(f.blockEvent(dst, "content_block_start", `,"content_block":`), start.JSON()...), eventEnd...)
+	dst = f.appendStart(dst, start.JSON())
 	if streamsInput {
 		for piece := range codec.Pieces(string(input)) {
 			dst = f.Delta(dst, piece)
@@ -228,6 +247,18 @@ func (f *framer) Close(dst []byte, p codec.Part) []byte {
 			dst = f.appendDelta(dst, `{"type":"signature_delta","signature":`+string(rawjson.Quote(*signature))+`}`)
 		}
 	}
+	dst = f.appendStop(dst)
+	if tag := f.issuerTag(p); tag != nil {
+		dst = f.appendStop(f.appendStart(dst, tag))
+	}
+	return dst
+}
+
+func (f *framer) appendStart(dst, block []byte) []byte {
+	return append(append(f.blockEvent(dst, "content_block_start", `,"content_block":`), block...), eventEnd...)
+}
+
+func (f *framer) appendStop(dst []byte) []byte {
 	dst = f.blockEvent(dst, "content_block_stop", eventEnd)
 	f.index++
 	return dst

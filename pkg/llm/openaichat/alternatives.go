@@ -28,6 +28,9 @@ func (d *decoder) readAlternative(c *choice, event []byte) error {
 	if c.Index < 0 || c.Index >= maxChoices {
 		return fmt.Errorf("a choice has the index %d", c.Index)
 	}
+	if d.reply.OverLimit() { // each choice reads the whole event, and an event may repeat one without end
+		return nil
+	}
 	other, known := d.alternatives[c.Index]
 	if !known {
 		reply, end := d.reply.Alternative()

@@ -83,7 +83,10 @@ func newDecoder(reply *wire.Reply) wire.Decoder {
 }
 
 func newChoiceDecoder(reply *wire.Reply, index int) *decoder {
-	return &decoder{reply: reply, leftovers: leftovers{reply: reply, index: strconv.Itoa(index)}, calls: calls{reply: reply}, reasoning: reasoning{reply: reply}}
+	return &decoder{
+		reply: reply, calls: calls{reply: reply}, reasoning: reasoning{reply: reply},
+		leftovers: leftovers{reply: reply, index: strconv.Itoa(index), logprobs: logprobs{reply: reply, joiner: reply.NewJoiner()}},
+	}
 }
 
 func (d *decoder) Event(data []byte) error {
@@ -166,6 +169,7 @@ func (d *decoder) readChoice(c *choice) error {
 
 func (d *decoder) Flush() {
 	d.reasoning.flush()
+	d.leftovers.flush()
 	d.flushAlternatives()
 }
 

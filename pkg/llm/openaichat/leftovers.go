@@ -22,6 +22,7 @@ type leftovers struct {
 	// What a choice or its delta holds is passed on as it comes, and adds up.
 	choices      [][]byte
 	choice, said wire.Object // the latest of each member that was passed on
+	logprobs     logprobs
 
 	// These are of the current event.
 	usage   []byte
@@ -98,7 +99,11 @@ func (l *leftovers) readChoice(choice []byte) {
 	}
 	var fresh rawjson.Object
 	for _, member := range others {
-		addIfFresh(&fresh, &l.choice, member[0], member[1])
+		name, value := member[0], member[1]
+		if string(name) == logprobsMember {
+			value = l.logprobs.next(value)
+		}
+		addIfFresh(&fresh, &l.choice, name, value)
 	}
 	fresh.Set("delta", l.readDelta(delta))
 	if fresh != nil {
@@ -146,15 +151,32 @@ func (l *leftovers) pass() {
 	}
 }
 
+// flush hands on what was held back.
+func (l *leftovers) flush() {
+	var rest rawjson.Object
+	rest.Set(logprobsMember, l.logprobs.rest())
+	if rest != nil {
+		l.pending = rest.JSON()
+		l.pass()
+	}
+}
+
 // ofCall returns the native members of the current event's i-th tool call, or nil.
 func (l *leftovers) ofCall(i int) []byte {
 	var members rawjson.Object
 	if i < len(l.calls) {
 		members = rawjson.Parse(l.calls[i])
 	}
+	for _, kind := range []string{"function", customCall} {
+		called := rawjson.Parse(members.Take(kind))
+		called.DeleteFunc(func(name string, value []byte) bool {
+			return name == "name" || name == "arguments" || name == "input" || !rawjson.Present(value)
+		})
+		members.Add(kind, called.JSON())
+	}
 	members.DeleteFunc(func(name string, value []byte) bool {
 		switch name {
-		case "index", "id", "function", customCall, "extra_content":
+		case "index", "id", "extra_content":
 			return true
 		case "type":
 			return rawjson.String(value) != customCall

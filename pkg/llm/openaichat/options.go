@@ -59,6 +59,9 @@ func readOptions(f *codec.Fields, o *llm.Options) rawjson.Object {
 
 // takeLimit takes a limit on tokens. In llm.Options, 0 would mean none.
 func takeLimit(f *codec.Fields, name string, into *int) {
+	if string(f.Rest.Get(name)) == "-1" { // no limit, to LM Studio and llama.cpp
+		return
+	}
 	if f.Take(name, into) && *into < 1 {
 		f.Check(name, errors.New("want at least 1"))
 	}

@@ -172,7 +172,11 @@ func (f *framer) message(a codec.Answer) []byte {
 }
 
 func (f *framer) toolCall(p codec.Part) []byte {
-	return rawjson.Overlay(rawjson.Marshal(newToolCall(p.Block, f.own(p.Issuer, p.State))), p.Native.In(llm.OpenAIChat))
+	named := rawjson.Marshal(newToolCall(p.Block, f.own(p.Issuer, p.State)))
+	if members := p.Native.In(llm.OpenAIChat); members != nil {
+		return rawjson.Merge(named, members)
+	}
+	return named
 }
 
 func (*framer) Shows(p codec.Part) bool {

@@ -52,6 +52,7 @@ func Fit(req llm.Request, to Target) (Fitted, *llm.Failure) {
 	f.fitSampling()
 	f.fitMaxTokens()
 	f.dropAttribution()
+	f.dropToolSearch()
 	f.nameToolReferences()
 	f.fitToolNames()
 	f.fitSchemas()

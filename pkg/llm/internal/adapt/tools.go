@@ -78,6 +78,14 @@ func (f *fitting) rename(field, name string) string {
 	return other
 }
 
+func (f *fitting) dropToolSearch() {
+	needless := func(tool llm.Tool) bool { return f.Dialect != llm.Anthropic && codec.IsOptionalSearch(tool, f.Options) }
+	if slices.ContainsFunc(f.Tools, needless) {
+		f.Tools = slices.DeleteFunc(slices.Clone(f.Tools), needless)
+		f.Change("tools", llm.Dropped, "the provider gets every tool at once, and so needs no tool search")
+	}
+}
+
 // nameToolReferences stands in for Anthropic's loading of a deferred tool. Other dialects get every tool at once.
 func (f *fitting) nameToolReferences() {
 	f.editBlocks(

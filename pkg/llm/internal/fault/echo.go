@@ -31,7 +31,7 @@ func NewEcho(secrets []string) *Echo {
 func (e *Echo) Whole(text []byte) []byte {
 	for _, secret := range e.spellings {
 		if bytes.Contains(text, secret) {
-			text = bytes.ReplaceAll(text, secret, []byte(redacted))
+			text = bytes.ReplaceAll(text, secret, []byte(Redacted))
 		}
 	}
 	return text
@@ -52,7 +52,7 @@ func (s *EchoStream) Next(piece string) string {
 	text, shown := append(s.pending, piece...), s.shown
 	var out []byte
 	for at, length := s.first(text); length > 0; at, length = s.first(text) {
-		out = append(append(out, text[min(shown, at):at]...), redacted...)
+		out = append(append(out, text[min(shown, at):at]...), Redacted...)
 		text, shown = text[at+length:], 0
 	}
 	start := len(text) - s.longestStart(text)

@@ -11,9 +11,10 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-const (
-	redacted = "[redacted]"
+// Redacted stands in the place of a secret.
+const Redacted = "[redacted]"
 
+const (
 	maxMessageBytes   = 2000
 	maxRequestIDBytes = 200
 
@@ -28,7 +29,7 @@ type Mask struct{ secrets *strings.Replacer }
 func NewMask(secrets []string) Mask {
 	var pairs []string
 	for _, s := range spellingsOf(secrets) {
-		pairs = append(pairs, s, redacted)
+		pairs = append(pairs, s, Redacted)
 	}
 	return Mask{strings.NewReplacer(pairs...)}
 }

@@ -186,7 +186,7 @@ func dispatch(decoder Decoder, reply *Reply, e event) error {
 		reply.End()
 		return nil
 	default:
-		return decoder.Event(reply.echo.Whole(data))
+		return decoder.Event(reply.masked(data))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
@@ -74,7 +75,7 @@ func (b *Block) Append(piece Text) {
 		return
 	}
 	b.write(b.joiner.Next(piece))
-	if b.kind != llm.BlockToolCall && b.joiner.holding() {
+	if b.kind != llm.BlockToolCall && b.joiner.Holding() {
 		b.Start()
 	}
 }
@@ -190,7 +191,8 @@ func (b *Block) Close() {
 		return
 	}
 	end := llm.Chunk{Type: llm.ChunkBlockEnd, Index: b.index, Block: new(b.whole())}
-	if len(b.state.Own) > 0 { // a live client needs a signature before the next block, and cannot wait for the finish
+	// A live client needs a signature, or the issuer's name, before the next block, and cannot wait for the finish.
+	if len(b.state.Own) > 0 || codec.HoldsEncrypted(*end.Block) {
 		end.ReplayState = &llm.ReplayState{Issuer: b.reply.issuer, Blocks: []json.RawMessage{rawjson.Marshal(State{Own: b.state.Own})}}
 	}
 	b.reply.emit(end)

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/goccy/go-json"
@@ -44,6 +45,7 @@ type Reply struct {
 	flowing *Block
 	tagged  *Block            // the text that is read for think tags
 	hidden  []json.RawMessage // items that no block has followed yet
+	others  []*Reply          // the response's other choices
 	usage   *llm.Usage
 	size    int // of the deltas, as they are stored
 	held    int // all else that is kept, which has a limit of the same size
@@ -118,6 +120,7 @@ func (r *Reply) Alternative() (other *Reply, end func() llm.Reply) {
 		assembler.Push(c)
 		return true
 	}}
+	r.others = append(r.others, other)
 	return other, func() llm.Reply {
 		if failure := other.conclude(); failure != nil {
 			other.finishWith(llm.FailedChunk(failure))
@@ -175,6 +178,9 @@ func (r *Reply) response(usage []byte) *llm.Response {
 	return &response
 }
 
+// OverLimit reports whether the reply has grown too large, and so will fail once the current event is read.
+func (r *Reply) OverLimit() bool { return r.checkSize() != nil }
+
 func (r *Reply) checkSize() *llm.Failure {
 	if max(r.size, r.held) <= llm.MaxReplyBytes {
 		return nil
@@ -186,6 +192,9 @@ func (r *Reply) checkSize() *llm.Failure {
 func (r *Reply) conclude() *llm.Failure {
 	if failure := cmp.Or(r.failure, r.checkSize()); failure != nil {
 		return failure
+	}
+	if !r.ended && slices.ContainsFunc(r.others, func(other *Reply) bool { return !other.stopped }) {
+		return llm.Failf(llm.CodeTransport, "the stream ended before the finish of one of its choices")
 	}
 	if r.tagged != nil {
 		r.tagged.flush()

@@ -97,7 +97,8 @@ func (r *Reply) NewJoiner() Joiner { return Joiner{echo: fault.EchoStream{Echo: 
 // Next returns the valid UTF-8 that the piece completes. It holds back an unfinished character, or the start of a secret.
 func (j *Joiner) Next(piece Text) string { return j.echo.Next(j.characters(piece)) }
 
-func (j *Joiner) holding() bool { return j.held != "" || j.echo.Holding() }
+// Holding reports whether anything is held back.
+func (j *Joiner) Holding() bool { return j.held != "" || j.echo.Holding() }
 
 func (j *Joiner) characters(piece Text) string {
 	s := string(piece)
