@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/internal/natsconn"
 )
 
 // pull is a flow of messages into a loop's dispatch.
@@ -35,12 +37,18 @@ func (l *loop) pullBounded(ctx context.Context, consumer jetstream.Consumer) pul
 	go func() {
 		defer close(p.closed)
 		delays := backoff.Exponential{First: 10 * time.Millisecond, Max: time.Second}
+		var missing absence
 		for l.awaitSlot(pulling) {
 			err := l.fetch(ctx, pulling, consumer)
+			if errors.Is(err, nats.ErrNoResponders) {
+				_, asked := consumer.Info(pulling)
+				err = cmp.Or(asked, err)
+			}
+			deleted := missing.provesDeletion(err, time.Now())
 			switch {
 			case err == nil:
 				delays.Reset()
-			case l.j.Conn().IsClosed(), isDeleted(pulling, consumer, err):
+			case l.j.Conn().IsClosed(), deleted:
 				return
 			default:
 				_ = delays.Wait(pulling)
@@ -73,10 +81,18 @@ func (l *loop) fetch(ctx, pulling context.Context, consumer jetstream.Consumer) 
 	return batch.Error()
 }
 
-// isDeleted tells a deleted consumer from one whose server is restarting.
-func isDeleted(ctx context.Context, consumer jetstream.Consumer, err error) bool {
-	if errors.Is(err, nats.ErrNoResponders) {
-		_, err = consumer.Info(ctx)
+// absence tells a deleted consumer from one whose cluster is recovering: a node
+// that has yet to start its replica of a consumer says that there is none.
+type absence struct{ since time.Time }
+
+// provesDeletion takes the outcome of each fetch.
+func (a *absence) provesDeletion(err error, now time.Time) bool {
+	if !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		a.since = time.Time{}
+		return errors.Is(err, jetstream.ErrConsumerDeleted)
 	}
-	return errors.Is(err, jetstream.ErrConsumerDeleted) || errors.Is(err, jetstream.ErrConsumerNotFound)
+	if a.since.IsZero() {
+		a.since = now
+	}
+	return now.Sub(a.since) >= natsconn.MaxOutage
 }

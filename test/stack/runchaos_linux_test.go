@@ -63,7 +63,7 @@ func (s *stack) chaosOfRuns(seed uint64, full bool) {
 	crowd := &ticketLoad{t: t, agent: s.client("agent"), approver: s.client("approver"), approved: map[string]time.Time{}}
 	customers, calm := 24, time.Second
 	if full {
-		customers, calm = 96, calmTime
+		customers, calm = 400, calmTime
 	}
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -75,7 +75,7 @@ func (s *stack) chaosOfRuns(seed uint64, full bool) {
 		for i, service := range []string{"caller", "assembler", "retrier"} {
 			running.Go(func() { n.harmService(ctx, service, rand.New(rand.NewPCG(seed+1, uint64(i)))) })
 		}
-		n.harmServers(func(rounds int) bool { return rounds >= 4 && crowd.count() > 1000 })
+		n.harmServers(func(rounds int) bool { return rounds >= 4 && crowd.started.Load() > 1000 })
 	} else {
 		time.Sleep(7 * time.Second)
 	}

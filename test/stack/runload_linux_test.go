@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -28,17 +29,12 @@ type ticket struct {
 type ticketLoad struct {
 	t               *testing.T
 	agent, approver *bus.Client
+	started         atomic.Int32
 
 	mu       sync.Mutex
 	tickets  []ticket
 	approved map[string]time.Time // by key, from before the approval was sent
 	resumed  int
-}
-
-func (l *ticketLoad) count() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(l.tickets)
 }
 
 // run starts runs until ctx ends, and returns when each has ended.
@@ -53,6 +49,7 @@ func (l *ticketLoad) run(ctx context.Context, seed uint64, customers int) {
 				if random.IntN(4) == 0 {
 					sent.id += delegated
 				}
+				l.started.Add(1)
 				l.file(sent, time.Duration(random.IntN(1000))*time.Millisecond)
 			}
 		})
@@ -93,7 +90,7 @@ func (l *ticketLoad) file(sent ticket, cancelAfter time.Duration) {
 
 // decide approves three in four of the session's waiting calls, until ctx ends.
 func (l *ticketLoad) decide(ctx context.Context, session *bus.Session) {
-	for backoff.Sleep(ctx, 400*time.Millisecond) == nil {
+	for backoff.Sleep(ctx, time.Second) == nil {
 		pending, err := session.Pending(ctx)
 		for _, call := range pending {
 			if call.For != events.WaitApproval {
