@@ -61,9 +61,9 @@ func (s *stack) chaosOfRuns(seed uint64, full bool) {
 	t, start := s.t, time.Now()
 	n := &nemesis{stack: s, admin: rig.JournalOf(s.client("observer"))}
 	crowd := &ticketLoad{t: t, agent: s.client("agent"), approver: s.client("approver"), approved: map[string]time.Time{}}
-	customers, calm := 24, time.Second
+	customers, calm := 48, calmTime/3
 	if full {
-		customers, calm = 400, calmTime
+		customers, calm = 96, calmTime
 	}
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -72,10 +72,10 @@ func (s *stack) chaosOfRuns(seed uint64, full bool) {
 		running.Go(func() { n.harmRole(ctx, p, i, calm, rand.New(rand.NewPCG(seed, uint64(customers+i)))) })
 	}
 	if full {
-		for i, service := range []string{"caller", "assembler", "retrier"} {
-			running.Go(func() { n.harmService(ctx, service, rand.New(rand.NewPCG(seed+1, uint64(i)))) })
+		n.harmBus(seed)
+		for crowd.started.Load() <= 1000 && !t.Failed() {
+			time.Sleep(time.Second)
 		}
-		n.harmServers(func(rounds int) bool { return rounds >= 4 && crowd.started.Load() > 1000 })
 	} else {
 		time.Sleep(7 * time.Second)
 	}
@@ -92,6 +92,18 @@ func (s *stack) chaosOfRuns(seed uint64, full bool) {
 	if f.answered < len(crowd.tickets)/2 || len(crowd.approved) == 0 || full && (f.unknown == 0 || f.restarts == 0) {
 		t.Error("too few runs were answered, approved or interrupted in a tool, so the run shows little")
 	}
+}
+
+// harmBus harms the services for as long as it takes to deal the servers each fault once. Few runs end meanwhile.
+func (n *nemesis) harmBus(seed uint64) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, stop := context.WithCancel(n.t.Context())
+	defer stop()
+	for i, service := range []string{"caller", "assembler", "retrier"} {
+		running.Go(func() { n.harmService(ctx, service, rand.New(rand.NewPCG(seed+1, uint64(i)))) })
+	}
+	n.harmServers(func(rounds int) bool { return rounds >= 4 })
 }
 
 // harmRole deals a worker or a tool each fault in turn, from the given one on, until ctx ends.

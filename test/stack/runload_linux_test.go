@@ -90,7 +90,7 @@ func (l *ticketLoad) file(sent ticket, cancelAfter time.Duration) {
 
 // decide approves three in four of the session's waiting calls, until ctx ends.
 func (l *ticketLoad) decide(ctx context.Context, session *bus.Session) {
-	for backoff.Sleep(ctx, time.Second) == nil {
+	for backoff.Sleep(ctx, 400*time.Millisecond) == nil {
 		pending, err := session.Pending(ctx)
 		for _, call := range pending {
 			if call.For != events.WaitApproval {
