@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/llmbus/llmbus/pkg/events"
 )
@@ -35,6 +36,8 @@ type Agent struct {
 	Tools    map[string]*Tool
 	Parallel bool
 	MaxSteps int
+
+	TracerProvider trace.TracerProvider // may be nil
 
 	// Await returns once a model call has its outcome, good or bad.
 	Await func(ctx context.Context, session string, call events.CallRecord) error

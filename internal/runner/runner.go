@@ -238,7 +238,7 @@ func (r *runner) drop(reports []report) {
 func (r *runner) launch(run events.RunState, c events.OpenToolCall) {
 	tool := r.agent.Tools[c.Name]
 	ctx := context.WithValue(r.tools.ctx, toolCallKey{}, ToolCall{Session: r.session, RunID: r.runID, ID: c.ToolCallID, Name: c.Name, Key: c.Key})
-	ctx, span := startSpan(ctx, r.agent.Name, run.Trace)
+	ctx, span := r.agent.startSpan(ctx, run.Trace)
 	work := func(ctx context.Context) report { return tool.invoke(ctx, r.j.Logger(), c) }
 	if tool.Agent != nil {
 		run.Trace = traceparentOf(ctx) // so the sub-agent's calls stand under its tool call

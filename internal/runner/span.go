@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 
-	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
@@ -15,15 +14,18 @@ import (
 const traceparentKey = "traceparent"
 
 // startSpan begins the span of one try of the tool call that ctx belongs to, under the run's trace context.
-// It uses the program's own tracer provider, so the spans that the tool makes are its children.
-func startSpan(ctx context.Context, agent, runTrace string) (context.Context, trace.Span) {
-	call := ToolCallFrom(ctx)
+// With no tracer provider of its own, an agent uses that of ctx's span, as a sub-agent does its parent's.
+func (a *Agent) startSpan(ctx context.Context, runTrace string) (context.Context, trace.Span) {
+	call, provider := ToolCallFrom(ctx), a.TracerProvider
+	if provider == nil {
+		provider = trace.SpanFromContext(ctx).TracerProvider()
+	}
 	// A worker's own context may hold a span that has nothing to do with this run.
 	ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{})
 	ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{traceparentKey: runTrace})
-	return otel.Tracer("github.com/llmbus/llmbus").Start(ctx, "execute_tool "+call.Name, trace.WithAttributes(
+	return provider.Tracer("github.com/llmbus/llmbus").Start(ctx, "execute_tool "+call.Name, trace.WithAttributes(
 		semconv.GenAIOperationNameExecuteTool, semconv.GenAIToolName(call.Name), semconv.GenAIToolCallID(call.ID),
-		semconv.GenAIAgentName(agent), semconv.GenAIConversationID(call.Session),
+		semconv.GenAIAgentName(a.Name), semconv.GenAIConversationID(call.Session),
 		attribute.String("llmbus.run.id", call.RunID), attribute.String("llmbus.tool.key", call.Key),
 	))
 }

@@ -9,11 +9,9 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
-	"go.opentelemetry.io/otel"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
-	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
@@ -22,8 +20,7 @@ import (
 
 func TestToolsHaveSpansInTheRunsTrace(t *testing.T) {
 	received, own := receive(t, ""), tracetest.NewSpanRecorder()
-	otel.SetTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(own)))
-	t.Cleanup(func() { otel.SetTracerProvider(noop.NewTracerProvider()) })
+	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(own))
 	type order struct{ ID string }
 	seenByTool := make(chan trace.SpanID, 1)
 	traced(t, func(client *bus.Client) {
@@ -38,7 +35,7 @@ func TestToolsHaveSpansInTheRunsTrace(t *testing.T) {
 		billing := bus.Agent{Name: "billing", Tools: []bus.Tool{bus.NewRemoteTool[order](client, "lookup", "")}}
 		req := bus.Prompt("hello")
 		req.Traceparent = sampled
-		if _, err := (bus.Agent{Name: "desk", Tools: []bus.Tool{billing.AsTool("")}}).Run(rig.Context(t), client.NewSession(nil), req); err != nil {
+		if _, err := (bus.Agent{Name: "desk", TracerProvider: provider, Tools: []bus.Tool{billing.AsTool("")}}).Run(rig.Context(t), client.NewSession(nil), req); err != nil {
 			t.Fatal(err)
 		}
 	}, mock.CallTool("billing", `{"task":"a SECRET task"}`), mock.CallTool("lookup", `{"ID":"SECRET"}`), mock.Say("none"), mock.Say("done"))

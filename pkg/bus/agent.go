@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/llmbus/llmbus/internal/runner"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -40,6 +42,8 @@ type Agent struct {
 	MaxRuns  int // the most runs that one Serve drives at once, not counting those that wait; default 64
 	// Watch, if set, sees the updates of each model call. Under Serve, it is called for many runs at once.
 	Watch func(Update)
+	// TracerProvider makes a span for each try of a tool. The default is that of the span in Run's context, if any.
+	TracerProvider trace.TracerProvider
 }
 
 // Run makes calls in this process, and runs the tools that their answers ask for, until the model
@@ -112,6 +116,7 @@ func (a Agent) compile(client *Client, req Request) (*runner.Agent, error) {
 	}
 	agent := &runner.Agent{
 		Name: a.Name, Tools: map[string]*runner.Tool{}, Parallel: a.Parallel, MaxSteps: cmp.Or(a.MaxSteps, defaultMaxSteps),
+		TracerProvider: a.TracerProvider,
 		Await: func(ctx context.Context, session string, call events.CallRecord) error {
 			outcome, err := (&Call{session: &Session{client: client, id: session}, record: call, queue: req.Queue}).watch(ctx, a.Watch)
 			if outcome.Failure != nil {
