@@ -260,3 +260,15 @@ func TestLargeNumbersInASessionAreToldApart(t *testing.T) {
 		wantIn(t, body, id)
 	}
 }
+
+func TestAReplyThatNamesItsIssuerIsStoredOnce(t *testing.T) {
+	t.Parallel()
+	p := startPlaying(t)
+	p.play(claudeStream("tool_use", searches, finds, cites, usesF))
+	reply := p.do(http.MethodPost, "/v1/messages", `{"model":"down",`+hello[1:], sessionHeader, "s").want(http.StatusOK, `"redacted_thinking"`)
+	p.do(http.MethodPost, "/v1/messages", strings.Replace(echo(t, reply), `"m"`, `"anthropic"`, 1), sessionHeader, "s").want(http.StatusOK)
+	body, _ := p.got()
+	wantIn(t, body, "FOUND", "CITED")
+	wantNotIn(t, p.file("s"), "history/replace", "redacted_thinking")
+	p.wantVerified("s")
+}
