@@ -29,8 +29,6 @@ func Untranslatable(req llm.Request, to llm.Dialect) *llm.Failure {
 	switch o := req.Options; {
 	case to == llm.OpenAIResponses && len(o.Stop) > 0:
 		return llm.Unsupported("options.stop", "the openai-responses dialect has no stop sequences")
-	case to == llm.Gemini && len(req.Tools) > 0 && o.ParallelToolCalls != nil && !*o.ParallelToolCalls:
-		return llm.Unsupported("options.parallelToolCalls", "the gemini dialect cannot forbid parallel calls")
 	case to == llm.Anthropic && o.Native.Dialect != to && o.Format != nil && !rawjson.Present(o.Format.Schema):
 		return llm.Unsupported("options.format", "it needs a schema: the anthropic dialect cannot ask for just any JSON")
 	}

@@ -238,7 +238,6 @@ func TestWhatCannotBeSentIsNamed(t *testing.T) {
 	}
 	refused(responses, with(llm.Options{Stop: []string{"."}}), "options.stop")
 	refused(claude, with(llm.Options{Format: &llm.Format{}}), "options.format")
-	refused(google, with(llm.Options{ParallelToolCalls: new(false)}, lookup), "options.parallelToolCalls")
 	refused(google, history(llm.ToolResult("orphan")), "orphan")
 	refused(google, on("../files?x", hello), "model")
 	refused(google, with(extra(google, `{"contents":[]}`)), "contents")

@@ -152,7 +152,7 @@ func encodeFormat(f *llm.Format) json.RawMessage {
 }
 
 func encodeToolChoice(o llm.Options) json.RawMessage {
-	serial := o.ParallelToolCalls != nil && !*o.ParallelToolCalls
+	serial := wire.ForbidsParallelCalls(o)
 	switch choice := o.ToolChoice; {
 	case choice == nil && !serial:
 		return nil

@@ -60,6 +60,7 @@ type decoder struct {
 
 	call      *wire.Block // a call whose arguments are still coming, as Vertex may stream them
 	arguments *node
+	calls     int // how many have begun
 }
 
 func newDecoder(reply *wire.Reply) wire.Decoder { return &decoder{reply: reply} }
@@ -156,6 +157,10 @@ func (d *decoder) readText(p *incomingPart) {
 func (d *decoder) readCall(c *callPart, signature string) error {
 	if c.Name != "" || d.call == nil {
 		d.Flush()
+		d.calls++
+		if d.reply.OneCall && d.calls > 1 { // Gemini signs only the first of its parallel calls, which can go back alone
+			return nil
+		}
 		d.call, d.arguments = d.reply.Open(llm.BlockToolCall), &node{}
 	}
 	d.call.Identify(c.ID, c.Name)

@@ -84,6 +84,9 @@ func encode(t *wire.Translation) (wire.Call, error) {
 	body.Tools = encodeTools(t)
 	if t.TakesToolChoice() {
 		body.ToolConfig = encodeToolChoice(req)
+		if wire.ForbidsParallelCalls(o) {
+			t.Change("options.parallelToolCalls", llm.Replaced, "Gemini cannot forbid parallel calls, so only a reply's first call is kept")
+		}
 	}
 	return wire.Call{Path: path, Query: url.Values{"alt": {"sse"}}, Body: body}, nil
 }

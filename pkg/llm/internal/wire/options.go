@@ -71,6 +71,11 @@ func (t *Translation) TakesToolChoice() bool {
 	return false
 }
 
+// ForbidsParallelCalls reports whether a reply may have only one tool call.
+func ForbidsParallelCalls(o llm.Options) bool {
+	return o.ParallelToolCalls != nil && !*o.ParallelToolCalls
+}
+
 // UnsignedCall is the thought signature that Google prescribes for a call that Gemini did not make.
 const UnsignedCall = "skip_thought_signature_validator"
 

@@ -28,6 +28,9 @@ type Reply struct {
 	// Response is filled in by the decoder, but for its Usage and Native.
 	Response llm.Response
 
+	// OneCall says that the request forbids parallel tool calls. A decoder enforces that if its provider cannot.
+	OneCall bool
+
 	dialect  llm.Dialect
 	describe func() []byte
 	opened   bool // a chunk has been emitted
