@@ -161,6 +161,9 @@ func TestNewInputClosesToolCallsWithWhatIsKnown(t *testing.T) {
 	}
 	fork.startRun("r")
 	equal(t, "the fork's results", resultsOf(fork.History()), []string{events.NoteNoResult, events.NoteNoResult})
+	history := fork.History()
+	closes := []bool{events.ClosesUnanswered(history[0]), slices.ContainsFunc(history, events.ClosesUnanswered), events.ClosesUnanswered(llm.ToolError("c", "it broke"))}
+	equal(t, "whether the log wrote the prompt, any result, and a tool's own error", closes, []bool{false, true, false})
 	s.wantValid()
 	fork.wantValid()
 

@@ -19,6 +19,15 @@ const (
 	noteUnfinished = "The tool call was started and gave no result, so it is not known whether it took effect."
 )
 
+// ClosesUnanswered reports whether a message is the result that the log gives a tool call which new input left unanswered.
+func ClosesUnanswered(m llm.Message) bool {
+	if !isResult(m) || !m.Content[0].IsError {
+		return false
+	}
+	note := llm.Message{Content: m.Content[0].Content}.Text()
+	return note == NoteNotRun || note == NoteNoResult || note == noteUnfinished
+}
+
 // OpenToolCall is a tool call of a run that has no result yet.
 type OpenToolCall struct {
 	ToolRef

@@ -23,10 +23,21 @@ func (g *gateway) startBackground(out *response, r *http.Request, id openairespo
 	case streamed:
 		err = g.streamBackground(out, r, l, 0)
 	default:
-		g.sendResponse(out, l)
+		g.sendResponse(out, r, l)
 	}
 	if err != nil {
 		out.fail(dialect.OpenAI{}, err)
+	}
+}
+
+// noteBackground lets a client's next request find a background response's session and items.
+// It runs as the client reads the answer, since no gateway need have seen the call end.
+func (g *gateway) noteBackground(credential string, l *loggedResponse, d *dialect.Responses, outcome bus.Outcome) {
+	if l.asked != nil {
+		g.writeNote(l.asked.Then(*outcome.Message), l.id.Session)
+	}
+	if !l.Unstored {
+		g.noteItems(credential, d, l.headOf(outcome.Route, outcome.Model), answerOf(outcome))
 	}
 }
 
@@ -34,10 +45,11 @@ func (g *gateway) startBackground(out *response, r *http.Request, id openairespo
 // the log alone, so every reader gets the same ones, on any gateway and at any time.
 type backgroundStream struct {
 	*loggedResponse
-	g       *gateway
-	dialect *dialect.Responses
-	out     *response
-	skip    int // events that the client has had already
+	g          *gateway
+	dialect    *dialect.Responses
+	out        *response
+	credential string
+	skip       int // events that the client has had already
 
 	stream *codec.Stream // of the latest attempt
 	shown  bool          // that attempt has content among the events
@@ -53,7 +65,7 @@ func (g *gateway) streamBackground(out *response, r *http.Request, l *loggedResp
 		}
 	}
 	l.request.Messages = nil // a stream may last long
-	s := &backgroundStream{loggedResponse: l, g: g, dialect: l.newDialect(), out: out, skip: first}
+	s := &backgroundStream{loggedResponse: l, g: g, dialect: l.newDialect(), out: out, credential: credentialOf(r.Header), skip: first}
 	out.keepAlive(g.KeepAlive, s.dialect.KeepAlive())
 	defer out.close()
 	*out.buffer() = s.dialect.AppendOpening(*out.buffer(), s.dialect.Head)
@@ -135,8 +147,8 @@ func (s *backgroundStream) end(outcome bus.Outcome, err error) error {
 	default:
 		*pending = s.stream.AppendWhole(*pending, answerOf(outcome))
 	}
-	if outcome.Message != nil && !s.Unstored {
-		s.g.noteItems(d, head, answerOf(outcome))
+	if outcome.Message != nil {
+		s.g.noteBackground(s.credential, s.loggedResponse, d, outcome)
 	}
 	return s.send(false)
 }

@@ -362,3 +362,30 @@ func startReplaying(t *testing.T, route, file string) *stack {
 	}
 	return startRoutes(t, gateway.Config{}, fmt.Sprintf("routes: {%s: {dialect: replay, recording: %q}}", route, path))
 }
+
+func TestAFailedResultThatARequestLeavesOutIsNotSent(t *testing.T) {
+	t.Parallel()
+	for _, headers := range [][]string{nil, {sessionHeader, "s"}} {
+		s := start(t, gateway.Config{}, "", mock.CallTool("f", `{}`), mock.Success, mock.Success)
+		send := func(more string) {
+			s.do(http.MethodPost, "/v1/messages", `{"model":"anthropic","max_tokens":99,"tools":[{"name":"f","input_schema":{"type":"object"}}],
+				"messages":[{"role":"user","content":"q"}`+more+`]}`, headers...).want(http.StatusOK)
+		}
+		send("")
+		id := s.sent().ToolCalls[0].ID
+		call := `,{"role":"assistant","content":[{"type":"tool_use","id":"` + id + `","name":"f","input":{}}]}`
+		send(call + `,{"role":"user","content":[{"type":"tool_result","tool_use_id":"` + id + `","is_error":true,"content":"a stack trace"}]}`)
+		send(call + `,{"role":"user","content":"never mind"}`)
+		wantIn(t, string(s.sent().Body), "never mind")
+		wantNotIn(t, string(s.sent().Body), "a stack trace")
+	}
+}
+
+func TestAKeyWithNoSchemeTellsClientsApart(t *testing.T) {
+	t.Parallel()
+	s := start(t, gateway.Config{}, "", repeated(mock.Say("a"), 4)...)
+	for _, header := range []string{"Authorization", "Api-Key"} {
+		first := s.ask(turns(header), header, "one")
+		wantNotIn(t, s.file(s.ask(turns(header, "a", "more"), header, "two")), first)
+	}
+}

@@ -29,7 +29,10 @@ func withClientSession(labels events.Labels, h http.Header) events.Labels {
 
 // credentialOf returns what tells one client from another, whichever header its SDK sends it in. It goes only into hashes.
 func credentialOf(h http.Header) string {
-	_, bearer, _ := strings.Cut(h.Get("Authorization"), " ")
-	given := slices.Compact([]string{bearer, h.Get("X-Api-Key")})
-	return strings.TrimSpace(strings.Join(given, "\n"))
+	authorization := h.Get("Authorization")
+	if _, token, hasScheme := strings.Cut(authorization, " "); hasScheme {
+		authorization = token
+	}
+	given := slices.DeleteFunc([]string{authorization, h.Get("X-Api-Key"), h.Get("Api-Key")}, func(key string) bool { return key == "" })
+	return strings.TrimSpace(strings.Join(slices.Compact(given), "\n"))
 }

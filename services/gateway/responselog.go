@@ -28,6 +28,8 @@ type loggedResponse struct {
 	created int64  // Unix seconds
 	route   string // that the client named
 	request llm.Request
+	// asked is the conversation of a background response, if it is in a session that the gateway began.
+	asked *conversation.Fingerprint
 
 	attempted bool
 	message   *events.Message // its answer
@@ -92,6 +94,9 @@ func (g *gateway) readResponses(ctx context.Context, session, whole string) (map
 			}
 			serving, isResponse := openairesponses.ServingOf(d.Options)
 			current.Serving = serving
+			if d.CallID == whole && serving.Background {
+				current.asked = fingerprintIn(state.Header, current.request.Messages)
+			}
 			if _, own := state.FindCall(d.CallID); own && isResponse && (!serving.Unstored || serving.Background) {
 				responses[d.CallID] = current
 			}
@@ -109,6 +114,15 @@ func (g *gateway) readResponses(ctx context.Context, session, whole string) (map
 	return responses, nil
 }
 
+// fingerprintIn returns nil for a session that no conversation continues.
+func fingerprintIn(h *events.Header, messages []llm.Message) *conversation.Fingerprint {
+	scope, valid := conversation.ParseFingerprint(h.Scope)
+	if !valid {
+		return nil
+	}
+	return new(conversation.OutlineOf(scope, messages).Whole)
+}
+
 // readResponse returns a response with its request's messages.
 func (g *gateway) readResponse(ctx context.Context, text string) (*loggedResponse, error) {
 	if id, valid := openairesponses.ParseID(text); valid {
@@ -122,12 +136,13 @@ func (g *gateway) readResponse(ctx context.Context, text string) (*loggedRespons
 
 // responseStore is the openairesponses.Store of one request. It reads each session once, however many of its items are named.
 type responseStore struct {
-	g         *gateway
-	ctx       context.Context //nolint:containedctx // the request's, which this does not outlive
-	continued string          // the session of the previous response
-	sessions  map[string]map[string]*loggedResponse
-	items     map[string][]byte
-	resolved  int // bytes
+	g          *gateway
+	ctx        context.Context //nolint:containedctx // the request's, which this does not outlive
+	credential string
+	continued  string // the session of the previous response
+	sessions   map[string]map[string]*loggedResponse
+	items      map[string][]byte
+	resolved   int // bytes
 }
 
 func (s *responseStore) Conversation(id string) (llm.Request, error) {
@@ -178,7 +193,7 @@ func (s *responseStore) Item(id string) ([]byte, error) {
 // find returns nil for an item that is unknown. An id that llmbus made names its response, and a provider's id has a note that gives such an id.
 func (s *responseStore) find(itemID string) (_ []byte, err error) {
 	if _, ours := openairesponses.ResponseOf(itemID); !ours {
-		if itemID, err = s.g.readNote(itemNote(itemID)); err != nil {
+		if itemID, err = s.g.readNote(itemNote(s.credential, itemID)); err != nil {
 			return nil, err
 		}
 	}
@@ -218,16 +233,19 @@ func (s *responseStore) loadItemsAround(itemID string) error {
 	return nil
 }
 
-func itemNote(itemID string) conversation.Fingerprint { return conversation.Scope("item", itemID) }
+// itemNote is each client's own, since some servers give the same id twice.
+func itemNote(credential, itemID string) conversation.Fingerprint {
+	return conversation.Scope("item", credential, itemID)
+}
 
 // noteItems lets a client refer to the items that have their provider's ids. It must return before the client hears that the answer is whole.
-func (g *gateway) noteItems(d *dialect.Responses, h codec.Head, a codec.Answer) {
+func (g *gateway) noteItems(credential string, d *dialect.Responses, h codec.Head, a codec.Answer) {
 	const atOnce = 8
 	var writes errgroup.Group
 	writes.SetLimit(atOnce)
 	for theirs, ours := range d.ProviderIDs(h, a) {
 		writes.Go(func() error {
-			g.writeNote(itemNote(theirs), ours)
+			g.writeNote(itemNote(credential, theirs), ours)
 			return nil
 		})
 	}

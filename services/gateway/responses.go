@@ -64,7 +64,8 @@ func (g *gateway) createResponse(w http.ResponseWriter, r *http.Request) {
 	d.Answering(id, in.Request.Request)
 	rl := relay{dialect: d, out: out, route: in.route, head: d.Head}
 	if !serving.Unstored {
-		rl.answered = func(h codec.Head, a codec.Answer) { g.noteItems(d, h, a) }
+		credential := in.credential // so that the request's messages can be freed
+		rl.answered = func(h codec.Head, a codec.Answer) { g.noteItems(credential, d, h, a) }
 	}
 	g.deliver(r, &rl, in, call)
 }
@@ -73,7 +74,10 @@ func (g *gateway) createResponse(w http.ResponseWriter, r *http.Request) {
 func (g *gateway) acceptResponse(w http.ResponseWriter, r *http.Request, d *dialect.Responses) (*httpRequest, *submitted, error) {
 	reserved := memory.Reservation{Limiter: g.requests}
 	defer reserved.Release()
-	store := &responseStore{g: g, ctx: r.Context(), sessions: map[string]map[string]*loggedResponse{}, items: map[string][]byte{}}
+	store := &responseStore{
+		g: g, ctx: r.Context(), credential: credentialOf(r.Header),
+		sessions: map[string]map[string]*loggedResponse{}, items: map[string][]byte{},
+	}
 	d.Store = store
 	in, err := g.readRequest(w, r, d, &reserved)
 	d.Store = nil
@@ -139,7 +143,7 @@ func (g *gateway) getResponse(out *response, r *http.Request, l *loggedResponse)
 	case err != nil || after < -1:
 		return dialect.Refusal(http.StatusBadRequest, "starting_after: want an event's sequence_number")
 	case !streamed:
-		g.sendResponse(out, l)
+		g.sendResponse(out, r, l)
 		return nil
 	case !l.Background:
 		return dialect.Refusal(http.StatusBadRequest, "stream: only a response that was made with background: true can be streamed again")
@@ -149,15 +153,14 @@ func (g *gateway) getResponse(out *response, r *http.Request, l *loggedResponse)
 }
 
 // sendResponse sends a response as it stands. One that is running has no output, since its attempt may yet fail.
-func (g *gateway) sendResponse(out *response, l *loggedResponse) {
+func (g *gateway) sendResponse(out *response, r *http.Request, l *loggedResponse) {
 	var body []byte
 	switch d := l.newDialect(); {
 	case l.message != nil:
-		h, a := l.answer()
-		if l.Background && !l.Unstored { // no gateway need have seen it end
-			g.noteItems(d, h, a)
+		if l.Background {
+			g.noteBackground(credentialOf(r.Header), l, d, l.outcome())
 		}
-		body = d.Reply(h, a)
+		body = d.Reply(l.answer())
 	case l.failure != nil && l.failure.Code == llm.CodeAborted:
 		body = d.Unanswered(d.Head, openairesponses.Cancelled, nil)
 	case l.failure != nil:
@@ -187,7 +190,7 @@ func (g *gateway) cancelResponse(out *response, r *http.Request, l *loggedRespon
 			return err
 		}
 	}
-	g.sendResponse(out, l)
+	g.sendResponse(out, r, l)
 	return nil
 }
 

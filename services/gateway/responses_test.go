@@ -404,3 +404,52 @@ func TestCorpusResponsesGiveTheSDKTheSameResponse(t *testing.T) {
 		}
 	})
 }
+
+// Codex forbids parallel calls for every model that it does not know, and Gemini has no such setting.
+func TestGeminiGivesOneCallToAClientThatForbidsParallelOnes(t *testing.T) {
+	t.Parallel()
+	s := start(t, gateway.Config{}, "", toolLoop[1], mock.Success)
+	const serial = `"model":"gemini","parallel_tool_calls":false,"tools":[{"type":"function","name":"get_weather"}]`
+	r := s.respond(`{` + serial + `,"stream":true,"input":"hi"}`)
+	stream := r.want(http.StatusOK, "Porto", "response.completed")
+	if t.Failed() {
+		return
+	}
+	wantNotIn(t, stream, "Faro")
+	wantIn(t, s.file(r.Header.Get(sessionHeader)), `"field":"options.parallelToolCalls"`)
+	made := decode[responses.Response](t, lastResponse(t, stream))
+	s.create(`{%s,"previous_response_id":%q,"input":[{"type":"function_call_output","call_id":%q,"output":"sunny"}]}`,
+		serial, made.ID, made.Output[len(made.Output)-1].CallID)
+	wantIn(t, string(s.sent().Body), "Porto", "sunny", s.up.Requests()[0].Private)
+	wantNotIn(t, string(s.sent().Body), "Faro")
+}
+
+func TestABackgroundClientThatSendsItsHistoryKeepsOneSession(t *testing.T) {
+	t.Parallel()
+	s := start(t, gateway.Config{}, "", repeated(mock.Say("ok"), 6)...)
+	for n, streamed := range []bool{true, false} {
+		input := fmt.Sprintf(`{"role":"user","content":"<%t>"}`, streamed)
+		for range 3 {
+			r := s.respond(fmt.Sprintf(`{"model":"anthropic","background":true,"stream":%t,"input":[%s]}`, streamed, input))
+			if body := r.want(http.StatusOK); !streamed {
+				id := decode[responses.Response](t, body).ID
+				for !strings.Contains(body, `"text":"ok"`) {
+					body = s.retrieve(id).want(http.StatusOK)
+				}
+			}
+			input += `,{"role":"assistant","content":"ok"},{"role":"user","content":"more"}`
+			s = s.withGateway(gateway.Config{})
+		}
+		s.wantSessions(n + 1)
+	}
+}
+
+func TestAProvidersItemIDIsFoundOnlyByTheClientThatGotIt(t *testing.T) {
+	t.Parallel()
+	s := start(t, gateway.Config{}, "", mock.Say("for one"), mock.Success, mock.Success)
+	made := decode[responses.Response](t, s.respond(`{"model":"openai-responses","input":"hi"}`, "Authorization", "Bearer one").want(http.StatusOK))
+	refer := fmt.Sprintf(`{"model":"anthropic","input":[{"role":"user","content":"q"},{"id":%q},{"role":"user","content":"more"}]}`, made.Output[0].ID)
+	s.respond(refer, "Authorization", "Bearer two").want(http.StatusNotFound)
+	s.respond(refer, "Authorization", "Bearer one").want(http.StatusOK)
+	wantIn(t, string(s.sent().Body), "for one")
+}

@@ -18,6 +18,13 @@ type Fingerprint [16]byte
 
 func (f Fingerprint) String() string { return hex.EncodeToString(f[:]) }
 
+// ParseFingerprint reports whether a text is one that String returns.
+func ParseFingerprint(text string) (f Fingerprint, valid bool) {
+	decoded, err := hex.DecodeString(text)
+	copy(f[:], decoded)
+	return f, err == nil && len(decoded) == len(f)
+}
+
 // Scope returns the fingerprint of an empty conversation. Conversations in different scopes never share one.
 func Scope(parts ...string) Fingerprint {
 	h := newHasher()

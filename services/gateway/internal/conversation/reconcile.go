@@ -119,7 +119,7 @@ func isResult(m llm.Message) bool {
 
 // closedByLog reports whether a stored message is the log's own result for a tool call that the client left unanswered.
 func closedByLog(stored, sent llm.Message) bool {
-	return isResult(stored) && stored.Content[0].IsError && !isResult(sent)
+	return events.ClosesUnanswered(stored) && !isResult(sent)
 }
 
 func repeatsReply(sent, stored llm.Message) bool {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -73,7 +74,7 @@ func TestReconcile(t *testing.T) {
 		{"a regenerated answer", messages{q, stored}, messages{q}, "1: "},
 		{"a trimmed start", messages{user("old"), reply(llm.Text("a")), q, stored}, messages{q, echoed, result}, "0: q A result"},
 		{"equal replies, trimmed", messages{user("old"), signed("A", llm.Text("ok")), q, signed("B", llm.Text("ok"))}, messages{q, reply(llm.Text("ok"))}, "0: q B"},
-		{"a call that the log closed", messages{q, stored, llm.ToolError("c", "not run"), user("stop")}, messages{q, echoed, user("stop"), user("next")}, "4: next"},
+		{"a call that the log closed", messages{q, stored, llm.ToolError("c", events.NoteNoResult), user("stop")}, messages{q, echoed, user("stop"), user("next")}, "4: next"},
 		{"a cache mark that has moved on", messages{marked(q), stored}, messages{q, echoed, marked(result)}, "0: q A result*"},
 		{"a cache mark on a reply", messages{q, stored}, messages{q, marked(echoed), result}, "1: A* result"},
 		{"a cache mark that has left a reply", messages{q, marked(stored)}, messages{q, echoed, result}, "1: A result"},
