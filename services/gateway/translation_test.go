@@ -71,7 +71,7 @@ func TestOnlyWhatNoRouteOfTheChainCanExpressIsRefused(t *testing.T) {
 	s := startChain(t, "", "", mock.Say("from gemini"))
 	s.chat(`{"model":"responses",`+stopsAtEnd).want(http.StatusOK, "from gemini")
 
-	r := s.chat(`{"model":"responses","parallel_tool_calls":false,"tools":[{"type":"function","function":{"name":"f"}}],` + stopsAtEnd)
+	r := s.chat(`{"model":"responses","logprobs":true,` + stopsAtEnd)
 	r.want(http.StatusBadRequest, "options.stop")
 	if session := r.Header.Get(sessionHeader); session != "" {
 		t.Errorf("it was stored in %s", session)
