@@ -57,8 +57,7 @@ type commit struct {
 // stores any message, so a group must hold at most one write for a session.
 // The session's lock ensures that, because a writer holds it until it has its result.
 type appender struct {
-	js    jetstream.JetStream
-	crowd crowd
+	js jetstream.JetStream
 	// cheapBatches says that the server stages batches in memory.
 	cheapBatches atomic.Bool
 	refusal      atomic.Pointer[refusal]
@@ -155,7 +154,7 @@ func (a *appender) take() []*write {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	n, messages, size := 0, 0, 0
-	for _, w := range a.queue[:a.crowd.share(len(a.queue))] {
+	for _, w := range a.queue {
 		messages += len(w.msgs)
 		for _, m := range w.msgs {
 			size += len(m.Data)
@@ -166,7 +165,6 @@ func (a *appender) take() []*write {
 		n++
 	}
 	group := a.queue[:n:n]
-	a.crowd.took(n)
 	a.queue = a.queue[n:]
 	if len(a.queue) == 0 {
 		a.queue = nil
