@@ -123,7 +123,7 @@ func (s *Server) admit(x *exchange, rejected *rejection) (_ *rejection, next *ou
 	x.facts.ID = "req_" + token
 
 	if rejected == nil && x.endpoint != countEndpoint {
-		from := cmp.Or(s.scripts[x.call.Model], s.scripts[""])
+		from := s.scriptFor(x.call.Model, x.facts.Body)
 		var err error
 		if x.step, x.facts.Random, err = from.take(); err != nil {
 			rejected = &rejection{http.StatusBadRequest, err.Error()}

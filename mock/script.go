@@ -1,6 +1,10 @@
 package mock
 
-import "fmt"
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
 
 // script hands out its steps in order, one to a request.
 type script struct {
@@ -8,6 +12,19 @@ type script struct {
 	spent      int
 	repeatLast bool
 	dice       *dice
+
+	when        string    // the text that a request must say, if any
+	conditional []*script // those with a text, of a script that has none
+}
+
+// waitingFor lists the texts that have steps left.
+func (s *script) waitingFor() (texts []string) {
+	for _, c := range s.conditional {
+		if _, left := c.peek(); left {
+			texts = append(texts, strconv.Quote(c.when))
+		}
+	}
+	return texts
 }
 
 func (s *script) peek() (Step, bool) {
@@ -24,7 +41,11 @@ func (s *script) peek() (Step, bool) {
 func (s *script) take() (step Step, drawn bool, err error) {
 	step, ok := s.peek()
 	if !ok {
-		return Step{}, false, fmt.Errorf("the script is spent: this request came after all %d of its steps", len(s.steps))
+		err = fmt.Errorf("the script is spent: this request came after all %d of its steps", len(s.steps))
+		if texts := s.waitingFor(); len(texts) > 0 {
+			err = fmt.Errorf("%w, and others still wait for %s", err, strings.Join(texts, ", "))
+		}
+		return Step{}, false, err
 	}
 	s.spent = min(s.spent+1, len(s.steps))
 	if err := step.Behaviour.check(); err != nil {

@@ -12,6 +12,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 )
@@ -145,11 +146,26 @@ func (s *Server) Seed() uint64 { return s.config.Seed }
 func (s *Server) Script(model string, steps ...Step) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.scripts[model] == nil {
-		s.scripts[model] = &script{repeatLast: s.config.RepeatLast, dice: newDice(s.config.Weights, s.config.Seed, model)}
+	newScript := func(when string) *script {
+		return &script{when: when, repeatLast: s.config.RepeatLast, dice: newDice(s.config.Weights, s.config.Seed, model+when)}
 	}
-	s.scripts[model].steps = append(s.scripts[model].steps, steps...)
-	s.startClock(s.beginOutage(s.scripts[model]))
+	if s.scripts[model] == nil {
+		s.scripts[model] = newScript("")
+	}
+	plain := s.scripts[model]
+	for _, step := range steps {
+		to := plain
+		if i := slices.IndexFunc(plain.conditional, func(c *script) bool { return c.when == step.When }); i >= 0 {
+			to = plain.conditional[i]
+		} else if step.When != "" {
+			to = newScript(step.When)
+			plain.conditional = append(plain.conditional, to)
+		}
+		to.steps = append(to.steps, step)
+	}
+	for _, each := range append([]*script{plain}, plain.conditional...) {
+		s.startClock(s.beginOutage(each))
+	}
 }
 
 // Close cuts every connection, and returns once every request has ended and been reported.

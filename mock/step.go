@@ -38,6 +38,8 @@ type Step struct {
 	DeltaSize int
 	// Gate holds the stream after its first delta until the channel is closed.
 	Gate <-chan struct{}
+	// When keeps the step for a request that says this text. See the function [When].
+	When string
 }
 
 // What the server uses where neither the Step nor the Config says otherwise.

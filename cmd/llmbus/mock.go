@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"strings"
 	"sync"
 
 	"github.com/urfave/cli/v2"
@@ -15,6 +16,7 @@ func mockCommand() *cli.Command {
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "listen", Value: "127.0.0.1:0", Usage: "`ADDR` to serve on"},
 			&cli.StringFlag{Name: "sequence", Usage: "the `BEHAVIOURS` to spend, one for each request, such as partial_disconnect,success"},
+			&cli.StringSliceFlag{Name: "when", Usage: "answer a request that says TEXT with REPLY, given as `TEXT=>REPLY`; may be repeated"},
 			&cli.BoolFlag{Name: "repeat-last", Usage: "repeat the last behaviour rather than fail once the sequence is spent"},
 			&cli.Uint64Flag{Name: "seed", Usage: "seed `N` for random", DefaultText: "a new one"},
 			&cli.StringFlag{Name: "weights", Usage: "the `ODDS` for random, such as success=9,rate_limit=1"},
@@ -32,8 +34,17 @@ func runMock(c *cli.Context) (err error) {
 		Addr: c.String("listen"), RepeatLast: c.Bool("repeat-last"), Seed: c.Uint64("seed"), Text: c.String("text"),
 		Pace: c.Duration("pace"), RetryAfter: c.Duration("retry-after"), RefuseFor: c.Duration("refuse-for"), Keep: 1,
 	}
-	if config.Script, err = mock.ParseSequence(c.String("sequence")); err != nil {
-		return usagef("--sequence: %w", err)
+	if c.IsSet("sequence") || !c.IsSet("when") {
+		if config.Script, err = mock.ParseSequence(c.String("sequence")); err != nil {
+			return usagef("--sequence: %w", err)
+		}
+	}
+	for _, rule := range c.StringSlice("when") {
+		text, reply, _ := strings.Cut(rule, "=>")
+		if text == "" || reply == "" {
+			return usagef("--when %.40q: want TEXT=>REPLY", rule)
+		}
+		config.Script = append(config.Script, mock.When(text, mock.Say(reply)))
 	}
 	if c.IsSet("weights") {
 		if config.Weights, err = mock.ParseWeights(c.String("weights")); err != nil {
