@@ -9,6 +9,7 @@ import (
 
 	"github.com/llmbus/llmbus/internal/console"
 	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 func sessionsCommand() *cli.Command {
@@ -20,7 +21,9 @@ func sessionsCommand() *cli.Command {
 			&cli.BoolFlag{Name: "awaiting-approval", Usage: "only sessions with a tool call that a person has yet to decide"},
 			&cli.BoolFlag{Name: "retried", Usage: "only sessions with a call that was retried"},
 			&cli.StringFlag{Name: "slower-than", Usage: "only sessions with a call that took longer than `DURATION`, such as 10s"},
-			&cli.StringFlag{Name: "route", Usage: "only sessions that used the route `NAME`"},
+			&cli.StringFlag{Name: "route", Usage: "only sessions that used the route `NAME`, or NAME/MODEL"},
+			&cli.StringFlag{Name: "code", Usage: "only sessions in which an attempt, a call or a run failed with `CODE`, such as RATE_LIMIT"},
+			&cli.StringFlag{Name: "grep", Usage: "only sessions with `TEXT`, in any case, in a prompt, a reply, or a tool's arguments or result"},
 			&cli.IntFlag{Name: "limit", Aliases: []string{"n"}, Usage: "at most `N` sessions", DefaultText: "all"},
 			jsonFlag("each session as an object on one line"),
 		)...),
@@ -58,7 +61,10 @@ func sessions(c *cli.Context) error {
 
 func sessionFilter(c *cli.Context) (f bus.SessionFilter, err error) {
 	f = bus.SessionFilter{Failed: c.Bool("failed"), Retried: c.Bool("retried"), Route: c.String("route"), Limit: c.Int("limit")}
-	f.AwaitingApproval = c.Bool("awaiting-approval")
+	f.AwaitingApproval, f.Code, f.Grep = c.Bool("awaiting-approval"), llm.Code(c.String("code")), c.String("grep")
+	if c.IsSet("grep") && f.Grep == "" {
+		return f, usagef("--grep needs a text to search for")
+	}
 	if c.IsSet("limit") && f.Limit < 1 {
 		return f, usagef("--limit must be 1 or more")
 	}

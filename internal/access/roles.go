@@ -38,7 +38,7 @@ func Roles(n topology.Names) []Role {
 		}
 		follow = Grant{Name: "follow", Subscribe: []string{n.Live("*")}}
 		// The list of consumers names the archives. The gateway's metrics take the backlog from it too.
-		files = Grant{Name: "read files", Publish: []string{n.Control("archive.*.list"), n.Control("archive.*.read"), api("CONSUMER.LIST", log)}}
+		files = Grant{Name: "read files", Publish: []string{n.Control("archive.*.list"), n.Control("archive.*.search"), n.Control("archive.*.read"), api("CONSUMER.LIST", log)}}
 		// An append that loses its race erases its object.
 		spill  = Grant{Name: "store large data", Publish: []string{"$O." + n.Objects() + ".>", api("STREAM.MSG.DELETE", objects)}}
 		call   = Grant{Name: "call", Publish: []string{n.Subject("*", events.KindInput), n.Stop("*"), n.Control("ping.>")}}

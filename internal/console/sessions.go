@@ -45,11 +45,19 @@ func (t *SessionTable) Add(s bus.Summary) {
 	t.buffered = append(t.buffered, sessionRow{
 		s.ID, time.UnixMilli(s.CreatedAt).Format(time.DateTime), state, strconv.Itoa(s.Calls), strconv.Itoa(s.Retries), roughly(s.DurationMs),
 		strconv.Itoa(s.Usage.InputTokens + s.Usage.CacheReadTokens + s.Usage.CacheWriteTokens), strconv.Itoa(s.Usage.OutputTokens),
-		Line(strings.Join(labels, ","), 120),
+		strings.TrimSpace(Line(strings.Join(labels, ","), 120) + found(s.Match)),
 	})
 	if len(t.buffered) == tableSample {
 		t.Flush()
 	}
+}
+
+// found quotes what a search has found, for the end of a row.
+func found(m *bus.Match) string {
+	if m == nil {
+		return ""
+	}
+	return "  …" + Line(m.Before+m.Text+m.After, 240) + "…"
 }
 
 // Flush writes the buffered rows.

@@ -28,6 +28,8 @@ type ArchiveEndpoint[Request, Reply any] struct {
 var (
 	// ListSessions returns a page of summaries, newest first.
 	ListSessions = ArchiveEndpoint[ListRequest, ListReply]{"list", 15 * time.Second}
+	// SearchSessions is ListSessions for a filter with Grep. A page is what a short stretch of work has found, and may be empty.
+	SearchSessions = ArchiveEndpoint[ListRequest, ListReply]{"search", time.Minute}
 	// ReadArchive returns part of a session's file.
 	ReadArchive = ArchiveEndpoint[ReadRequest, ReadReply]{"read", 30 * time.Second}
 	// CheckFiles returns a page of what the archive holds on disk, for a prune.

@@ -3,12 +3,36 @@ package control
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 
 	"github.com/llmbus/llmbus/internal/input"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
 )
+
+const maxGrepBytes = 1 << 10
+
+// Match is a place where a search found its text.
+type Match struct {
+	// Call is the index, among the session's own calls, of the one whose input or reply has the text.
+	Call int `json:"call"`
+	// Text is as the session spells it. Before and After are a few words around it.
+	Before string `json:"before"`
+	Text   string `json:"text"`
+	After  string `json:"after"`
+}
+
+// ListPage asks an archive for one page, of a search if the filter has a text to find.
+func ListPage(ctx context.Context, j *journal.Journal, archive string, request ListRequest) (ListReply, error) {
+	if len(request.Filter.Grep) > maxGrepBytes {
+		return ListReply{}, input.Invalid(fmt.Errorf("the text to search for is past the limit of %d bytes", maxGrepBytes))
+	}
+	if request.Filter.Grep != "" {
+		return SearchSessions.Ask(ctx, j, archive, request)
+	}
+	return ListSessions.Ask(ctx, j, archive, request)
+}
 
 // Sessions yields the sessions that pass the filter, newest first, from the pages of one archive.
 func Sessions(ctx context.Context, j *journal.Journal, filter SessionFilter) iter.Seq2[Summary, error] {
@@ -23,7 +47,7 @@ func Sessions(ctx context.Context, j *journal.Journal, filter SessionFilter) ite
 		}
 		request := ListRequest{Filter: filter}
 		for archive := AnyArchive; ; {
-			page, err := ListSessions.Ask(ctx, j, archive, request)
+			page, err := ListPage(ctx, j, archive, request)
 			if err != nil {
 				yield(Summary{}, err)
 				return

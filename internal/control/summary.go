@@ -37,7 +37,9 @@ type Summary struct {
 	Agent          string `json:"agent,omitempty"` // of its latest run
 	// Labels are the session's own, without those of its calls.
 	Labels events.Labels `json:"labels,omitempty"`
-	Routes []string      `json:"routes,omitempty"` // in order of first use
+	// CallLabels has each label of its calls and runs that is not the session's, as key=value, in order of first use.
+	CallLabels []string `json:"callLabels,omitempty"`
+	Routes     []string `json:"routes,omitempty"` // in order of first use
 
 	CreatedAt int64 `json:"createdAt"` // Unix milliseconds
 	UpdatedAt int64 `json:"updatedAt"` // the time of its last event
@@ -48,8 +50,12 @@ type Summary struct {
 	// DurationMs adds up the calls, each from its request to its outcome, or to now.
 	DurationMs int64 `json:"durationMs"`
 	SlowestMs  int64 `json:"slowestMs"`
+	// TotalMs is DurationMs with the time in tools between calls, and all of a run's, as explain counts it.
+	TotalMs int64 `json:"totalMs"`
 	// Usage adds up every attempt that reported any, failed ones too.
 	Usage llm.Usage `json:"usage"`
+	// Match is the first place where the filter's Grep was found.
+	Match *Match `json:"match,omitempty"`
 }
 
 // SessionFilter picks sessions. One must pass every field that is set.
@@ -59,11 +65,13 @@ type SessionFilter struct {
 	Until time.Time `json:"until,omitzero"`
 	// Each of Labels must be on the session or on one of its calls.
 	Labels           map[string]string `json:"labels,omitempty"`
-	Route            string            `json:"route,omitempty"`      // a call named it, or an attempt went there
+	Route            string            `json:"route,omitempty"`      // a call named it, or an attempt went there; also route/model
 	Parent           string            `json:"parent,omitempty"`     // it is a fork or a sub-agent of that session
 	Failed           bool              `json:"failed,omitempty"`     // a call failed, or its latest run
 	Retried          bool              `json:"retried,omitempty"`    // a call was retried
 	SlowerThan       time.Duration     `json:"slowerThan,omitempty"` // a call took longer
+	Code             llm.Code          `json:"code,omitempty"`       // an attempt, a call or a run failed with it
+	Grep             string            `json:"grep,omitempty"`       // a prompt, a reply or a tool's arguments or result has this text, in any case
 	AwaitingApproval bool              `json:"awaitingApproval,omitempty"`
 	Limit            int               `json:"limit,omitempty"` // at most this many, the newest
 }

@@ -85,6 +85,8 @@ type Call struct {
 	CallID string `json:"callId,omitempty"`
 	Seq    int64  `json:"seq"` // of the event that began it
 	State  State  `json:"state"`
+	// Labels are the call's own, without the session's.
+	Labels events.Labels `json:"labels,omitempty"`
 	// StartedAt is in Unix milliseconds.
 	StartedAt   int64  `json:"startedAt,omitempty"`
 	Traceparent string `json:"traceparent,omitempty"`

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/content"
 	"github.com/llmbus/llmbus/internal/harness"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -40,6 +41,7 @@ type Analyzer struct {
 	open      *openCall
 	between   between
 	inRun     bool // a run is under way
+	asked     askedTools
 }
 
 // between is what has happened since the last outcome.
@@ -59,6 +61,9 @@ func (a *Analyzer) Add(e events.Event) {
 		a.header.Seed = nil
 		return
 	}
+	if a.Quote != nil {
+		a.asked = a.asked.after(e)
+	}
 	if e.Seq < a.header.SeedLength {
 		if e.Type().Kind() == events.KindOutcome {
 			a.inherited++
@@ -67,28 +72,20 @@ func (a *Analyzer) Add(e events.Event) {
 	}
 	switch d := e.Data.(type) {
 	case *events.UserMessage:
-		a.quote(llm.Message(*d), "")
-	case *events.HistoryReplace:
-		for _, m := range d.Messages {
-			a.quote(m, "history")
-		}
-	case *events.HistoryAmend:
-		for _, m := range d.Messages {
-			a.quote(m, "history")
-		}
+		a.quote(e, false)
+	case *events.HistoryReplace, *events.HistoryAmend:
+		a.quote(e, true)
 	case *events.ToolResult:
 		failed := slices.ContainsFunc(d.Message.Content, func(b llm.Block) bool { return b.IsError })
 		a.between.results, a.between.errors = a.between.results || !failed, a.between.errors || failed
-		a.quote(d.Message, "")
+		a.quote(e, false)
 		if d.RunID != "" {
 			a.timeRun(e)
 		}
 	case *events.RunStarted, *events.RunResumed, *events.RunEnded, *events.ToolCall, *events.ToolSuspended, *events.ApprovalRequested, *events.ApprovalDecided:
 		a.timeRun(e)
 	case *events.Request:
-		if system := (llm.Request{System: d.System, SystemBlocks: d.SystemBlocks}).Instructions(); len(system) > 0 {
-			a.quote(llm.Message{Role: llm.RoleSystem, Content: system}, "")
-		}
+		a.quote(e, false)
 		a.begin(e, d)
 	default:
 		if a.open == nil {
@@ -116,7 +113,7 @@ func (a *Analyzer) timeRun(e events.Event) {
 	if a.between.run == nil {
 		a.between.run = newToolTimer(a.between.since, false)
 	}
-	a.between.run.take(e, &a.clock)
+	a.between.run.take(e, &a.clock, a.quoter())
 	a.inRun = a.between.run.underWay
 }
 
@@ -129,7 +126,7 @@ func (a *Analyzer) begin(e events.Event, request *events.Request) {
 	a.clock.tick(e.Time)
 	call := Call{
 		Turn: request.Turn, Step: request.Step, CallID: request.CallID, Seq: e.Seq, State: Running,
-		StartedAt: a.clock.now, Traceparent: e.Trace, Input: a.between.input,
+		StartedAt: a.clock.now, Traceparent: e.Trace, Labels: request.Labels, Input: a.between.input,
 	}
 	if a.between.run != nil {
 		call.Before = a.between.run.report(a.clock.now, a.between.toolCalls)
@@ -159,8 +156,15 @@ func (a *Analyzer) limit() int {
 	return a.Quote(len(a.done))
 }
 
-func (a *Analyzer) quote(m llm.Message, as string) {
-	a.between.input = appendExcerpts(a.between.input, m, as, a.limit())
+func (a *Analyzer) quoter() quoter { return quoter{limit: a.limit(), asked: a.asked} }
+
+// quote adds an event's messages to the next call's input.
+func (a *Analyzer) quote(e events.Event, earlier bool) {
+	q := a.quoter()
+	q.earlier = earlier
+	for _, m := range content.Messages(e) {
+		a.between.input = q.append(a.between.input, m.Role, m.Content)
+	}
 }
 
 // Analysis returns what the events so far amount to, and may be called between

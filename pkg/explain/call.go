@@ -80,7 +80,7 @@ func (c *openCall) take(e events.Event) {
 		c.meterAttempt(d.AttemptEnd)
 		attempt, source := c.latest(), d.Message.Source
 		attempt.Route, attempt.Model = cmp.Or(attempt.Route, source.Provider), cmp.Or(attempt.Model, source.Model)
-		c.State, attempt.Output = Succeeded, appendExcerpts(nil, d.Message, "", c.quoteBytes)
+		c.State, attempt.Output = Succeeded, quoter{limit: c.quoteBytes}.append(nil, d.Message.Role, d.Message.Content)
 		for _, call := range d.Message.ToolCalls() {
 			c.toolCalls = append(c.toolCalls, call.Name)
 		}
@@ -153,7 +153,7 @@ func (c *openCall) pace(attempt *Attempt, at clock, chunks int) {
 func (c *openCall) measureAttempt(attempt *Attempt, at clock) {
 	c.pace(attempt, at, 0)
 	attempt.DurationMs = at.since(c.attemptAt)
-	attempt.Output = appendExcerpts(nil, llm.Message{Role: llm.RoleAssistant, Content: c.state.Reply().Content}, "", c.quoteBytes)
+	attempt.Output = quoter{limit: c.quoteBytes}.append(nil, llm.RoleAssistant, c.state.Reply().Content)
 }
 
 func (c *openCall) finish(finish *llm.Finish) {

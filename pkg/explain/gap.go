@@ -29,6 +29,9 @@ type ToolCall struct {
 	Child string `json:"child,omitempty"` // a sub-agent's session
 	// Segments are of the kinds Tools, Approval and Outside. They count from the gap's start, and may leave time between them.
 	Segments []Segment `json:"segments"`
+	// Input has the model's call, and Output the result once there is one. See Analyzer.Quote.
+	Input  []Excerpt `json:"input,omitempty"`
+	Output []Excerpt `json:"output,omitempty"`
 }
 
 // toolTimer times what a run does between two calls.
@@ -67,7 +70,7 @@ func (t *toolTimer) kind() Kind {
 }
 
 // take times an event of a run.
-func (t *toolTimer) take(e events.Event, clock *clock) {
+func (t *toolTimer) take(e events.Event, clock *clock, q quoter) {
 	// A tool's start and result come from one process, whose clock alone times it.
 	if t.phases[Tools] == 0 {
 		clock.pin(e.Time)
@@ -85,30 +88,31 @@ func (t *toolTimer) take(e events.Event, clock *clock) {
 	case *events.RunEnded:
 		t.end()
 	case *events.ToolCall:
-		c := t.find(d.ToolRef)
+		c := t.find(d.ToolRef, q)
 		t.calls[c.index].Child = d.Child
 		t.leave(c, interruptedIf(c.phase == Tools))
 		t.enter(c, Tools)
 	case *events.ApprovalRequested:
-		t.wait(d.ToolRef, Approval)
+		t.wait(t.find(d.ToolRef, q), Approval)
 	case *events.ToolSuspended:
-		t.wait(d.ToolRef, kindOfWait(d.For))
+		t.wait(t.find(d.ToolRef, q), kindOfWait(d.For))
 	case *events.ApprovalDecided:
 		if c := t.open[d.ToolCallID]; c != nil && c.phase == Approval {
 			t.leave(c, decisionNote(d))
 		}
 	case *events.ToolResult:
-		t.answer(d)
+		t.answer(d, q)
 	}
 	if t.phases[Tools] == 0 {
 		clock.unpin()
 	}
 }
 
-func (t *toolTimer) find(ref events.ToolRef) *openToolCall {
+func (t *toolTimer) find(ref events.ToolRef, q quoter) *openToolCall {
 	if t.open[ref.ToolCallID] == nil {
 		t.open[ref.ToolCallID] = &openToolCall{index: len(t.calls)}
-		t.calls = append(t.calls, ToolCall{Name: ref.Name, Key: ref.Key})
+		call := llm.Block{Type: llm.BlockToolCall, ID: ref.ToolCallID, Name: ref.Name, Arguments: q.asked[ref.ToolCallID].Arguments}
+		t.calls = append(t.calls, ToolCall{Name: ref.Name, Key: ref.Key, Input: q.append(nil, llm.RoleAssistant, []llm.Block{call})})
 	}
 	return t.open[ref.ToolCallID]
 }
@@ -134,16 +138,16 @@ func (c *ToolCall) endSegment(at Ms, note string) {
 	last.DurationMs, last.Note = at-last.StartMs, note
 }
 
-func (t *toolTimer) wait(ref events.ToolRef, phase Kind) {
-	c := t.find(ref)
+func (t *toolTimer) wait(c *openToolCall, phase Kind) {
 	t.leave(c, "")
 	t.enter(c, phase)
 }
 
-func (t *toolTimer) answer(d *events.ToolResult) {
+func (t *toolTimer) answer(d *events.ToolResult, q quoter) {
 	for _, b := range d.Message.Content {
 		if c := t.open[b.ToolCallID]; c != nil {
 			t.leave(c, resultNote(b, d.Outcome))
+			t.calls[c.index].Output = q.append(nil, d.Message.Role, []llm.Block{b})
 			delete(t.open, b.ToolCallID)
 		}
 	}

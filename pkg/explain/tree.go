@@ -35,15 +35,23 @@ type Row struct {
 	// DurationMs is the sum of the Segments, which count from the tree's start.
 	DurationMs Ms        `json:"durationMs"`
 	Segments   []Segment `json:"segments"`
+	// Call or ToolCall is what the row shows, in one of the tree's Sessions. A wait for a worker has neither.
+	Call     *Call     `json:"-"`
+	ToolCall *ToolCall `json:"-"`
 }
 
 // LogTree is [Log] for a session and all its sub-agents. read returns a session's log, and an empty one if there is none.
 func LogTree(session string, read func(session string) iter.Seq2[events.Event, error], now func() time.Time) (Tree, error) {
-	root, err := Log(read(session), now)
+	return NewTree(session, func(session string) (Analysis, error) { return Log(read(session), now) })
+}
+
+// NewTree is [LogTree] for logs that are analyzed already. For a session with no log, analyze returns an Analysis with no Session.
+func NewTree(session string, analyze func(session string) (Analysis, error)) (Tree, error) {
+	root, err := analyze(session)
 	if err != nil {
 		return Tree{}, err
 	}
-	b := treeBuilder{Tree: Tree{Session: session, Rows: []Row{}}, read: read, now: now, seen: map[string]bool{session: true}}
+	b := treeBuilder{Tree: Tree{Session: session, Rows: []Row{}}, analyze: analyze, seen: map[string]bool{session: true}}
 	if err := b.add(root, 0); err != nil {
 		return Tree{}, err
 	}
@@ -55,19 +63,20 @@ func LogTree(session string, read func(session string) iter.Seq2[events.Event, e
 // treeBuilder collects rows whose segments count from the Unix epoch, until alignRows.
 type treeBuilder struct {
 	Tree
-	read func(string) iter.Seq2[events.Event, error]
-	now  func() time.Time
-	seen map[string]bool
+	analyze func(string) (Analysis, error)
+	seen    map[string]bool
 }
 
 func (b *treeBuilder) add(a Analysis, depth int) error {
 	b.Sessions = append(b.Sessions, a)
 	at := Row{Depth: depth, Session: a.Session}
-	for _, call := range a.Calls {
+	for i, call := range a.Calls {
 		if err := b.addGap(at, call.Before); err != nil {
 			return err
 		}
-		b.addRow(at, fmt.Sprintf("turn %d, step %d", call.Turn, call.Step), callNote(call), call.StartedAt, call.Segments)
+		row := at
+		row.Call = &a.Calls[i]
+		b.addRow(row, fmt.Sprintf("turn %d, step %d", call.Turn, call.Step), callNote(call), call.StartedAt, call.Segments)
 	}
 	return b.addGap(at, a.After)
 }
@@ -79,13 +88,15 @@ func (b *treeBuilder) addGap(at Row, gap *Gap) error {
 	if gap.Kind == Worker && gap.DurationMs >= tenth {
 		b.addRow(at, tally{}.phrase(Worker), "", gap.StartedAt, []Segment{{Kind: Worker, DurationMs: gap.Parts[Worker], StartMs: gap.Parts[Idle]}})
 	}
-	for _, call := range gap.ToolCalls {
-		b.addRow(at, call.Name, call.Note(), gap.StartedAt, call.Segments)
+	for i, call := range gap.ToolCalls {
+		row := at
+		row.ToolCall = &gap.ToolCalls[i]
+		b.addRow(row, call.Name, call.Note(), gap.StartedAt, call.Segments)
 		if call.Child == "" || b.seen[call.Child] {
 			continue
 		}
 		b.seen[call.Child] = true
-		child, err := Log(b.read(call.Child), b.now)
+		child, err := b.analyze(call.Child)
 		switch {
 		case err != nil:
 			err = fmt.Errorf("sub-agent's session %.140q: %w", call.Child, err)

@@ -22,6 +22,8 @@ const (
 	statusBytes  = 192 + events.MaxIDLength
 	// maxRoutesListed keeps a session that named thousands of routes within a page.
 	maxRoutesListed = 32
+	// maxCallLabelsListed does the same for one that gave each call a label of its own.
+	maxCallLabelsListed = 32
 )
 
 // runnerWait is how long a list waits to hear whether a runner is on the bus.
@@ -34,6 +36,7 @@ func (r *recorder) serve(ctx context.Context) (*control.ArchiveService, error) {
 	}
 	err = errors.Join(
 		control.ListSessions.Serve(ctx, service, r.list),
+		control.SearchSessions.Serve(ctx, service, newSearcher(r).search),
 		control.ReadArchive.Serve(ctx, service, r.read),
 		control.CheckFiles.Serve(ctx, service, r.checkFiles),
 		control.EraseSession.Serve(ctx, service, r.erase),
@@ -52,17 +55,21 @@ func (r *recorder) list(ctx context.Context, q control.ListRequest) (control.Lis
 		_ = r.catchUp(ctx, listWait) // a list that is a little behind beats none
 	}
 	reply, runners := r.listIndex(q)
-	// A runner's death is no event, so the log alone would show its run as running for ever.
+	r.markInterrupted(ctx, reply.Sessions, runners)
+	return reply, nil
+}
+
+// markInterrupted asks after runners. A runner's death is no event, so the log alone would show its run as running for ever.
+func (r *recorder) markInterrupted(ctx context.Context, sessions []control.Summary, runners map[int]string) {
 	var asking sync.WaitGroup
 	for i, token := range runners {
 		asking.Go(func() {
 			if control.RunnerAbsent(ctx, r.j, token, runnerWait) {
-				reply.Sessions[i].State = control.SessionInterrupted
+				sessions[i].State = control.SessionInterrupted
 			}
 		})
 	}
 	asking.Wait()
-	return reply, nil
 }
 
 // listIndex returns a page of sessions and, by their place in it, the tokens of the runners that they depend on.
@@ -76,7 +83,7 @@ func (r *recorder) listIndex(q control.ListRequest) (control.ListReply, map[int]
 		if !e.matches(&q.Filter, now) {
 			continue
 		}
-		room -= summaryBytes + len(e.ID) + 6*len(e.Tags) // JSON takes up to six bytes for one of text
+		room -= e.listedBytes()
 		if room < 0 && last.ID != "" {
 			reply.Next = last
 			break
@@ -84,15 +91,22 @@ func (r *recorder) listIndex(q control.ListRequest) (control.ListReply, map[int]
 		if token := e.runner(); token != "" {
 			runners[len(reply.Sessions)] = token
 		}
-		summary := e.summary(now)
-		summary.Routes = summary.Routes[:min(len(summary.Routes), maxRoutesListed)]
-		reply.Sessions, last = append(reply.Sessions, summary), e.cursor()
+		reply.Sessions, last = append(reply.Sessions, e.listed(now)), e.cursor()
 		if len(reply.Sessions) == q.Filter.Limit {
 			break
 		}
 	}
 	return reply, runners
 }
+
+func (e *entry) listed(now int64) control.Summary {
+	summary := e.summary(now)
+	summary.Routes = summary.Routes[:min(len(summary.Routes), maxRoutesListed)]
+	return summary
+}
+
+// listedBytes bounds the size of a summary. JSON takes up to six bytes for one of text.
+func (e *entry) listedBytes() int { return summaryBytes + len(e.ID) + 6*len(e.Tags) }
 
 // checkFiles tells a prune which files are complete and on disk.
 func (r *recorder) checkFiles(ctx context.Context, q control.CheckRequest) (reply control.CheckReply, err error) {

@@ -30,10 +30,16 @@ type entry struct {
 
 	CreatedAt, UpdatedAt, RequestedAt int64
 	DurationMs, SlowestMs             int64 `json:",omitempty"`
-	Calls, FailedCalls, Retries       int32 `json:",omitempty"`
-	State                             control.SessionState
-	Failure                           llm.Code  `json:",omitempty"`
-	Usage                             llm.Usage `json:",omitzero"`
+	// BetweenMs is the time outside calls that went on tools, or on a run.
+	BetweenMs int64 `json:",omitempty"`
+	// Since the last call ended, at EndedAt, tools have given results or errors.
+	EndedAt                 int64 `json:",omitempty"`
+	ToolResults, ToolErrors bool  `json:",omitempty"`
+
+	Calls, FailedCalls, Retries int32 `json:",omitempty"`
+	State                       control.SessionState
+	Failure                     llm.Code  `json:",omitempty"`
+	Usage                       llm.Usage `json:",omitzero"`
 
 	Agent string    `json:",omitempty"`
 	Run   *runEntry `json:",omitempty"` // nil unless one is under way
@@ -55,6 +61,7 @@ func (e *entry) detach() { e.First, e.Last, e.Tombstone, e.Messages, e.Behind = 
 // apply folds in the next event of the session's own.
 func (e *entry) apply(event events.Event) {
 	at := event.Time.UnixMilli()
+	e.timeBetweenCalls(event, at)
 	e.Next, e.UpdatedAt = event.NextSeq(), max(e.UpdatedAt, at)
 	e.applyToRun(event)
 	switch d := event.Data.(type) {
@@ -66,8 +73,9 @@ func (e *entry) apply(event events.Event) {
 		e.State, e.Failure, e.RequestedAt = control.SessionRunning, "", at
 		e.Tags = e.Tags.with(tagRoute, d.Route).withLabels(tagCallLabel, d.Labels)
 	case *events.Attempt:
-		e.Tags = e.Tags.with(tagRoute, d.Route)
+		e.Tags = e.Tags.with(tagRoute, d.Route).with(tagTarget, d.Route+"/"+d.Model)
 	case *events.RequestError:
+		e.Tags = e.Tags.with(tagCode, string(d.Failure.Code))
 		e.spend(d.Usage)
 	case *events.Retry:
 		e.Retries++
@@ -79,6 +87,7 @@ func (e *entry) apply(event events.Event) {
 		e.conclude(control.SessionSucceeded, "", at)
 	case *events.Failed:
 		e.FailedCalls++
+		e.Tags = e.Tags.with(tagCode, string(d.Failure.Code))
 		e.conclude(control.SessionFailed, d.Failure.Code, at)
 	}
 }
@@ -119,6 +128,7 @@ func (e *entry) summary(now int64) control.Summary {
 		Calls: int(e.Calls), FailedCalls: int(e.FailedCalls), Retries: int(e.Retries),
 		DurationMs: e.DurationMs + running, SlowestMs: max(e.SlowestMs, running), Usage: e.Usage,
 	}
+	s.TotalMs = s.DurationMs + e.BetweenMs + e.inRunMs(now)
 	for tag := range strings.SplitSeq(string(e.Tags), tagEnd) {
 		if tag == "" {
 			continue
@@ -130,6 +140,10 @@ func (e *entry) summary(now int64) control.Summary {
 			s.ParentToolCall = text
 		case tagRoute:
 			s.Routes = append(s.Routes, text)
+		case tagCallLabel:
+			if !e.Tags.has(tagLabel, text) && len(s.CallLabels) < maxCallLabelsListed {
+				s.CallLabels = append(s.CallLabels, strings.Replace(text, labelSeparator, "=", 1))
+			}
 		case tagLabel:
 			if s.Labels == nil {
 				s.Labels = events.Labels{}
@@ -149,7 +163,8 @@ func (e *entry) matches(f *control.SessionFilter, now int64) bool {
 		f.AwaitingApproval && e.shownState() != control.SessionAwaitingApproval,
 		f.Retried && e.Retries == 0,
 		f.SlowerThan > 0 && max(e.SlowestMs, e.runningMs(now)) <= f.SlowerThan.Milliseconds(),
-		f.Route != "" && !e.Tags.has(tagRoute, f.Route),
+		f.Route != "" && !e.Tags.has(tagRoute, f.Route) && !e.Tags.has(tagTarget, f.Route),
+		f.Code != "" && !e.Tags.has(tagCode, string(f.Code)),
 		f.Parent != "" && !e.Tags.has(tagParent, f.Parent):
 		return false
 	}
@@ -174,6 +189,8 @@ const (
 	tagLabel     tagKind = "\xfa"
 	tagCallLabel tagKind = "\xfb"
 	tagToolCall  tagKind = "\xfc"
+	tagTarget    tagKind = "\xfd" // route/model
+	tagCode      tagKind = "\xf7"
 
 	labelSeparator = "\xfe"
 	tagEnd         = "\xff"

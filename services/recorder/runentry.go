@@ -42,7 +42,7 @@ func (e *entry) applyToRun(event events.Event) {
 	case *events.RunEnded:
 		e.Run, e.State, e.Failure = nil, control.SessionSucceeded, ""
 		if d.Failure != nil {
-			e.State, e.Failure = control.SessionFailed, d.Failure.Code
+			e.State, e.Failure, e.Tags = control.SessionFailed, d.Failure.Code, e.Tags.with(tagCode, string(d.Failure.Code))
 		}
 	default:
 		if e.Run != nil {

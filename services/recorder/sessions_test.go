@@ -56,6 +56,7 @@ func TestASummaryAddsUpItsLog(t *testing.T) {
 			want.DurationMs, want.SlowestMs = want.DurationMs+want.UpdatedAt-requested, max(want.SlowestMs, want.UpdatedAt-requested)
 		}
 	}
+	want.TotalMs = want.DurationMs
 	if diff := cmp.Diff([]bus.Summary{want}, got); diff != "" || wasted == 0 {
 		t.Errorf("with %d tokens in failed attempts:\n%s", wasted, diff)
 	}

@@ -49,12 +49,12 @@ function gap(before) {
   return h("p.gap", h("i", { "data-kind": "tools" }), before.summary ?? `${duration(before.durationMs)} in tools`, before.tools && ": " + clip(before.tools.join(", ")));
 }
 
-function title({ from, type, name, isError }) {
+function title({ from, earlier, type, name, isError }) {
   const what = {
     reasoning: "reasoning", "tool-call": `calls ${name ?? "a tool"}`, image: `image ${name ?? ""}`,
     "tool-result": isError ? "tool error" : "tool result",
   }[type];
-  if (from === "history") return what ? `earlier: ${what}` : "earlier";
+  if (earlier) return what ? `earlier: ${what}` : "earlier";
   return clip(what ?? from);
 }
 
