@@ -59,6 +59,7 @@ type Route struct {
 	Recording string   `yaml:"recording"`
 	Match     string   `yaml:"match"`
 	Ignore    []string `yaml:"ignore"`
+	Speed     float64  `yaml:"speed"`
 }
 
 // afterToolResult is the one value of Route.AllowEmpty.

@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/llmbus/llmbus/services/replayer"
@@ -35,6 +34,8 @@ func (c Config) checkReplay(r Route) (string, error) {
 		return "match", notReplay
 	case len(r.Ignore) > 0:
 		return "ignore", notReplay
+	case r.Speed != 0:
+		return "speed", notReplay
 	}
 	return "", nil
 }
@@ -47,17 +48,11 @@ func (r Route) matching() (m replayer.Matching, key string, err error) {
 	default:
 		return m, "match", fmt.Errorf("want request or order, not %.40q", r.Match)
 	}
-	for _, pattern := range r.Ignore {
-		if pattern == "" {
-			return m, "ignore", errors.New("an entry is empty")
-		}
-		compiled, err := regexp.Compile(pattern)
-		if err != nil {
-			return m, "ignore", err
-		}
-		m.Ignore = append(m.Ignore, compiled)
+	if m.Ignore, err = replayer.CompileIgnore(r.Ignore); err != nil {
+		return m, "ignore", err
 	}
-	return m, "", nil
+	m.Speed = r.Speed
+	return m, "speed", replayer.CheckSpeed(r.Speed)
 }
 
 func (c Config) loadRecording(name string) (*replayer.Recording, error) {

@@ -27,6 +27,9 @@ type ToolCall struct {
 	Key string
 }
 
+// ToolFunc runs a tool.
+type ToolFunc = func(ctx context.Context, arguments json.RawMessage) (string, error)
+
 type toolCallKey struct{}
 
 // ToolCallFrom returns the call that a tool's context belongs to, or the zero value.

@@ -25,6 +25,7 @@ import (
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/internal/retention"
+	"github.com/llmbus/llmbus/internal/runner"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
@@ -44,6 +45,7 @@ type Client struct {
 	j        *journal.Journal
 	close    func()
 	presence atomic.Pointer[presence]
+	tools    runner.ToolFunc // if set, it runs in the place of every tool
 }
 
 type presence struct {

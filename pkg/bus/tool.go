@@ -62,6 +62,11 @@ func NewTool[Args any](name, description string, run func(context.Context, Args)
 	}
 }
 
+// WithTools returns a client whose agents call run in the place of every tool but a sub-agent. It serves bustest.
+func (c *Client) WithTools(run runner.ToolFunc) *Client {
+	return &Client{j: c.j, close: func() {}, tools: run}
+}
+
 func schemaOf[T any]() (json.RawMessage, error) {
 	schema, err := jsonschema.For[T](nil)
 	if err != nil {
@@ -92,6 +97,8 @@ func (t Tool) compile(client *Client, queue bool) (compiled *runner.Tool, err er
 		err = errors.Join(err, validateAgentName(t.agent.Name))
 	case t.Run == nil:
 		err = errors.New("it has no Run function")
+	case client.tools != nil:
+		compiled.Run = client.tools
 	}
 	return compiled, err
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/memory"
+	"github.com/llmbus/llmbus/internal/replay"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -20,11 +21,11 @@ func (c *caller) serveCounts(ctx context.Context) (stop func(), err error) {
 		}
 	}
 	for name, route := range c.Routes.ByName {
-		counter, ok := route.Adapter.(llm.TokenCounter)
-		if !ok || c.Session != "" {
+		counter := c.Routes.counter(name, route)
+		if counter == nil || c.Session != "" {
 			continue
 		}
-		done, err := control.ServeCounts(ctx, c.j, name, limiter, routeCounter{name, route, counter})
+		done, err := control.ServeCounts(ctx, c.j, name, limiter, counter)
 		if err != nil {
 			stop()
 			return nil, err
@@ -32,6 +33,26 @@ func (c *caller) serveCounts(ctx context.Context) (stop func(), err error) {
 		stops = append(stops, done)
 	}
 	return stop, nil
+}
+
+// counter returns nil for a route that cannot count.
+func (rs Routes) counter(name string, route Route) (counter llm.TokenCounter) {
+	if adapter, ok := route.Adapter.(llm.TokenCounter); ok {
+		counter = routeCounter{name, route, adapter}
+	}
+	if rs.Cache != nil {
+		counter = cachedCounter{rs.Cache, counter}
+	}
+	return counter
+}
+
+type cachedCounter struct {
+	cache replay.Cache
+	live  llm.TokenCounter
+}
+
+func (c cachedCounter) CountTokens(ctx context.Context, req llm.Request) (llm.TokenCount, *llm.Failure) {
+	return c.cache.CountTokens(ctx, req, c.live)
 }
 
 // routeCounter counts what a call's first attempt on the route would send.

@@ -38,6 +38,8 @@ type Route struct {
 type Routes struct {
 	Default string
 	ByName  map[string]Route
+	// Cache, if set, is asked first for every call, whatever route that names.
+	Cache replay.Cache
 }
 
 // Plan is the next attempt of a call.
@@ -48,14 +50,18 @@ type Plan struct {
 
 	prepared *llm.Prepared
 	live     *replay.Call // what to ask the route's replay source, if it has one
+	uncached *Plan        // for a call that the cache does not have
 }
 
 // Plan says where the queued call goes next and what it sends, rebuilt from the log.
 func (rs Routes) Plan(s *events.State) Plan {
 	call := s.Call
 	first := cmp.Or(call.Request.Route, rs.Default)
+	if rs.Cache != nil && (call.Attempt == nil || call.Attempt.Replayed) {
+		return rs.planCached(s, first)
+	}
 	if rs.ByName[first].Replay != nil || call.Attempt != nil && call.Attempt.Replayed {
-		return rs.planReplay(s, first)
+		return planReplay(s, first, rs.ByName[first])
 	}
 	name := cmp.Or(call.Route, first)
 	route, ok := rs.ByName[name]

@@ -19,8 +19,8 @@ const retrierGrace = 2 * time.Second
 
 // planReplay plans a call whose first route has a replay source, or had one. Every
 // attempt of it goes there, whichever routes the recording names as fallbacks.
-func (rs Routes) planReplay(s *events.State, name string) Plan {
-	call, route := s.Call, rs.ByName[name]
+func planReplay(s *events.State, name string, route Route) Plan {
+	call := s.Call
 	p := Plan{Route: route, Request: s.ProviderRequest()}
 	if p.Request.Model == "" {
 		p.Request.Model = route.Model
@@ -37,11 +37,24 @@ func (rs Routes) planReplay(s *events.State, name string) Plan {
 	return p
 }
 
+// planCached plans a call both as a replay from the cache and as it would go without one.
+func (rs Routes) planCached(s *events.State, name string) Plan {
+	p := planReplay(s, name, Route{Model: rs.ByName[name].Model, Replay: rs.Cache})
+	rs.Cache = nil
+	p.uncached = new(rs.Plan(s))
+	return p
+}
+
 // playBack is attempt for a route with a replay source.
 func (c *caller) playBack(ctx, call context.Context, hangUp func(), job *job, plan Plan) error {
 	next, err := plan.Route.Replay.Next(ctx, c.j, *plan.live)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
+	case next.Missing && plan.uncached.live != nil:
+		return c.playBack(ctx, call, hangUp, job, *plan.uncached)
+	case next.Missing:
+		return c.attempt(call, hangUp, job, *plan.uncached)
 	}
 	if recorded := next.Attempt; recorded != nil {
 		a := &plan.Attempt
@@ -85,7 +98,12 @@ func (playback) Issuer() string { return "" }
 
 func (p playback) Stream(ctx context.Context, _ llm.Request) iter.Seq[llm.Chunk] {
 	return func(yield func(llm.Chunk) bool) {
+		start, offsets := time.Now(), p.Offsets
 		for chunk := range p.Chunks {
+			if len(offsets) > 0 {
+				_ = backoff.Sleep(ctx, offsets[0]-time.Since(start)) // ctx is looked at next
+				offsets = offsets[1:]
+			}
 			if ctx.Err() != nil {
 				failure, ok := errors.AsType[*llm.Failure](context.Cause(ctx))
 				if !ok {

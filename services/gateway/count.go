@@ -55,7 +55,8 @@ func (g *gateway) count(w http.ResponseWriter, r *http.Request, d dialect.Dialec
 // callWouldFail tells a fault of the request or the key from a provider that cannot count, or not just now.
 func callWouldFail(err error) bool {
 	f, ok := errors.AsType[*llm.Failure](err)
-	return ok && (f.Code == llm.CodeAuth || f.Code == llm.CodeMissingCredential || f.Code == llm.CodeInvalidRequest && f.Status == http.StatusBadRequest)
+	return ok && (f.Code == llm.CodeAuth || f.Code == llm.CodeMissingCredential || f.Code == llm.CodeReplayMismatch ||
+		f.Code == llm.CodeInvalidRequest && f.Status == http.StatusBadRequest)
 }
 
 // What estimateTokens assumes. Tokenizers differ, so these lean high: a client that acts on a count is guarding a limit.

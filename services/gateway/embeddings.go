@@ -68,7 +68,7 @@ func (g *gateway) acceptEmbedding(w http.ResponseWriter, r *http.Request) (call 
 	if err != nil {
 		return call, err
 	}
-	route, model := resolve(routes, asked.Model)
+	route, model := g.resolve(routes, dialect.OpenAI{}.Name(), asked.Model)
 	in.Request.Request = asked.Request
 	in.route, in.Model = route.Name, model
 

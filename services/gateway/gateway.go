@@ -52,6 +52,8 @@ type Config struct {
 	Listener net.Listener
 	// Token, if set, is what HTTP clients must send as their API key.
 	Token string
+	// DialectRoutes take the default route's place for the clients of those dialects.
+	DialectRoutes map[llm.Dialect]string
 	// Mounts are further handlers, behind the same guard.
 	Mounts []Mount
 	// Health answers /healthz. It is the whole process's, and by default the gateway's alone.

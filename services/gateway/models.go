@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -85,13 +86,13 @@ func (g *gateway) routes(ctx context.Context) (control.Presence, error) {
 }
 
 // resolve reads a client's model: route/model, a route, or a model on the default route.
-func resolve(routes control.Presence, name string) (route control.RouteInfo, model string) {
+func (g *gateway) resolve(routes control.Presence, client llm.Dialect, name string) (route control.RouteInfo, model string) {
 	prefix, rest, _ := strings.Cut(name, "/")
 	for _, r := range routes.Routes {
 		switch r.Name {
 		case prefix:
 			return r, rest
-		case routes.DefaultRoute:
+		case cmp.Or(g.DialectRoutes[client], routes.DefaultRoute):
 			route = r
 		}
 	}

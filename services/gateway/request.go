@@ -68,7 +68,7 @@ func (g *gateway) readRequest(w http.ResponseWriter, r *http.Request, d dialect.
 		return nil, err
 	}
 	var route control.RouteInfo
-	route, in.Model = resolve(routes, in.Model)
+	route, in.Model = g.resolve(routes, d.Name(), in.Model)
 	in.route = route.Name
 	in.Messages = codec.Reissue(in.Messages, codec.Untagged(d.Name(), ""), codec.Untagged(d.Name(), in.route))
 	if failure := untranslatable(in.Request.Request, route, routes); failure != nil {

@@ -191,7 +191,7 @@ func (c *call) playback(live replay.Call) replay.Playback {
 	switch {
 	case next < len(c.attempts):
 		a := c.attempts[next]
-		p := replay.Playback{Attempt: new(a.Attempt), Chunks: a.chunks.all()}
+		p := replay.Playback{Attempt: new(a.Attempt), Chunks: a.chunks.all(), Offsets: a.offsets}
 		p.Attempt.Route, p.Attempt.Model = cmp.Or(a.Route, live.Route), cmp.Or(a.Model, live.Request.Model)
 		if next == len(c.attempts)-1 {
 			p.Stop = c.stop

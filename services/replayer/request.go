@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -23,8 +24,36 @@ type Matching struct {
 	ByOrder bool
 	// Ignore is the text that matching skips, on both sides.
 	Ignore []*regexp.Regexp
+	// Speed, if set, plays chunks at that many times their recorded pace.
+	Speed float64
 
 	format1 bool // compare only what a recording in that format holds
+}
+
+// CompileIgnore returns the patterns as Matching.Ignore takes them.
+func CompileIgnore(patterns []string) (ignore []*regexp.Regexp, err error) {
+	for _, pattern := range patterns {
+		if pattern == "" {
+			return nil, errors.New("an entry is empty")
+		}
+		compiled, err := regexp.Compile(pattern)
+		if err != nil {
+			return nil, err
+		}
+		ignore = append(ignore, compiled)
+	}
+	return ignore, nil
+}
+
+// slowest keeps a paced wait within a time.Duration.
+const slowest = 0.001
+
+// CheckSpeed refuses what Matching.Speed cannot be.
+func CheckSpeed(speed float64) error {
+	if speed == 0 || speed >= slowest {
+		return nil
+	}
+	return fmt.Errorf("want at least %v, where 1 is the recorded pace, or 0 for no waiting", slowest)
 }
 
 type digest [sha256.Size]byte

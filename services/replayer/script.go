@@ -50,6 +50,19 @@ type attempt struct {
 	events.Attempt
 	chunks chunkBuffer
 	finish *llm.Finish // nil while it is being read
+
+	began   time.Time
+	offsets []time.Duration // of its chunks, if they are to keep their pace
+}
+
+// pace notes when a run's chunks are due.
+func (a *attempt) pace(at time.Time, run *events.Run, speed float64) {
+	if speed == 0 || a.began.IsZero() || at.IsZero() {
+		return
+	}
+	for i := range run.Chunks {
+		a.offsets = append(a.offsets, time.Duration(float64(run.ChunkTime(at, i).Sub(a.began))/speed))
+	}
 }
 
 func (a *attempt) add(chunks ...llm.Chunk) error {
@@ -118,8 +131,9 @@ func (d *deriver) take(e events.Event) error {
 		if !d.converted && c.model == "" && d.state.Call.Retry == nil {
 			c.model = data.Model
 		}
-		c.attempts = append(c.attempts, &attempt{Attempt: *data})
+		c.attempts = append(c.attempts, &attempt{Attempt: *data, began: e.Time})
 	case *events.Run:
+		last(c.attempts).pace(e.Time, data, d.Speed)
 		return last(c.attempts).add(data.Chunks...)
 	case *events.Failed:
 		if final := last(c.attempts); data.Reason == retry.Stopped && (final == nil || final.finish.Kind != llm.FinishAborted) {

@@ -74,7 +74,7 @@ var statuses = map[llm.Code][]int{
 	llm.CodeStorageFull:       {http.StatusInsufficientStorage},
 	llm.CodeNoRoute:           {http.StatusNotFound},
 	llm.CodeMissingCredential: {http.StatusInternalServerError},
-	llm.CodeReplayMismatch:    {http.StatusConflict},
+	llm.CodeReplayMismatch:    {http.StatusBadRequest}, // some SDKs retry a 409, whatever X-Should-Retry says
 }
 
 // ProblemOf gives a failure its status. Trouble with the bus itself is 503.
