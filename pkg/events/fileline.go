@@ -24,13 +24,14 @@ type row struct {
 	Type      Type
 	Seq, Time int64
 	Trace     string
+	Packed    bool
 
 	line, data []byte
 	beside     members // the line's other fields
 }
 
-// ParseLine reads one line that AppendLines wrote. The event has no Session,
-// and NoSeq if the line gives none. Other files need ReadFile.
+// ParseLine reads one line that AppendLines or a Packer wrote. The event has no Session, and NoSeq if the line
+// gives none. A packed message or request lacks what ReadFile takes from the lines before it. Other files need ReadFile.
 func ParseLine(line []byte) (Event, error) {
 	r, err := parseRow(bytes.TrimSpace(line))
 	switch {
@@ -38,11 +39,25 @@ func ParseLine(line []byte) (Event, error) {
 		return Event{}, err
 	case r.Type == TypeHeader:
 		return r.header()
-	case r.isPacked():
+	case r.isHarnessRow():
 		return Event{}, errors.New("a packed row can be read only as part of its file")
+	case r.Packed && r.Type == TypeChunk:
+		return r.packedRun()
 	default:
 		return r.event(false)
 	}
+}
+
+func (r *row) packedRun() (Event, error) {
+	p, err := r.packedChunks()
+	if err != nil {
+		return Event{}, err
+	}
+	run := &Run{Turn: p.Turn, Step: p.Step, Attempt: p.Attempt}
+	p.each(r, func(c *chunkLine, _ int) {
+		run.Chunks, run.OffsetsMs = append(run.Chunks, c.chunk), append(run.OffsetsMs, c.timeMs-r.Time)
+	})
+	return Event{Seq: r.Seq, Time: fromUnixMs(r.Time), Packed: true, Data: run}, nil
 }
 
 func parseRow(line []byte) (*row, error) {
@@ -63,10 +78,11 @@ func parseRow(line []byte) (*row, error) {
 		return nil, errors.New("an event has no type")
 	case r.Type == TypeHeader:
 		return r, nil
-	case r.isPacked():
+	case r.isHarnessRow():
 		seq, at = "seq0", "time0"
 	}
 	err = cmp.Or(fields.decode(seq, &r.Seq), fields.decode(at, &r.Time), fields.decode("traceparent", &r.Trace))
+	r.Packed = string(fields["packed"]) == "true"
 	return r, cmp.Or(err, checkSeqAndTime(r.Seq, r.Time))
 }
 

@@ -24,8 +24,8 @@ func (e *LineError) Error() string { return fmt.Sprintf("line %d: %v", e.Line, e
 
 func (e *LineError) Unwrap() error { return e.Err }
 
-// ReadFile yields the events of a session file or a DeepSeek Harness log, plain
-// or compressed with zstd, header first. Consecutive chunks come as runs of
+// ReadFile yields the events of a session file, packed or not, or of a DeepSeek Harness
+// log, plain or compressed with zstd, header first. Consecutive chunks come as runs of
 // bounded size, and a finish ends its run.
 //
 // A line that is damaged, missing or repeated yields a *LineError. A loop that
@@ -93,6 +93,10 @@ type fileReader struct {
 	next    int64 // the seq that the next line must have
 	damaged bool  // the previous line was unreadable, so any seq may follow
 
+	// What a packed line takes from those before it.
+	joined     joinedChunks
+	references references
+
 	// The run that is being gathered. The next run reuses its buffers.
 	first   chunkLine
 	chunks  []llm.Chunk
@@ -126,8 +130,10 @@ func (f *fileReader) read(line []byte) {
 	case row.Type == TypeHeader:
 		f.fail(errors.New("a second header: a file holds one session"))
 		f.done = true
-	case row.isPacked():
-		err = row.unpack(f.gather)
+	case row.isHarnessRow():
+		err = row.unpackHarnessRow(f.gather)
+	case row.Packed && row.Type == TypeChunk:
+		err = f.readPackedChunks(row)
 	default:
 		err = f.readEvent(row, len(line))
 	}
@@ -152,6 +158,9 @@ func (f *fileReader) open(row *row) error {
 
 func (f *fileReader) readEvent(row *row, size int) error {
 	e, err := row.event(f.harness)
+	if err == nil && row.Packed {
+		err = f.fill(row, e.Data)
+	}
 	if err != nil {
 		return err
 	}
@@ -162,6 +171,8 @@ func (f *fileReader) readEvent(row *row, size int) error {
 	}
 	f.flush()
 	e.Seq, e.Line = f.nextSeq(e.Seq), f.line
+	f.joined = joinedChunks{}
+	f.references.note(e)
 	f.send(e, nil)
 	return nil
 }

@@ -1,6 +1,8 @@
 package events
 
 import (
+	"io"
+	"iter"
 	"slices"
 	"strconv"
 	"time"
@@ -10,6 +12,35 @@ import (
 
 // lineBytes is the rough size of a chunk's line without the chunk.
 const lineBytes = 104
+
+// writeBytes is how many bytes of lines are gathered for one write.
+const writeBytes = 64 << 10
+
+// WriteLog writes a whole log with one line for each chunk. [Packer.WriteLog] packs it.
+func WriteLog(w io.Writer, log iter.Seq2[Event, error]) error {
+	return writeLog(w, log, AppendLines, func(dst []byte) ([]byte, error) { return dst, nil })
+}
+
+func writeLog(w io.Writer, log iter.Seq2[Event, error], add func([]byte, Event) ([]byte, error), flush func([]byte) ([]byte, error)) error {
+	var lines []byte
+	for e, err := range log {
+		if err == nil {
+			lines, err = add(lines, e)
+		}
+		if err == nil && len(lines) >= writeBytes {
+			_, err = w.Write(lines)
+			lines = lines[:0]
+		}
+		if err != nil {
+			return err
+		}
+	}
+	lines, err := flush(lines)
+	if err == nil {
+		_, err = w.Write(lines)
+	}
+	return err
+}
 
 // AppendLines appends an event to dst as lines of a session file: one line, or
 // one for each chunk of a run. A fork's header is followed by its seed, and a
@@ -25,8 +56,8 @@ func AppendLines(dst []byte, e Event) ([]byte, error) {
 	case *Pruned:
 		return dst, nil
 	case *Run:
-		if e.Packed && e.Time.IsZero() {
-			return appendPackedRow(dst, e.Seq, d), nil
+		if e.Packed && e.Time.IsZero() && d.Attempt == 0 {
+			return appendHarnessRow(dst, e.Seq, d), nil
 		}
 		return appendChunkLines(dst, e, d)
 	case *Message:
@@ -89,6 +120,9 @@ func appendChunkLines(dst []byte, e Event, run *Run) ([]byte, error) {
 }
 
 func appendSeq(dst []byte, seq int64) []byte {
+	if seq == NoSeq {
+		return dst
+	}
 	return strconv.AppendInt(append(dst, `,"seq":`...), seq, 10)
 }
 

@@ -100,7 +100,7 @@ func (s *State) Replace(start, end int, messages []llm.Message) (*HistoryReplace
 // NewCustom returns an agent's own event, with data as its JSON.
 func NewCustom(t Type, data any) (*Custom, error) {
 	_, ours := definitions[t]
-	if ours || !isToken(string(t), "/.:") || packedRows[t] != "" {
+	if ours || !isToken(string(t), "/.:") || harnessRows[t] != "" {
 		return nil, fmt.Errorf("bad event type %.140q: want 1 to %d of A-Z a-z 0-9 _ - / . : and none that llmbus defines", t, MaxIDLength)
 	}
 	raw, err := json.Marshal(data)

@@ -7,14 +7,14 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-// packedRows are the lines in which DeepSeek Harness stores several deltas of one block.
-var packedRows = map[Type]llm.ChunkType{
+// harnessRows are the lines in which DeepSeek Harness stores several deltas of one block.
+var harnessRows = map[Type]llm.ChunkType{
 	"text-chunks":      llm.ChunkTextDelta,
 	"reasoning-chunks": llm.ChunkReasoningDelta,
 	"tool-call-chunks": llm.ChunkToolCallDelta,
 }
 
-type packedData struct {
+type harnessRowData struct {
 	Turn  int      `json:"turn"`
 	Step  int      `json:"step"`
 	Index int      `json:"index"`
@@ -25,12 +25,12 @@ type packedData struct {
 	Args  []string `json:"args,omitempty"`
 }
 
-func (r *row) isPacked() bool { return packedRows[r.Type] != "" }
+func (r *row) isHarnessRow() bool { return harnessRows[r.Type] != "" }
 
-// unpack calls use with each delta of a packed row and the rough size of its JSON.
+// unpackHarnessRow calls use with each delta of a packed row and the rough size of its JSON.
 // It checks the whole row first, so a damaged row yields no delta.
-func (r *row) unpack(use func(c *chunkLine, size int)) error {
-	c, fields := chunkLine{packed: true, chunk: llm.Chunk{Type: packedRows[r.Type]}}, membersOf(r.data)
+func (r *row) unpackHarnessRow(use func(c *chunkLine, size int)) error {
+	c, fields := chunkLine{packed: true, chunk: llm.Chunk{Type: harnessRows[r.Type]}}, membersOf(r.data)
 	pieces, piece := fields["texts"], &c.chunk.Text
 	gaps, err := wholeNumbers("dt", fields["dt"])
 	err = cmp.Or(err, fields.decode("turn", &c.turn), fields.decode("step", &c.step), fields.decode("index", &c.chunk.Index))
@@ -38,7 +38,7 @@ func (r *row) unpack(use func(c *chunkLine, size int)) error {
 		pieces, piece = fields["args"], &c.chunk.ArgumentsDelta
 		err = cmp.Or(err, fields.decode("id", &c.chunk.ID), fields.decode("name", &c.chunk.Name))
 	}
-	err = cmp.Or(err, r.checkPacked(pieces, gaps))
+	err = cmp.Or(err, r.checkHarnessRow(pieces, gaps))
 	if err != nil {
 		return fmt.Errorf("%s: %w", r.Type, err)
 	}
@@ -55,7 +55,7 @@ func (r *row) unpack(use func(c *chunkLine, size int)) error {
 	return nil
 }
 
-func (r *row) checkPacked(pieces []byte, gaps []int64) error {
+func (r *row) checkHarnessRow(pieces []byte, gaps []int64) error {
 	count := 0
 	for _, isString := range stringsIn(pieces) {
 		count++
@@ -66,6 +66,11 @@ func (r *row) checkPacked(pieces []byte, gaps []int64) error {
 	if count != len(gaps)+1 {
 		return fmt.Errorf("%d deltas and %d gaps between them", count, len(gaps))
 	}
+	return r.checkGaps(gaps)
+}
+
+// checkGaps refuses chunks whose seqs or times are out of range.
+func (r *row) checkGaps(gaps []int64) error {
 	at := cmp.Or(r.Time, maxTimeMs/2) // without a time, the gaps need only be of a sane size
 	for _, gap := range gaps {
 		at += gap
@@ -76,11 +81,11 @@ func (r *row) checkPacked(pieces []byte, gaps []int64) error {
 	return nil
 }
 
-// appendPackedRow writes a run as the packed row that it was read from. In a log
+// appendHarnessRow writes a run as the packed row that it was read from. In a log
 // without times, no other line can hold the gaps between its chunks.
-func appendPackedRow(dst []byte, seq int64, run *Run) []byte {
+func appendHarnessRow(dst []byte, seq int64, run *Run) []byte {
 	first := run.Chunks[0]
-	d := packedData{Turn: run.Turn, Step: run.Step, Index: first.Index, Name: first.Name, Gaps: make([]int64, len(run.Chunks)-1)}
+	d := harnessRowData{Turn: run.Turn, Step: run.Step, Index: first.Index, Name: first.Name, Gaps: make([]int64, len(run.Chunks)-1)}
 	for i := 1; i < len(run.OffsetsMs); i++ {
 		d.Gaps[i-1] = run.OffsetsMs[i] - run.OffsetsMs[i-1]
 	}
@@ -91,7 +96,7 @@ func appendPackedRow(dst []byte, seq int64, run *Run) []byte {
 			d.Texts = append(d.Texts, c.Text)
 		}
 	}
-	for name, kind := range packedRows {
+	for name, kind := range harnessRows {
 		if kind == first.Type {
 			dst = fmt.Appendf(dst, `{"type":%q,"seq0":%d,"data":%s}`+"\n", name, seq, plainJSON(d))
 		}
