@@ -11,6 +11,7 @@ import (
 	"github.com/llmbus/llmbus/internal/config"
 	"github.com/llmbus/llmbus/internal/guard"
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/live"
 	"github.com/llmbus/llmbus/pkg/llm/models"
 	"github.com/llmbus/llmbus/services/caller"
 )
@@ -21,6 +22,7 @@ type Config struct {
 	DefaultRoute string
 	Routes       map[string]Route
 	Models       models.Table
+	Clients      map[string]Client
 	Storage      Storage
 
 	// Namespace is the first token of every subject. The default is "llmbus".
@@ -48,6 +50,8 @@ type (
 	Route = config.Route
 	// Retry is a route's retry policy: a preset, and what it overrides.
 	Retry = config.Retry
+	// Client is a team that has its own token for the gateway, and sees only its own sessions.
+	Client = config.Client
 	// Storage sizes the namespace's streams.
 	Storage = config.Storage
 )
@@ -56,13 +60,14 @@ type (
 // returns a route for each usual key variable that is set, such as OPENAI_API_KEY.
 func LoadConfig(path string) (Config, error) {
 	file, err := config.Load(path, os.Getenv)
-	return Config{DefaultRoute: file.DefaultRoute, Routes: file.Routes, Models: file.Models, Storage: file.Storage, file: file}, err
+	return Config{DefaultRoute: file.DefaultRoute, Routes: file.Routes, Models: file.Models, Storage: file.Storage, Clients: file.Clients, file: file}, err
 }
 
 // resolved returns the file's settings, with whatever the program has changed.
 func (c Config) resolved() config.Config {
 	file := c.file
 	file.DefaultRoute, file.Routes, file.Models, file.Storage = c.DefaultRoute, c.Routes, c.Models, c.Storage
+	file.Clients = c.Clients
 	return file
 }
 
@@ -82,7 +87,14 @@ func (c Config) services() (p host.Pipeline, err error) {
 	p.Gateway.Drain = p.Caller.Drain
 	if c.Listener != nil {
 		p.Gateway.Listener, p.Timeline = c.Listener, true
-		p.Gateway.Token, err = guard.Token(c.Token)
+		if p.Gateway.Token, err = guard.Token(c.Token); err != nil {
+			return p, err
+		}
+		table, err := file.BuildClients(os.Getenv, p.Gateway.Token)
+		if err != nil {
+			return p, err
+		}
+		p.Gateway.Clients = live.New(table)
 	}
-	return p, err
+	return p, nil
 }

@@ -38,7 +38,7 @@ func (c Config) Check() error {
 			return c.errorAt(err, slices.DeleteFunc([]string{"routes", name, key}, func(key string) bool { return key == "" })...)
 		}
 	}
-	return nil
+	return c.checkClients()
 }
 
 // checkRoute returns the key at fault with the error.

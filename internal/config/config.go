@@ -27,10 +27,11 @@ const maxFileBytes = 1 << 20
 
 // Config is the configuration file.
 type Config struct {
-	DefaultRoute string           `yaml:"defaultRoute"`
-	Routes       map[string]Route `yaml:"routes"`
-	Models       models.Table     `yaml:"models"`
-	Storage      Storage          `yaml:"storage"`
+	DefaultRoute string            `yaml:"defaultRoute"`
+	Routes       map[string]Route  `yaml:"routes"`
+	Models       models.Table      `yaml:"models"`
+	Clients      map[string]Client `yaml:"clients"`
+	Storage      Storage           `yaml:"storage"`
 
 	path   string // empty if there is no file
 	source []byte

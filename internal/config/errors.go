@@ -60,7 +60,7 @@ func (c Config) line(number int) string {
 
 // sections are the types whose keys a hint may suggest.
 var sections = []reflect.Type{
-	reflect.TypeFor[Config](), reflect.TypeFor[Route](), reflect.TypeFor[Retry](), reflect.TypeFor[Storage](),
+	reflect.TypeFor[Config](), reflect.TypeFor[Route](), reflect.TypeFor[Retry](), reflect.TypeFor[Storage](), reflect.TypeFor[Client](),
 	reflect.TypeFor[models.Model](), reflect.TypeFor[models.Price](), reflect.TypeFor[models.Rates](),
 }
 
@@ -68,6 +68,9 @@ func hint(unknown string) string {
 	loose := strings.NewReplacer("_", "", "-", "", " ", "").Replace(unknown)
 	if strings.EqualFold(loose, "apiKey") {
 		return ": keys stay out of this file; put the key in a variable and name that in apiKeyEnv"
+	}
+	if strings.EqualFold(loose, "token") {
+		return ": tokens stay out of this file; name a variable in tokenEnv, or a file in tokenFile"
 	}
 	for _, section := range sections {
 		for field := range section.Fields() {

@@ -8,7 +8,7 @@ import (
 )
 
 // namedByUser are the sections whose keys are the user's own names, which may be numbers.
-var namedByUser = []string{"routes", "models", "headers"}
+var namedByUser = []string{"routes", "models", "headers", "clients", "labels"}
 
 // checkKeys refuses a key that is not text, as the 000 in {context: 128,000} is.
 // The decoder would silently drop the whole section that has one.

@@ -67,7 +67,7 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 		var key string
 		if r.APIKeyEnv != "" {
 			if key = strings.TrimSpace(getenv(r.APIKeyEnv)); key == "" {
-				route.Unusable = llm.Failf(llm.CodeMissingCredential, "route %s needs a key in the variable %s, which is not set where the caller runs", name, shown(r.APIKeyEnv))
+				route.Unusable = llm.Failf(llm.CodeMissingCredential, "route %s needs a key in the variable %s, which is not set where the caller runs", name, shown(r.APIKeyEnv, "apiKeyEnv"))
 			}
 		}
 		endpoint := r.endpoint(key)
@@ -106,9 +106,9 @@ func MayHoldSecret(r Route) bool {
 }
 
 // shown hides a variable's name that looks like the key itself, pasted in the wrong place.
-func shown(variable string) string {
+func shown(variable, setting string) string {
 	if looksLikeKey(variable) {
-		return "named by apiKeyEnv"
+		return "named by " + setting
 	}
 	return variable
 }

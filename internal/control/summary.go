@@ -34,7 +34,8 @@ type Summary struct {
 	Parent  string   `json:"parentSession,omitempty"`
 	// ParentToolCall is the key of the parent's tool call if the session is a sub-agent's, and empty if it is a fork.
 	ParentToolCall string `json:"parentToolCall,omitempty"`
-	Agent          string `json:"agent,omitempty"` // of its latest run
+	Agent          string `json:"agent,omitempty"`  // of its latest run
+	Client         string `json:"client,omitempty"` // of the gateway, that owns it
 	// Labels are the session's own, without those of its calls.
 	Labels events.Labels `json:"labels,omitempty"`
 	// CallLabels has each label of its calls and runs that is not the session's, as key=value, in order of first use.
@@ -65,6 +66,7 @@ type SessionFilter struct {
 	Until time.Time `json:"until,omitzero"`
 	// Each of Labels must be on the session or on one of its calls.
 	Labels           map[string]string `json:"labels,omitempty"`
+	Client           string            `json:"client,omitempty"`     // that client of the gateway owns it
 	Route            string            `json:"route,omitempty"`      // a call named it, or an attempt went there; also route/model
 	Parent           string            `json:"parent,omitempty"`     // it is a fork or a sub-agent of that session
 	Failed           bool              `json:"failed,omitempty"`     // a call failed, or its latest run

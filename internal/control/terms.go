@@ -6,6 +6,8 @@ import "github.com/llmbus/llmbus/pkg/events"
 type Terms struct {
 	// Gateway, if set, is the Owner.ID of the only process that can deliver the reply. The call ends with that process.
 	Gateway string
+	// Admit, if set, sees the header of a session that exists, before anything else does. Its error refuses the call.
+	Admit func(*events.Header) error
 	// Open, if set, completes the header if the session is new.
 	Open func(*events.Header)
 	// Complete, if set, says what is new to the session in its present state. It may run more than once. Its error refuses the call.

@@ -27,6 +27,7 @@ type runner struct {
 	agent   *Agent
 	session string
 	labels  events.Labels // the session's
+	client  string        // that owns the session
 	start   *Start        // until the run is known to be stored
 	// drain ends when the run is to be handed on. Running tools are not told.
 	drain context.Context
@@ -200,7 +201,7 @@ func (r *runner) commit(ctx context.Context) (p plan, err error) {
 			err = cmp.Or(refused, err)
 		}
 		if err == nil {
-			r.labels = d.Header.Labels
+			r.labels, r.client = d.Header.Labels, d.Header.Client
 			p, err = r.agent.decide(s, d, &r.facts)
 		}
 		return err

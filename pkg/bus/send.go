@@ -110,6 +110,11 @@ func (s *Session) send(ctx context.Context, req Request, sub events.Submission, 
 	stored, err := s.write(ctx, onBusy, func(state *events.State) ([]events.Event, error) {
 		var known bool
 		submitted = false
+		if terms.Admit != nil && state.Header != nil {
+			if err := terms.Admit(state.Header); err != nil {
+				return nil, err
+			}
+		}
 		call.record, known = state.FindCall(sub.Request.CallID)
 		if known {
 			if call.record.Digest != sub.Request.Digest {

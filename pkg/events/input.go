@@ -13,6 +13,8 @@ type Header struct {
 	CreatedAt int64  `json:"createdAt"` // Unix milliseconds
 	Labels    Labels `json:"labels,omitempty"`
 
+	// Client is the gateway's client that began the session, or its parent. No other client sees it.
+	Client string `json:"client,omitempty"`
 	// Scope is set in a session that a gateway began for a client that named none. Only requests of that scope continue it.
 	Scope string `json:"scope,omitempty"`
 

@@ -65,7 +65,7 @@ func (g *gateway) streamBackground(out *response, r *http.Request, l *loggedResp
 		}
 	}
 	l.request.Messages = nil // a stream may last long
-	s := &backgroundStream{loggedResponse: l, g: g, dialect: l.newDialect(), out: out, credential: credentialOf(r.Header), skip: first}
+	s := &backgroundStream{loggedResponse: l, g: g, dialect: l.newDialect(), out: out, credential: credentialOf(r), skip: first}
 	out.keepAlive(g.KeepAlive, s.dialect.KeepAlive())
 	defer out.close()
 	*out.buffer() = s.dialect.AppendOpening(*out.buffer(), s.dialect.Head)

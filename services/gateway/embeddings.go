@@ -47,11 +47,11 @@ func (g *gateway) embeddings(w http.ResponseWriter, r *http.Request) {
 func (g *gateway) acceptEmbedding(w http.ResponseWriter, r *http.Request) (call embedding, err error) {
 	reserved := memory.Reservation{Limiter: g.requests}
 	defer reserved.Release()
-	in := &httpRequest{}
-	if err = in.readHeaders(r.Header); err == nil && in.session != "" {
-		err = events.ValidateID("session", in.session)
-	}
+	in, err := g.newRequest(r)
 	if err != nil {
+		return call, err
+	}
+	if err := events.ValidateID("session", in.session); err != nil && in.session != "" {
 		return call, dialect.BadRequest(err)
 	}
 	buffer := getBuffer()
@@ -68,7 +68,10 @@ func (g *gateway) acceptEmbedding(w http.ResponseWriter, r *http.Request) (call 
 	if err != nil {
 		return call, err
 	}
-	route, model := g.resolve(routes, dialect.OpenAI{}.Name(), asked.Model)
+	route, model, err := g.resolveFor(in.who, routes, dialect.OpenAI{}.Name(), asked.Model)
+	if err != nil {
+		return call, err
+	}
 	in.Request.Request = asked.Request
 	in.route, in.Model = route.Name, model
 

@@ -104,7 +104,7 @@ func (f *feed) sendLive(ctx context.Context, j *journal.Journal, session string,
 		return err
 	}
 	for e, err := range sessionlog.Follow(ctx, j, session, after) {
-		if err == nil && e.Type() == events.TypePruned {
+		if err == nil && e.Seq == events.NoSeq { // a tombstone, or the header of a new session under the same id
 			break
 		}
 		if err == nil {

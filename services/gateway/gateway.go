@@ -17,15 +17,16 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/llmbus/llmbus/internal/clients"
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/health"
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/live"
 	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway/internal/conversation"
-	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
 
 // The values of a Config that sets none.
@@ -50,8 +51,10 @@ var errStopping = llm.Failf(bus.CodeUnavailable, "the gateway is shutting down")
 type Config struct {
 	// Listener is where HTTP is served. Run closes it. Beyond loopback it needs a Token.
 	Listener net.Listener
-	// Token, if set, is what HTTP clients must send as their API key.
+	// Token, if set, is what the administrator sends as the API key.
 	Token string
+	// Clients, if it holds a table, have tokens of their own. Nobody is then admitted without one.
+	Clients *live.Value[*clients.Table]
 	// DialectRoutes take the default route's place for the clients of those dialects.
 	DialectRoutes map[llm.Dialect]string
 	// Mounts are further handlers, behind the same guard.
@@ -64,14 +67,6 @@ type Config struct {
 	SlowClient time.Duration // how long a client may take to send its body, or to accept the next part of a reply
 	// Memory is what the limits on bytes in flight are shares of. The default is GOMEMLIMIT, or else 2 GiB.
 	Memory int64
-}
-
-// Mount is a handler that the host adds to the HTTP server.
-type Mount struct {
-	Pattern string // as http.ServeMux takes it, such as "GET /metrics" or "GET /{$}"
-	Handler http.Handler
-	// Public is for static assets that hold no data: they need no token, since a browser sends none when it navigates.
-	Public bool
 }
 
 type gateway struct {
@@ -166,41 +161,4 @@ func (g *gateway) serveHTTP(fail func(error)) {
 		_ = server.Close() // only the listener can fail to close, and it is closed already
 	}
 	connections.Wait()
-}
-
-func (g *gateway) handler() http.Handler {
-	mux := http.NewServeMux()
-	handle := func(pattern string, public bool, h http.HandlerFunc) { mux.Handle(pattern, g.guard(h, public)) }
-	// OpenAI's SDKs want /v1 in the base URL and Anthropic's add it. Either mistake is common, and harmless.
-	for _, root := range []string{"/v1", "", "/v1/v1"} {
-		handle("POST "+root+"/chat/completions", false, g.calls(dialect.OpenAI{}))
-		handle("POST "+root+"/messages", false, g.calls(dialect.Anthropic{}))
-		for pattern, handler := range g.responsesEndpoints(root) {
-			handle(pattern, false, handler)
-		}
-		handle("POST "+root+"/messages/count_tokens", false, g.countTokens)
-		handle("POST "+root+"/embeddings", false, g.embeddings)
-		handle("GET "+root+"/models", false, g.models)
-		handle("GET "+root+"/models/{id...}", false, g.models)
-	}
-	handle("GET /v1/sessions/{id}/events", false, g.sessionEvents)
-	mux.Handle("GET /healthz", g.Health)
-	for _, m := range g.Mounts {
-		handle(m.Pattern, m.Public, func(w http.ResponseWriter, r *http.Request) {
-			m.Handler.ServeHTTP(boundedWriter{w, g.respond(w)}, r)
-		})
-	}
-	handle("/", false, func(w http.ResponseWriter, r *http.Request) { g.refuse(w, r, unknownEndpoint(mux, w, r)) })
-	return mux
-}
-
-// unknownEndpoint tells a wrong method from a wrong path, which a mux with a catch-all does not.
-func unknownEndpoint(mux *http.ServeMux, w http.ResponseWriter, r *http.Request) error {
-	for _, method := range []string{http.MethodGet, http.MethodPost} {
-		if _, pattern := mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "/" {
-			w.Header().Set("Allow", method)
-			return dialect.Refusal(http.StatusMethodNotAllowed, "%.200q takes %s", r.URL.Path, method)
-		}
-	}
-	return dialect.Refusal(http.StatusNotFound, "there is no endpoint %.200q: calls go to /v1/responses, /v1/chat/completions or /v1/messages", r.URL.Path)
 }

@@ -28,7 +28,12 @@ func withClientSession(labels events.Labels, h http.Header) events.Labels {
 }
 
 // credentialOf returns what tells one client from another, whichever header its SDK sends it in. It goes only into hashes.
-func credentialOf(h http.Header) string {
+// For a configured client that is its name, so that its conversations outlast its token.
+func credentialOf(r *http.Request) string {
+	if p := PrincipalOf(r.Context()); !p.IsAdmin() {
+		return p.qualify("credential")
+	}
+	h := r.Header
 	authorization := h.Get("Authorization")
 	if _, token, hasScheme := strings.Cut(authorization, " "); hasScheme {
 		authorization = token

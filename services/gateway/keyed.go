@@ -21,10 +21,12 @@ import (
 // A call with an Idempotency-Key is stored in one of two sessions, which every gateway agrees on: the one that it
 // continues, or else the key's own. The first is named by the client, or in a note that the first gateway writes.
 
+const derivedPrefix = "key-"
+
 // derivedID gives every gateway the same id for the same key, and keeps the key itself out of the log.
 func derivedID(purpose, key string) string {
 	sum := sha256.Sum256([]byte(purpose + " " + key))
-	return "key-" + hex.EncodeToString(sum[:16])
+	return derivedPrefix + hex.EncodeToString(sum[:16])
 }
 
 // keyRefusal words the error of a key that has been used for another request, and passes on any other.
@@ -178,7 +180,7 @@ func (g *gateway) create(s *submission, parent string, child keyedChild) error {
 	if err != nil {
 		return err
 	}
-	if parent == s.session {
+	if parent == s.session && status.client == s.who.Client() {
 		child.labels = status.labels
 	}
 	_, err = g.j.Update(g.life, child.id, func(state *events.State) ([]events.Event, error) {
@@ -186,7 +188,7 @@ func (g *gateway) create(s *submission, parent string, child keyedChild) error {
 			return nil, nil
 		}
 		now := time.Now()
-		header := &events.Header{Version: events.FormatVersion, ID: child.id, CreatedAt: now.UnixMilli()}
+		header := &events.Header{Version: events.FormatVersion, ID: child.id, CreatedAt: now.UnixMilli(), Client: s.who.Client()}
 		child.fill(header)
 		return []events.Event{{Time: now, Data: header}}, nil
 	})
@@ -219,6 +221,7 @@ func (g *gateway) fence(parent, child, callID string) (hasCall bool, err error) 
 type sessionStatus struct {
 	exists, pruned, hasCall bool
 	labels                  events.Labels
+	client                  string
 }
 
 func (g *gateway) lookUp(session, callID string) (status sessionStatus, err error) {
@@ -226,7 +229,7 @@ func (g *gateway) lookUp(session, callID string) (status sessionStatus, err erro
 		status.exists, status.pruned = state.Header != nil || state.Pruned, state.Pruned
 		_, status.hasCall = state.FindCall(callID)
 		if state.Header != nil {
-			status.labels = state.Header.Labels
+			status.labels, status.client = state.Header.Labels, state.Header.Client
 		}
 	})
 	return status, err

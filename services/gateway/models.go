@@ -35,13 +35,16 @@ type modelList struct {
 	LastID  *string `json:"last_id"`
 }
 
-// listModels names each route, and each route with its own model.
-func listModels(routes control.Presence) modelList {
+// listModels names each route that a principal may use, and each such route with its own model.
+func listModels(routes control.Presence, p Principal) modelList {
 	list := modelList{Object: "list", Data: []model{}}
 	add := func(id string) {
 		list.Data = append(list.Data, model{ID: id, Object: "model", OwnedBy: "llmbus", Type: "model", DisplayName: id, CreatedAt: time.Unix(0, 0).UTC()})
 	}
 	for _, route := range routes.Routes {
+		if !p.mayUse(route.Name) {
+			continue
+		}
 		add(route.Name)
 		if route.Model != "" {
 			add(route.Name + "/" + route.Model)
@@ -61,7 +64,7 @@ func (g *gateway) models(w http.ResponseWriter, r *http.Request) {
 		g.refuse(w, r, err)
 		return
 	}
-	list := listModels(routes)
+	list := listModels(routes, PrincipalOf(r.Context()))
 	body, _ := json.Marshal(list) // strings and numbers only
 	if id := r.PathValue("id"); id != "" {
 		i := slices.IndexFunc(list.Data, func(m model) bool { return m.ID == id })

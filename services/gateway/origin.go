@@ -18,10 +18,14 @@ const (
 	probesAtOnce = 8
 	// maxProbes bounds the exchanges that are looked up at each end of a conversation.
 	maxProbes = 256
+
+	conversationPrefix = "conv-"
 )
 
 // conversationID returns the id of the first session that a request starts.
-func conversationID(request conversation.Fingerprint) string { return "conv-" + request.String() }
+func conversationID(request conversation.Fingerprint) string {
+	return conversationPrefix + request.String()
+}
 
 // origin is the session that holds the most of a request's conversation. The zero value is none.
 type origin struct {
@@ -38,7 +42,7 @@ func (s *submission) canJoin(state *events.State, repeated int) bool {
 // examine sets a request against a session. It returns no origin unless the request repeats a reply of it.
 func (g *gateway) examine(s *submission, session string) (o origin) {
 	err := g.j.View(g.life, session, func(state *events.State) {
-		if state.Header == nil || state.Header.Scope != s.scope && session != s.session {
+		if state.Header == nil || !s.who.owns(state.Header) || state.Header.Scope != s.scope && session != s.session {
 			return
 		}
 		if x := s.client.Extend(state.History(), s.messages); x.Repeated >= s.outline.Exchanges[0].Length {

@@ -30,6 +30,7 @@ var byteOrderMark = []byte("\ufeff")
 // Nothing else of the request, its credentials least of all, goes further.
 type httpRequest struct {
 	codec.Request
+	who         Principal
 	client      conversation.Client
 	route       string
 	session     string
@@ -42,9 +43,9 @@ type httpRequest struct {
 }
 
 func (g *gateway) readRequest(w http.ResponseWriter, r *http.Request, d dialect.Dialect, reserved *memory.Reservation) (*httpRequest, error) {
-	in := &httpRequest{}
-	if err := in.readHeaders(r.Header); err != nil {
-		return nil, dialect.Refusal(http.StatusBadRequest, "%v", err)
+	in, err := g.newRequest(r)
+	if err != nil {
+		return nil, err
 	}
 	buffer := getBuffer()
 	defer putBuffer(buffer)
@@ -68,13 +69,26 @@ func (g *gateway) readRequest(w http.ResponseWriter, r *http.Request, d dialect.
 		return nil, err
 	}
 	var route control.RouteInfo
-	route, in.Model = g.resolve(routes, d.Name(), in.Model)
+	if route, in.Model, err = g.resolveFor(in.who, routes, d.Name(), in.Model); err != nil {
+		return nil, err
+	}
 	in.route = route.Name
 	in.Messages = codec.Reissue(in.Messages, codec.Untagged(d.Name(), ""), codec.Untagged(d.Name(), in.route))
 	if failure := untranslatable(in.Request.Request, route, routes); failure != nil {
 		return nil, &dialect.Problem{Status: http.StatusBadRequest, Failure: *failure}
 	}
 	return in, nil
+}
+
+// newRequest reads a request's headers, and confines its labels, key and session to its principal.
+func (g *gateway) newRequest(r *http.Request) (in *httpRequest, err error) {
+	in = &httpRequest{who: PrincipalOf(r.Context()), credential: credentialOf(r)}
+	if err := in.readHeaders(r.Header); err != nil {
+		return nil, dialect.Refusal(http.StatusBadRequest, "%v", err)
+	}
+	in.labels, in.key = withClientSession(in.labels.With(in.who.client.Labels), r.Header), in.who.qualify(in.key)
+	in.session, err = g.sessionNamed(r.Context(), in.who, in.session)
+	return in, err
 }
 
 func (in *httpRequest) readHeaders(h http.Header) (err error) {
@@ -97,6 +111,5 @@ func (in *httpRequest) readHeaders(h http.Header) (err error) {
 	if in.labels, err = keyvalue.ParseLabels(pairs); err != nil {
 		return errors.New(headerLabels + ": " + err.Error())
 	}
-	in.labels, in.credential = withClientSession(in.labels, h), credentialOf(h)
 	return nil
 }

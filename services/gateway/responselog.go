@@ -63,7 +63,7 @@ func (l *loggedResponse) answer() (codec.Head, codec.Answer) {
 	return l.headOf(l.message.Route, l.message.Model), answerOf(l.outcome())
 }
 
-// readResponses returns the responses of a session by call id, which are none if it does not exist.
+// readResponses returns the responses of a session by call id, which are none if it does not exist or is another client's.
 // Only the one with the call id whole has its request's messages, and reading stops at its end.
 func (g *gateway) readResponses(ctx context.Context, session, whole string) (map[string]*loggedResponse, error) {
 	responses := map[string]*loggedResponse{}
@@ -85,6 +85,10 @@ func (g *gateway) readResponses(ctx context.Context, session, whole string) (map
 			return nil, err
 		}
 		switch d := e.Data.(type) {
+		case *events.Header:
+			if !PrincipalOf(ctx).Sees(d) {
+				return responses, nil
+			}
 		case *events.Request:
 			current = &loggedResponse{id: openairesponses.ID{Session: session, Call: d.CallID}, created: e.Time.Unix(), route: d.Route}
 			current.request = state.RequestParts()

@@ -22,19 +22,8 @@ import (
 	"github.com/llmbus/llmbus/services/gateway/internal/dialect"
 )
 
-// responsesEndpoints returns the handlers of the Responses API by method and path.
-func (g *gateway) responsesEndpoints(root string) map[string]http.HandlerFunc {
-	root += "/responses"
-	return map[string]http.HandlerFunc{
-		"POST " + root:                      g.createResponse,
-		"GET " + root + "/{id}":             g.aboutResponse(g.getResponse),
-		"GET " + root + "/{id}/input_items": g.aboutResponse(g.listInputItems),
-		"POST " + root + "/{id}/cancel":     g.aboutResponse(g.cancelResponse),
-		"GET " + root:                       g.refuseWebSocket,
-		"POST " + root + "/compact": func(w http.ResponseWriter, r *http.Request) {
-			g.refuse(w, r, dialect.Refusal(http.StatusNotFound, "remote compaction (/v1/responses/compact) is not supported: have the client summarize its conversation"))
-		},
-	}
+func (g *gateway) refuseCompaction(w http.ResponseWriter, r *http.Request) {
+	g.refuse(w, r, dialect.Refusal(http.StatusNotFound, "remote compaction (/v1/responses/compact) is not supported: have the client summarize its conversation"))
 }
 
 func (g *gateway) refuseWebSocket(w http.ResponseWriter, r *http.Request) {
@@ -75,7 +64,7 @@ func (g *gateway) acceptResponse(w http.ResponseWriter, r *http.Request, d *dial
 	reserved := memory.Reservation{Limiter: g.requests}
 	defer reserved.Release()
 	store := &responseStore{
-		g: g, ctx: r.Context(), credential: credentialOf(r.Header),
+		g: g, ctx: r.Context(), credential: credentialOf(r),
 		sessions: map[string]map[string]*loggedResponse{}, items: map[string][]byte{},
 	}
 	d.Store = store
@@ -158,7 +147,7 @@ func (g *gateway) sendResponse(out *response, r *http.Request, l *loggedResponse
 	switch d := l.newDialect(); {
 	case l.message != nil:
 		if l.Background {
-			g.noteBackground(credentialOf(r.Header), l, d, l.outcome())
+			g.noteBackground(credentialOf(r), l, d, l.outcome())
 		}
 		body = d.Reply(l.answer())
 	case l.failure != nil && l.failure.Code == llm.CodeAborted:

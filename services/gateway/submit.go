@@ -101,6 +101,13 @@ func (g *gateway) sendIn(id string, s *submission, terms control.Terms) (*submit
 	if s.key == "" {
 		terms.Gateway = g.owner.ID
 	}
+	open := terms.Open
+	terms.Admit, terms.Open = s.who.mayAppend, func(h *events.Header) {
+		if open != nil {
+			open(h)
+		}
+		h.Client = s.who.Client()
+	}
 	call, err := session.SendOnTerms(g.life, s.request, terms)
 	return &submitted{Call: call}, err
 }

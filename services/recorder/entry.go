@@ -67,7 +67,7 @@ func (e *entry) apply(event events.Event) {
 	switch d := event.Data.(type) {
 	case *events.Header:
 		e.CreatedAt, e.State = d.CreatedAt, control.SessionIdle
-		e.Tags = e.Tags.with(tagParent, d.ParentSession).with(tagToolCall, d.ParentToolCall).withLabels(tagLabel, d.Labels)
+		e.Tags = e.Tags.with(tagParent, d.ParentSession).with(tagToolCall, d.ParentToolCall).with(tagClient, d.Client).withLabels(tagLabel, d.Labels)
 	case *events.Request:
 		e.Calls++
 		e.State, e.Failure, e.RequestedAt = control.SessionRunning, "", at
@@ -138,6 +138,8 @@ func (e *entry) summary(now int64) control.Summary {
 			s.Parent = text
 		case tagToolCall:
 			s.ParentToolCall = text
+		case tagClient:
+			s.Client = text
 		case tagRoute:
 			s.Routes = append(s.Routes, text)
 		case tagCallLabel:
@@ -163,6 +165,7 @@ func (e *entry) matches(f *control.SessionFilter, now int64) bool {
 		f.AwaitingApproval && e.shownState() != control.SessionAwaitingApproval,
 		f.Retried && e.Retries == 0,
 		f.SlowerThan > 0 && max(e.SlowestMs, e.runningMs(now)) <= f.SlowerThan.Milliseconds(),
+		f.Client != "" && !e.Tags.has(tagClient, f.Client),
 		f.Route != "" && !e.Tags.has(tagRoute, f.Route) && !e.Tags.has(tagTarget, f.Route),
 		f.Code != "" && !e.Tags.has(tagCode, string(f.Code)),
 		f.Parent != "" && !e.Tags.has(tagParent, f.Parent):
@@ -184,6 +187,7 @@ type tags string
 type tagKind string
 
 const (
+	tagClient    tagKind = "\xf5"
 	tagParent    tagKind = "\xf8"
 	tagRoute     tagKind = "\xf9"
 	tagLabel     tagKind = "\xfa"

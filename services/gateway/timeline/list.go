@@ -10,6 +10,7 @@ import (
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/keyvalue"
 	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/services/gateway"
 )
 
 const sessionsPerPage = 50
@@ -25,6 +26,7 @@ func (s server) list(w *reply, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	request.Filter = gateway.PrincipalOf(r.Context()).Restrict(request.Filter)
 	found, err := control.ListSessions.Ask(r.Context(), s.j, control.AnyArchive, request)
 	if err != nil {
 		return err

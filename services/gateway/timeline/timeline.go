@@ -40,10 +40,10 @@ type server struct {
 func Mounts(ctx context.Context, j *journal.Journal) []gateway.Mount {
 	s := server{j, bus.On(j), ctx}
 	mounts := []gateway.Mount{
-		{Pattern: "GET /timeline/sessions", Handler: data(s.list)},
-		{Pattern: "GET /timeline/sessions/{id}", Handler: s.ofSession(s.follow)},
-		{Pattern: "GET /timeline/sessions/{id}/lines", Handler: s.ofSession(lines)},
-		{Pattern: "GET /timeline/sessions/{id}/recording", Handler: s.ofSession(recording)},
+		{Pattern: "GET /timeline/sessions", Handler: data(s.list), Clients: gateway.Restricted},
+		{Pattern: "GET /timeline/sessions/{id}", Handler: s.ofSession(s.follow), Clients: gateway.OwnSession},
+		{Pattern: "GET /timeline/sessions/{id}/lines", Handler: s.ofSession(lines), Clients: gateway.OwnSession},
+		{Pattern: "GET /timeline/sessions/{id}/recording", Handler: s.ofSession(recording), Clients: gateway.OwnSession},
 	}
 	files, _ := fs.Glob(assets, "assets/*") // the pattern is sound
 	for _, name := range files {
