@@ -53,6 +53,9 @@ func (c Config) checkRoute(name string) (string, error) {
 	if r.APIKeyEnv != "" && !variableName.MatchString(r.APIKeyEnv) {
 		return "apiKeyEnv", errors.New("give the name of the variable that holds the key, such as OPENAI_API_KEY, with no $")
 	}
+	if err := r.Price.Check(); err != nil {
+		return "price", err
+	}
 	if r.AllowEmpty != "" && r.AllowEmpty != afterToolResult {
 		return "allowEmpty", errors.New("want " + afterToolResult + ", or leave it out")
 	}

@@ -45,6 +45,7 @@ type Route struct {
 	Headers        map[string]string `yaml:"headers"`
 	MCPTokens      map[string]string `yaml:"mcpTokens"` // by the server's URL
 	Model          string            `yaml:"model"`
+	Price          *models.Price     `yaml:"price"`
 	IdleTimeout    time.Duration     `yaml:"idleTimeout"`
 	AttemptTimeout time.Duration     `yaml:"attemptTimeout"`
 	MaxConcurrent  int               `yaml:"maxConcurrent"`

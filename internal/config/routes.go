@@ -54,7 +54,7 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 			return routes, c.errorAt(err, "routes", name, "retry")
 		}
 		route := caller.Route{
-			Dialect: r.dialect(), Model: r.Model, Models: c.Models, Policy: policy, Fallback: r.Fallback,
+			Dialect: r.dialect(), Model: r.Model, Models: c.Models, Price: r.Price, Policy: policy, Fallback: r.Fallback,
 			EmbeddingFallback: r.EmbeddingFallback, Cooldown: r.Cooldown, MaxConcurrent: r.MaxConcurrent,
 		}
 		if route.Dialect == replayer.Dialect {
@@ -123,7 +123,7 @@ func (r Route) dialect() llm.Dialect {
 
 func (r Route) endpoint(key string) llm.Endpoint {
 	return llm.Endpoint{
-		BaseURL: r.BaseURL, APIKey: key, APIKeyEnv: r.APIKeyEnv,
+		BaseURL: r.BaseURL, APIKey: key, APIKeyEnv: r.APIKeyEnv, Price: r.Price,
 		IdleTimeout: r.IdleTimeout, AttemptTimeout: r.AttemptTimeout,
 		ThinkTags: r.ThinkTags, AllowEmptyAfterToolResult: r.AllowEmpty == afterToolResult,
 	}

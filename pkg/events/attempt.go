@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 	"github.com/llmbus/llmbus/pkg/retry"
 )
 
@@ -68,9 +69,18 @@ type AttemptEnd struct {
 	AttemptRef
 	Labels Labels     `json:"labels,omitempty"`
 	Usage  *llm.Usage `json:"usage,omitempty"` // absent means unknown
+	money.Cost
 	// Replayed marks usage that came from a recording and cost nothing.
 	Replayed bool   `json:"replayed,omitempty"`
 	Timing   Timing `json:"timing,omitzero"`
+}
+
+// Spent returns the attempt's cost as a sum of one.
+func (e *AttemptEnd) Spent() money.Total {
+	if e.Replayed { // format 1 has no cost
+		return money.Total{}
+	}
+	return e.Total()
 }
 
 // Timing says when an attempt ran, in Unix milliseconds.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 	"github.com/llmbus/llmbus/pkg/retry"
 )
 
@@ -51,6 +52,17 @@ type Call struct {
 
 // Reply returns what the latest attempt's chunks amount to.
 func (c *Call) Reply() llm.Reply { return c.assembler.Reply() }
+
+// End returns what the event that ends the latest attempt says of it, given its Reply.
+func (c *Call) End(reply llm.Reply) AttemptEnd {
+	end := AttemptEnd{
+		AttemptRef: c.Attempt.AttemptRef, Labels: c.Labels, Usage: reply.Usage, Cost: reply.Cost, Replayed: c.Attempt.Replayed, Timing: c.Timing,
+	}
+	if end.Replayed { // its finish is the recorded one
+		end.Cost = money.Free()
+	}
+	return end
+}
 
 // ChunkSeqs returns the seqs of the latest attempt's chunks.
 func (c *Call) ChunkSeqs() []int64 {

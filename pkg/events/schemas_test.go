@@ -13,6 +13,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 	"github.com/llmbus/llmbus/pkg/retry"
 )
 
@@ -44,6 +45,7 @@ func schemaOf(t *testing.T, d Data) *jsonschema.Schema {
 	options := &jsonschema.ForOptions{TypeSchemas: map[reflect.Type]*jsonschema.Schema{
 		reflect.TypeFor[json.RawMessage](): {Description: "any JSON"},
 		reflect.TypeFor[llm.RawJSON]():     {Type: "object"},
+		reflect.TypeFor[money.USD]():       {Type: "number", Description: "US dollars, exact to twelve decimals"},
 		reflect.TypeFor[[]byte]():          {Type: "string", ContentEncoding: "base64"},
 		reflect.TypeFor[llm.Block]():       {Ref: "#/$defs/block"}, // it holds blocks itself
 	}}

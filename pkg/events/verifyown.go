@@ -132,7 +132,10 @@ func (r *ownRules) pointAfterFinish(e Event) {
 	}
 }
 
-func (r *ownRules) checkEnd(call *Call, end AttemptEnd) {
+func (r *ownRules) checkEnd(call *Call, reply llm.Reply, end AttemptEnd) {
+	if want := call.End(reply); !same(&end.Cost, &want.Cost) && (!want.Replayed || end.USD != nil) { // a replay of format 1 has no cost
+		r.require(false, "the cost is %s, and the chunks give %s", plainJSON(end.Cost), plainJSON(want.Cost))
+	}
 	r.require(maps.Equal(end.Labels, call.Labels), "the labels are not those of the session and the call")
 	r.require(end.Replayed == call.Attempt.Replayed, "replayed is %t, and %t on the attempt", end.Replayed, call.Attempt.Replayed)
 }
@@ -145,7 +148,7 @@ func (r *ownRules) checkMessage(call *Call, m *Message) {
 		return
 	}
 	r.checkAgainstChunks(m, reply, spans{{call.firstSeq, call.firstSeq + call.chunks - 1}})
-	r.checkEnd(call, m.AttemptEnd)
+	r.checkEnd(call, reply, m.AttemptEnd)
 	r.require(m.Finish == *reply.Finish, "the message's finish is %.40q, and its chunks' %.40q", m.Finish.Kind, reply.Finish.Kind)
 	r.require(m.Message.Source.Provider == m.Route && m.Message.Source.Model == m.Model, "the message's source is not its attempt's route and model")
 	r.require(!m.Interrupted, "the message is marked as interrupted: a reply cut short is never a message")
@@ -153,7 +156,7 @@ func (r *ownRules) checkMessage(call *Call, m *Message) {
 
 func (r *ownRules) checkRequestError(call *Call, d *RequestError) {
 	reply := call.Reply()
-	r.checkEnd(call, d.AttemptEnd)
+	r.checkEnd(call, reply, d.AttemptEnd)
 	r.require(same(d.Usage, reply.Usage), "the request error does not match its chunks: %s", usageDifference(d.Usage, reply.Usage))
 	r.require(reply.Failure() != nil, "a request error follows an attempt that succeeded")
 	if want := reply.Finish.Failure; want != nil {

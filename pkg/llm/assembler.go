@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 // Assembler folds one attempt's chunks into a reply. Blocks keep the order in
@@ -18,6 +20,7 @@ type Assembler struct {
 	finish   *Finish
 	state    *ReplayState
 	response *Response
+	cost     money.Cost
 }
 
 type partial struct {
@@ -37,6 +40,7 @@ type Reply struct {
 	Finish      *Finish // nil until the finish chunk: an unfinished reply is never a stop
 	ReplayState *ReplayState
 	Response    *Response // nil when the provider said nothing of its reply
+	Cost        money.Cost
 }
 
 // Failure returns why the reply is no answer, or nil if it is one. It is the only rule of success.
@@ -97,7 +101,7 @@ func (a *Assembler) push(chunks []Chunk) int {
 	case ChunkUsage:
 		a.usage = c.Usage
 	case ChunkFinish:
-		a.finish, a.state, a.response = c.Reason, c.ReplayState, c.Response
+		a.finish, a.state, a.response, a.cost = c.Reason, c.ReplayState, c.Response, c.Cost
 	}
 	return 1
 }
@@ -114,7 +118,7 @@ func (a *Assembler) Block(index int) (Block, bool) {
 // Reply returns what has been folded so far. A reply cut off at max-tokens has
 // no tool calls, since any of them may be half-written.
 func (a *Assembler) Reply() Reply {
-	reply := Reply{Content: make([]Block, 0, len(a.order)), Usage: a.usage, Finish: a.finish, Response: a.response}
+	reply := Reply{Content: make([]Block, 0, len(a.order)), Usage: a.usage, Finish: a.finish, Response: a.response, Cost: a.cost}
 	cutOff := a.finish != nil && a.finish.Kind == FinishMaxTokens
 	perBlock := a.state != nil && a.state.Blocks != nil
 	// State that does not line up with the blocks would sign the wrong ones.

@@ -5,6 +5,8 @@ import (
 
 	"github.com/goccy/go-json"
 	"github.com/goccy/go-json/jsontext"
+
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 // ChunkType says which of a Chunk's fields are in use.
@@ -44,6 +46,8 @@ type Chunk struct {
 
 	Native   *Native   `json:"native,omitempty"`   // native-delta, native-event; on a block-start, what is known of the block's
 	Response *Response `json:"response,omitempty"` // finish; on the first chunk, what is known by then
+
+	money.Cost // finish
 }
 
 // Usage counts an attempt's tokens. InputTokens leaves out both cache counts;

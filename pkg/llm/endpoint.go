@@ -34,6 +34,8 @@ type Endpoint struct {
 	AttemptTimeout time.Duration
 	// Models corrects the built-in table of what each model accepts.
 	Models models.Table
+	// Price is that of every model at this endpoint, in the place of the table's.
+	Price *models.Price
 	// ThinkTags makes reasoning of a <think>…</think> at the start of a reply's text.
 	ThinkTags bool
 	// AllowEmptyAfterToolResult makes an answer of a reply to a tool's result that stops with no content.

@@ -69,9 +69,7 @@ func Decide(s *events.State) []events.Data {
 		return nil
 	}
 	call, reply := s.Call, s.Call.Reply()
-	end := events.AttemptEnd{
-		AttemptRef: call.Attempt.AttemptRef, Labels: call.Labels, Usage: reply.Usage, Replayed: call.Attempt.Replayed, Timing: call.Timing,
-	}
+	end := call.End(reply)
 	if failure := reply.Failure(); failure != nil {
 		return []events.Data{&events.RequestError{AttemptEnd: end, Failure: *failure}}
 	}

@@ -19,8 +19,9 @@ import (
 // Route is a place that calls can be sent to.
 type Route struct {
 	Dialect llm.Dialect
-	Model   string       // used when a request names none, and always as a fallback
-	Models  models.Table // what each model accepts and costs; nil is the built-in table
+	Model   string        // used when a request names none, and always as a fallback
+	Models  models.Table  // what each model accepts and costs; nil is the built-in table
+	Price   *models.Price // of every model, in the place of the table's; see Models.PriceOf
 	Adapter llm.Adapter
 	Replay  replay.Source // in the place of an Adapter, on a replay route
 	// Unusable, if set, is how every attempt fails, with no provider request: a key is missing, say.

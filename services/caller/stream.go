@@ -11,6 +11,7 @@ import (
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 const (
@@ -90,7 +91,9 @@ func (c *caller) stream(ctx context.Context, hangUp func(), job *job, plan Plan)
 // chunks is the attempt itself.
 func (p Plan) chunks(ctx context.Context) iter.Seq[llm.Chunk] {
 	if p.Route.Unusable != nil {
-		return func(yield func(llm.Chunk) bool) { yield(llm.FailedChunk(p.Route.Unusable)) }
+		finish := llm.FailedChunk(p.Route.Unusable)
+		finish.Cost = money.Free()
+		return func(yield func(llm.Chunk) bool) { yield(finish) }
 	}
 	if p.prepared != nil {
 		return p.prepared.Stream(ctx)

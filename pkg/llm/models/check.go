@@ -57,7 +57,7 @@ func (m Model) check() (string, error) {
 	case m.MaxBudget > 0 && m.MinBudget > m.MaxBudget:
 		return "minBudget", errors.New("it is above maxBudget")
 	default:
-		return "price", m.Price.check()
+		return "price", m.Price.Check()
 	}
 }
 
@@ -74,7 +74,8 @@ func areEfforts(levels []string) bool {
 	return slices.Equal(levels, known)
 }
 
-func (p *Price) check() error {
+// Check finds what a price lacks. A nil Price lacks nothing.
+func (p *Price) Check() error {
 	switch {
 	case p == nil:
 		return nil

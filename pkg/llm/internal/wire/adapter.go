@@ -77,6 +77,8 @@ type Adapter struct {
 	target
 	models                      models.Table
 	lastServed                  atomic.Pointer[served]
+	routePrice                  *models.Price
+	lastPriced                  atomic.Pointer[priced]
 	thinkTags, allowEmpty       bool
 	idleTimeout, attemptTimeout time.Duration
 	draining                    sync.RWMutex // read-locked by each response whose end is still being read
@@ -87,6 +89,9 @@ func New(d Dialect, e llm.Endpoint) (llm.Adapter, error) {
 	if e.IdleTimeout < 0 || e.AttemptTimeout < 0 {
 		return nil, errors.New("idleTimeout and attemptTimeout cannot be negative")
 	}
+	if err := e.Price.Check(); err != nil {
+		return nil, err
+	}
 	t, err := newTarget(d, e)
 	if err != nil {
 		return nil, err
@@ -95,6 +100,7 @@ func New(d Dialect, e llm.Endpoint) (llm.Adapter, error) {
 		dialect:        d,
 		target:         t,
 		models:         e.Models,
+		routePrice:     e.Price,
 		thinkTags:      e.ThinkTags,
 		allowEmpty:     e.AllowEmptyAfterToolResult,
 		idleTimeout:    cmp.Or(e.IdleTimeout, llm.DefaultIdleTimeout),

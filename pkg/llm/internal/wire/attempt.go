@@ -8,7 +8,9 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/rawjson"
@@ -52,15 +54,16 @@ func interrupted(ctx context.Context) *llm.Failure {
 // exchange is one HTTP request and its response.
 type exchange struct {
 	*Adapter
-	caller   context.Context
-	line     context.Context // the request's own, which outlives the caller's while the response is drained
-	hangUp   context.CancelCauseFunc
-	detach   func() bool
-	idle     *time.Timer
-	deadline *time.Timer
-	header   http.Header
-	body     *body // nil until the response has come
-	reusable bool  // the provider has said all it has to say
+	caller    context.Context
+	line      context.Context // the request's own, which outlives the caller's while the response is drained
+	hangUp    context.CancelCauseFunc
+	detach    func() bool
+	idle      *time.Timer
+	deadline  *time.Timer
+	header    http.Header
+	body      *body       // nil until the response has come
+	connected atomic.Bool // the request may have been sent
+	reusable  bool        // the provider has said all it has to say
 }
 
 var (
@@ -84,7 +87,9 @@ func (x *exchange) run(out *outgoing, reply *Reply) *llm.Failure {
 		Method: http.MethodPost, URL: out.url, Header: out.header, Host: out.header.Get("Host"),
 		Body: io.NopCloser(bytes.NewReader(out.body)), ContentLength: int64(len(out.body)),
 	}
-	response, err := x.Transport.RoundTrip(request.WithContext(x.line)) //nolint:bodyclose // release closes it
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { x.connected.Store(true) }}
+	response, err := x.Transport.RoundTrip(request.WithContext(httptrace.WithClientTrace(x.line, trace))) //nolint:bodyclose // release closes it
+	reply.meter.billable = err == nil || x.connected.Load()
 	if err != nil {
 		return x.broken(err)
 	}
@@ -92,6 +97,7 @@ func (x *exchange) run(out *outgoing, reply *Reply) *llm.Failure {
 	x.body = &body{source: response.Body, idle: x.idle, idleTimeout: x.idleTimeout}
 	err = x.decompress()
 	if response.StatusCode >= http.StatusMultipleChoices {
+		reply.meter.billable = !declined(response.StatusCode)
 		return x.refused(response.StatusCode)
 	}
 	if err != nil {

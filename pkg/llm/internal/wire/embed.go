@@ -37,7 +37,7 @@ func (a *Adapter) prepareEmbedding(req llm.Request) llm.Prepared {
 	return llm.Prepared{Changes: t.changes, Failure: out.failure, Stream: func(ctx context.Context) iter.Seq[llm.Chunk] {
 		return func(yield func(llm.Chunk) bool) {
 			var got Embeddings
-			reply, out := &Reply{yield: yield, dialect: a.dialect.Name, opened: true}, out
+			reply, out := &Reply{yield: yield, dialect: a.dialect.Name, opened: true, meter: a.newMeter(t.Model)}, out
 			out.whole = func(body []byte) (err error) {
 				if got, err = a.dialect.Embedder.Decode(body); err != nil {
 					return err

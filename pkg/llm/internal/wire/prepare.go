@@ -35,12 +35,12 @@ func (a *Adapter) Prepare(req llm.Request) llm.Prepared {
 		out, t.changes = &outgoing{failure: a.refusal(err)}, nil
 	}
 	toolNames, allowEmpty := t.toolNames, a.allowEmpty && endsInToolResult(req.Messages)
-	oneCall := ForbidsParallelCalls(req.Options)
+	oneCall, model := ForbidsParallelCalls(req.Options), req.Model
 	return llm.Prepared{Changes: t.changes, Failure: out.failure, Stream: func(ctx context.Context) iter.Seq[llm.Chunk] {
 		return func(yield func(llm.Chunk) bool) {
 			reply := &Reply{
 				yield: withRealToolNames(toolNames, yield), dialect: a.dialect.Name, issuer: a.issuer, echo: a.echo,
-				awaitsThinkTag: a.thinkTags, allowEmpty: allowEmpty, OneCall: oneCall,
+				awaitsThinkTag: a.thinkTags, allowEmpty: allowEmpty, OneCall: oneCall, meter: a.newMeter(model),
 			}
 			if failure := a.attempt(ctx, out, reply); failure != nil {
 				reply.finishWith(llm.FailedChunk(failure))

@@ -38,6 +38,7 @@ type Reply struct {
 	yield    func(llm.Chunk) bool
 	issuer   string
 	echo     *fault.Echo
+	meter    meter
 
 	awaitsThinkTag bool // the route reads think tags, and no text has come
 	allowEmpty     bool
@@ -237,5 +238,6 @@ func (r *Reply) finishWith(finish llm.Chunk) {
 		r.emit(llm.Chunk{Type: llm.ChunkUsage, Usage: r.usage})
 	}
 	finish.Response = r.response(r.rawUsage)
+	finish.Cost = r.cost(finish)
 	r.emit(finish)
 }
