@@ -26,13 +26,13 @@ const (
 var errFenced = errors.New("the attempt has been closed by another")
 
 // stream makes the provider request and stores the reply. A run is whatever
-// arrived while the previous one was being stored, so a lone chunk never waits.
+// was read while the previous one was being stored.
 func (c *caller) stream(ctx context.Context, hangUp func(), job *job, plan Plan) error {
 	buffer := newRunBuffer()
 	read := make(chan struct{})
 	go func() {
 		defer close(read)
-		buffer.fill(plan.chunks(ctx))
+		buffer.fill(processRuns.widen(plan.chunks(ctx)))
 	}()
 	defer func() { <-read }()
 	defer buffer.abandon()
