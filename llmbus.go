@@ -39,6 +39,10 @@ type Pipeline struct {
 	client *bus.Client
 	failed <-chan struct{}
 	close  func() error
+
+	reloading sync.Mutex
+	started   Config
+	group     *host.Group
 }
 
 // Start provisions the namespace if it needs that, and runs the services on nc
@@ -79,7 +83,7 @@ func Start(ctx context.Context, nc *nats.Conn, config Config) (_ *Pipeline, err 
 		}
 		return err
 	}
-	return &Pipeline{client: bus.On(j), failed: group.Failed(), close: sync.OnceValue(stop)}, nil
+	return &Pipeline{client: bus.On(j), failed: group.Failed(), close: sync.OnceValue(stop), started: config, group: group}, nil
 }
 
 // provision first looks whether there is any need, since on a shared server it may be an administrator's job.

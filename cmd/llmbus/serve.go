@@ -35,7 +35,9 @@ func serveCommand() *cli.Command {
 }
 
 func serve(c *cli.Context) (err error) {
-	signal.Ignore(syscall.SIGHUP) // from a closed terminal or a log rotation
+	hangups := make(chan os.Signal, 1) // one that comes during the start waits for it
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
 	s, err := serveSettings(c)
 	if err != nil {
 		return err
@@ -86,12 +88,17 @@ func serve(c *cli.Context) (err error) {
 	defer stopHealth()
 	conn.ready()
 	s.Logger.With(addresses...).Info("ready", "nats", url, "namespace", s.Namespace)
-	select {
-	case <-c.Context.Done():
-		s.Logger.Info("draining")
-	case <-conn.pipeline.Failed():
+	for {
+		select {
+		case <-hangups:
+			reload(conn.pipeline, c.String("config"), s.Logger)
+		case <-c.Context.Done():
+			s.Logger.Info("draining")
+			return nil
+		case <-conn.pipeline.Failed():
+			return nil
+		}
 	}
-	return nil
 }
 
 func serveSettings(c *cli.Context) (settings, error) {

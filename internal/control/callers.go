@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -62,6 +63,21 @@ func JoinCallers(ctx context.Context, j *journal.Journal, session string, routes
 		withdraw()
 		_ = sub.Unsubscribe()
 	}, nil
+}
+
+// Offer replaces the caller's routes, unless ctx has ended. If they differ, it waits until no client trusts the old ones.
+func (c *Callers) Offer(ctx context.Context, routes Presence) error {
+	c.mu.Lock()
+	changed := ctx.Err() == nil && !reflect.DeepEqual(c.self.Presence, routes)
+	if changed {
+		c.self.Presence = routes
+		c.publish()
+	}
+	c.mu.Unlock()
+	if !changed {
+		return nil
+	}
+	return backoff.Sleep(ctx, PresenceLifetime)
 }
 
 func (c *Callers) subject() string { return c.j.Names().Control("callers") }

@@ -30,6 +30,9 @@ const (
 // ErrNotRunning says that no instance of a service is listening.
 var ErrNotRunning = errors.New("not running")
 
+// PresenceLifetime is how long a client trusts a caller's last answer.
+const PresenceLifetime = 500 * time.Millisecond
+
 // Presence is what a running service says of itself. Only callers have anything to say, and each gives the routes of all.
 type Presence struct {
 	DefaultRoute string      `json:"defaultRoute,omitempty"`

@@ -23,6 +23,7 @@ type Group struct {
 	members []*member
 	failed  chan struct{}
 	fail    func()
+	reload  func(Pipeline) error
 }
 
 type member struct {

@@ -99,12 +99,14 @@ func (p Pipeline) Start(ctx context.Context, only ...string) (*Group, error) {
 			return nil, err
 		}
 	}
+	reload := p.makeReloadable()
 	services, err := p.Services(only...)
 	if err != nil {
 		return nil, err
 	}
 	group, err := Start(ctx, services...)
 	if err == nil {
+		group.reload = reload
 		p.Health.Add("a service has stopped", group.check)
 	}
 	return group, err

@@ -29,9 +29,6 @@ import (
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
-// presenceLifetime is how long a caller's last answer is trusted.
-const presenceLifetime = 500 * time.Millisecond
-
 // Options configure a client. The zero value is right for most uses.
 type Options struct {
 	Namespace string        // default "llmbus"
@@ -103,7 +100,7 @@ type (
 func (c *Client) Routes(ctx context.Context) (Routes, error) { return c.caller(ctx, "") }
 
 func (c *Client) caller(ctx context.Context, session string) (control.Presence, error) {
-	if known := c.presence.Load(); known != nil && time.Since(known.at) < presenceLifetime {
+	if known := c.presence.Load(); known != nil && time.Since(known.at) < control.PresenceLifetime {
 		return known.Presence, nil
 	}
 	p, err := control.Ping(ctx, c.j, control.Caller, session)

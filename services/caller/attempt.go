@@ -50,7 +50,7 @@ func (c *caller) handle(ctx context.Context, t worker.Trigger) error {
 	if job.owner != "" && control.Alive(ctx, c.j, job.owner) {
 		return errOwned // a trigger also comes again when nothing is wrong, as after a server's restart
 	}
-	if _, ours := c.Routes.ByName[job.route]; !ours && job.owner == "" && c.callers.OtherHas(job.route, job.session) {
+	if _, ours := c.Routes().ByName[job.route]; !ours && job.owner == "" && c.callers.OtherHas(job.route, job.session) {
 		return worker.Later(min(time.Duration(job.deliveries)*handOnDelay, time.Second))
 	}
 	call, hangUp, err := c.stops.watch(ctx, c.attempting, job)
@@ -88,7 +88,7 @@ func (c *caller) readJob(ctx context.Context, t worker.Trigger) (due *job, err e
 		case due.in(s, events.Streaming):
 			due.owner = s.Call.Attempt.Owner
 		case due.in(s, events.Queued):
-			plan := c.Routes.Plan(s)
+			plan := c.Routes().Plan(s)
 			if left := c.cooldowns.left(plan.Attempt.Route); left > 0 && s.Call.Attempt == nil && len(plan.Attempt.Fallback) > 0 {
 				due = nil
 				return journal.Data(plan.skipCooling(s, left)...), nil
@@ -115,10 +115,10 @@ func (c *caller) admit(service, call context.Context, job *job) (release func(),
 	leave, free := func() {}, func() {}
 	err = cmp.Or(ctx.Err(), c.orphans.confirm(ctx, job)) // so that no slot is held for a gateway that was gone already
 	if err == nil {
-		leave, err = c.gates[job.route].enter(ctx)
+		leave, err = c.capacity.Load().gates[job.route].enter(ctx)
 	}
 	if err == nil {
-		free, err = c.memory.Acquire(ctx, job.route, job.size)
+		free, err = c.capacity.Load().memory.Acquire(ctx, job.route, job.size)
 	}
 	if err == nil {
 		err = c.orphans.confirm(ctx, job)
@@ -165,7 +165,7 @@ func (c *caller) run(ctx, call context.Context, hangUp func(), job *job) error {
 	defer c.j.Hold(job.session)()
 	var plan *Plan
 	_, err := c.update(ctx, job, events.Queued, func(s *events.State) []events.Data {
-		plan = new(c.Routes.Plan(s))
+		plan = new(c.Routes().Plan(s))
 		return nil
 	})
 	switch {

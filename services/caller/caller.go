@@ -8,13 +8,14 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/health"
 	"github.com/llmbus/llmbus/internal/journal"
-	"github.com/llmbus/llmbus/internal/memory"
+	"github.com/llmbus/llmbus/internal/live"
 	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/internal/worker"
@@ -31,6 +32,8 @@ const closingTime = 4 * time.Second
 // Config says what a caller serves.
 type Config struct {
 	Routes Routes
+	// Live, if set, takes the place of Routes, and may be given others while the caller runs.
+	Live *live.Value[Routes]
 	// Session, if set, is the only session that the caller works for.
 	Session string
 	Drain   time.Duration // default DefaultDrain
@@ -53,13 +56,12 @@ func (c Config) drainLeft() time.Duration {
 type caller struct {
 	Config
 	j         *journal.Journal
-	gates     map[string]*gate
+	capacity  atomic.Pointer[capacity]
 	stops     *stops
 	quotas    *retention.Monitor
 	owner     *control.Owner
 	callers   *control.Callers
 	orphans   *orphans
-	memory    *memory.Bulkheads // of the requests of running attempts, by route
 	cooldowns *cooldowns
 	// Attempts run under attempting and store under storing, which outlive Run's context in that order.
 	attempting, storing context.Context
@@ -68,16 +70,19 @@ type caller struct {
 // Run makes attempts until ctx ends, then lets those under way finish for up to
 // Config.Drain. It calls ready, if not nil, once it is listening.
 func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) error {
-	c := &caller{Config: config, j: j, gates: newGates(config.Routes)}
-	c.memory = memory.NewBulkheads(cmp.Or(config.Memory, memory.Target())/20, slices.Collect(maps.Keys(config.Routes.ByName)))
+	config.Live = cmp.Or(config.Live, live.New(config.Routes))
+	c := &caller{Config: config, j: j}
 	var done func()
 	c.attempting, done = outlive(ctx, config.drainLeft, llm.Failf(llm.CodeTransport, "the caller shut down before the attempt ended"))
 	defer done()
 	c.storing, done = outlive(c.attempting, func() time.Duration { return closingTime }, context.Canceled)
 	defer done()
-	defer c.closeIdleConnections()
 
-	var err error
+	done, err := c.followRoutes()
+	if err != nil {
+		return err
+	}
+	defer done()
 	if c.stops, err = listenForStops(ctx, j); err != nil {
 		return err
 	}
@@ -101,7 +106,11 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 		return err
 	}
 	defer done()
-	if c.callers, done, err = control.JoinCallers(ctx, j, config.Session, c.Routes.describe()); err != nil {
+	if c.callers, done, err = control.JoinCallers(ctx, j, config.Session, c.Routes().describe()); err != nil {
+		return err
+	}
+	defer done()
+	if done, err = c.Live.Watch(func(routes Routes) error { return c.callers.Offer(ctx, routes.describe()) }); err != nil {
 		return err
 	}
 	defer done()
@@ -119,23 +128,16 @@ func (c *caller) work(consumer topology.Consumer, wakesOn events.Type) worker.Wo
 }
 
 func (c *caller) presence() control.Presence {
-	return c.callers.Routes(c.Routes.describe(), c.Session)
+	return c.callers.Routes(c.Routes().describe(), c.Session)
 }
 
 func (rs Routes) describe() control.Presence {
 	p := control.Presence{DefaultRoute: rs.Default}
-	for name, route := range rs.ByName {
+	for _, name := range slices.Sorted(maps.Keys(rs.ByName)) {
+		route := rs.ByName[name]
 		p.Routes = append(p.Routes, control.RouteInfo{Name: name, Dialect: route.Dialect, Model: route.Model, Fallback: route.Fallback})
 	}
 	return p
-}
-
-func (c *caller) closeIdleConnections() {
-	for _, route := range c.Routes.ByName {
-		if pool, ok := route.Adapter.(interface{ CloseIdleConnections() }); ok {
-			pool.CloseIdleConnections()
-		}
-	}
 }
 
 // outlive returns a context that ends with cause, d() after parent does.

@@ -14,25 +14,53 @@ import (
 // serveCounts answers gateways that ask for the size of a request, on each route that has a provider.
 func (c *caller) serveCounts(ctx context.Context) (stop func(), err error) {
 	limiter := memory.NewLimiter(cmp.Or(c.Memory, memory.Target()) / 64) // not that of attempts, which may hold it for minutes
-	var stops []func()
-	stop = func() {
-		for _, stop := range stops {
-			stop()
+	serving := map[string]func(){}
+	unwatch, err := c.Live.Watch(func(routes Routes) error {
+		for name, route := range routes.ByName {
+			if serving[name] != nil || c.Session != "" || routes.counter(name, route) == nil {
+				continue
+			}
+			done, err := control.ServeCounts(ctx, c.j, name, limiter, liveCounter{c, name})
+			if err != nil {
+				return err
+			}
+			serving[name] = done
+		}
+		for name, done := range serving {
+			if _, stays := routes.ByName[name]; !stays {
+				done()
+				delete(serving, name)
+			}
+		}
+		return nil
+	})
+	stopServing := func() {
+		for _, done := range serving {
+			done()
 		}
 	}
-	for name, route := range c.Routes.ByName {
-		counter := c.Routes.counter(name, route)
-		if counter == nil || c.Session != "" {
-			continue
-		}
-		done, err := control.ServeCounts(ctx, c.j, name, limiter, counter)
-		if err != nil {
-			stop()
-			return nil, err
-		}
-		stops = append(stops, done)
+	if err != nil {
+		stopServing()
+		return nil, err
 	}
-	return stop, nil
+	return func() {
+		unwatch()
+		stopServing()
+	}, nil
+}
+
+// liveCounter counts on the route that has a name at the time.
+type liveCounter struct {
+	caller *caller
+	name   string
+}
+
+func (l liveCounter) CountTokens(ctx context.Context, req llm.Request) (llm.TokenCount, *llm.Failure) {
+	routes := l.caller.Routes()
+	if counter := routes.counter(l.name, routes.ByName[l.name]); counter != nil {
+		return counter.CountTokens(ctx, req)
+	}
+	return llm.TokenCount{}, llm.Failf(llm.CodeNoRoute, "route %s no longer counts tokens", l.name)
 }
 
 // counter returns nil for a route that cannot count.

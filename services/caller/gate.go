@@ -1,9 +1,9 @@
 package caller
 
 import (
-	"cmp"
+	"container/list"
 	"context"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/worker"
@@ -16,18 +16,26 @@ const (
 	maxWaiting = 1_000
 )
 
-// gate bounds one route's attempts. A nil gate admits all.
+// gate bounds one route's attempts, and admits them in order. A nil gate admits all.
 type gate struct {
-	slots   chan struct{}
-	waiting atomic.Int32
+	mu             sync.Mutex
+	limit, running int
+	waiting        list.List // of channels, each closed when it is given a slot
 }
 
-func newGates(routes Routes) map[string]*gate {
-	gates := map[string]*gate{}
-	for name, route := range routes.ByName {
-		gates[name] = &gate{slots: make(chan struct{}, cmp.Or(route.MaxConcurrent, routeCapacity))}
+// resize lets attempts that are over a lower limit finish.
+func (g *gate) resize(limit int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.limit = limit
+	g.admitWaiting()
+}
+
+func (g *gate) admitWaiting() {
+	for g.running < g.limit && g.waiting.Len() > 0 {
+		g.running++
+		close(g.waiting.Remove(g.waiting.Front()).(chan struct{}))
 	}
-	return gates
 }
 
 // enter waits for a slot. leave is never nil.
@@ -35,15 +43,31 @@ func (g *gate) enter(ctx context.Context) (leave func(), err error) {
 	if g == nil {
 		return func() {}, nil
 	}
-	waiting := g.waiting.Add(1)
-	defer g.waiting.Add(-1)
-	if waiting > maxWaiting && len(g.slots) == cap(g.slots) {
+	admitted := make(chan struct{})
+	g.mu.Lock()
+	if g.waiting.Len() >= maxWaiting {
+		g.mu.Unlock()
 		return func() {}, worker.Later(time.Second)
 	}
+	place := g.waiting.PushBack(admitted)
+	g.admitWaiting()
+	g.mu.Unlock()
+	leave = func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		select {
+		case <-admitted:
+			g.running--
+			g.admitWaiting()
+		default:
+			g.waiting.Remove(place)
+		}
+	}
 	select {
-	case g.slots <- struct{}{}:
-		return func() { <-g.slots }, nil
+	case <-admitted:
+		return leave, nil
 	case <-ctx.Done():
+		leave()
 		return func() {}, context.Cause(ctx)
 	}
 }

@@ -39,6 +39,7 @@ type Route struct {
 type Routes struct {
 	Default string
 	ByName  map[string]Route
+	removed map[string]removedRoute
 	// Cache, if set, is asked first for every call, whatever route that names.
 	Cache replay.Cache
 }
@@ -57,6 +58,7 @@ type Plan struct {
 // Plan says where the queued call goes next and what it sends, rebuilt from the log.
 func (rs Routes) Plan(s *events.State) Plan {
 	call := s.Call
+	rs = rs.forCallAt(time.UnixMilli(call.Timing.RequestedAt))
 	first := cmp.Or(call.Request.Route, rs.Default)
 	if rs.Cache != nil && (call.Attempt == nil || call.Attempt.Replayed) {
 		return rs.planCached(s, first)

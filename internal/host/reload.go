@@ -1,0 +1,37 @@
+package host
+
+import (
+	"errors"
+	"time"
+
+	"github.com/llmbus/llmbus/internal/clients"
+	"github.com/llmbus/llmbus/internal/live"
+)
+
+// makeReloadable returns what gives the running services the settings of another Pipeline, as far as those can change.
+func (p *Pipeline) makeReloadable() func(next Pipeline) error {
+	p.Caller.Live = live.New(p.Caller.Routes)
+	return func(next Pipeline) error {
+		old := p.Caller.Live.Load()
+		for name, route := range next.Caller.Routes.ByName {
+			// A start only warns of a missing key. Here it would break calls that work.
+			if route.Unusable != nil && old.ByName[name].Unusable == nil {
+				return errors.New(route.Unusable.Message)
+			}
+		}
+		if running := p.Gateway.Clients; running != nil {
+			table := next.Gateway.Clients.Load()
+			if table == nil && running.Load() != nil {
+				table, _ = clients.NewTable(nil, "") // removing the last client must not open the gateway to its token
+			}
+			_ = running.Store(table) // nothing watches it
+		}
+		if err := p.Caller.Live.Store(next.Caller.Routes.Replacing(old, time.Now())); err != nil {
+			p.Journal.Logger().Warn("the new routes are in force, but not all of them are announced", "error", err)
+		}
+		return nil
+	}
+}
+
+// Reload puts next's routes and clients in force, in a group that [Pipeline.Start] returned.
+func (g *Group) Reload(next Pipeline) error { return g.reload(next) }
