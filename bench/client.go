@@ -48,7 +48,7 @@ func clientPart(ctx context.Context, l *lab) error {
 
 // withClient gives use a client of a new `llmbus serve`.
 func withClient(ctx context.Context, l *lab, use func(*bus.Client, *child) error) error {
-	server, err := l.serve()
+	server, err := l.serve(deployment{})
 	if err != nil {
 		return err
 	}

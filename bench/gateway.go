@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"path/filepath"
 	"strconv"
@@ -19,18 +20,17 @@ import (
 type gatewayLoad struct {
 	model   string
 	clients int
+	on      deployment
 }
 
-// gatewayPart streams through `llmbus serve` and through the floor, a new process each time.
-func gatewayPart(ctx context.Context, l *lab) error {
-	for _, g := range []gatewayLoad{{"burst-500", 64}, {"burst-20", 64}, {"burst-20", 1}, {"paced-200", 500}, {"paced-200", 1500}} {
-		if err := g.measure(ctx, l); err != nil {
-			return fmt.Errorf("%s: %w", g.model, err)
-		}
+// deployed measures short calls and live streams on a deployment. Its CPU and memory are those of all its processes.
+func deployed(on deployment) func(context.Context, *lab) error {
+	return func(ctx context.Context, l *lab) error {
+		return errors.Join(gatewayLoad{"burst-20", 64, on}.measure(ctx, l), gatewayLoad{"paced-200", 500, on}.measure(ctx, l))
 	}
-	return nil
 }
 
+// measure streams through the floor and then through llmbus, new processes each time.
 func (g gatewayLoad) measure(ctx context.Context, l *lab) error {
 	floor, err := startRole("http://" + l.provider.http)
 	if err != nil {
@@ -39,7 +39,7 @@ func (g gatewayLoad) measure(ctx context.Context, l *lab) error {
 	base := g.run(ctx, floor)
 	baseCost := floor.stop()
 
-	server, err := l.serve()
+	server, err := l.serve(g.on)
 	if err != nil {
 		return err
 	}
@@ -53,6 +53,7 @@ func (g gatewayLoad) measure(ctx context.Context, l *lab) error {
 	switch {
 	case paced:
 		compare(name+"lag p99", "ms", percentileMs(ours.lags, 99), "floor", percentileMs(base.lags, 99))
+		compare(name+"first token's lag p50", "ms", percentileMs(ours.firstLags, 50), "floor", percentileMs(base.firstLags, 50))
 		compare(name+"CPU", "µs/token", perToken(ourCost, ours), "floor", perToken(baseCost, base))
 		compare(name+"peak memory", "MB", float64(ourCost.peakMB), "floor", float64(baseCost.peakMB))
 	case g.clients == 1:
@@ -101,9 +102,13 @@ func (g gatewayLoad) run(ctx context.Context, server *child) load {
 
 var lineBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
-// streamOnce counts a reply only if all its tokens come, in order, and then its end.
-func streamOnce(ctx context.Context, client *http.Client, baseURL, model, prompt string) (lags []time.Duration, err error) {
-	body := `{"stream":true,"model":"` + model + `","messages":[{"role":"user","content":"` + prompt + `"}]}`
+func streamOnce(ctx context.Context, client *http.Client, baseURL, model, prompt string) ([]time.Duration, error) {
+	return streamTurn(ctx, client, baseURL, model, `{"role":"user","content":"`+prompt+`"}`, io.Discard)
+}
+
+// streamTurn counts a reply only if all its tokens come, in order, and then its end. It writes them to text.
+func streamTurn(ctx context.Context, client *http.Client, baseURL, model, messages string, text io.Writer) (lags []time.Duration, err error) {
+	body := `{"stream":true,"model":"` + model + `","messages":[` + messages + `]}`
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, baseURL+"/chat/completions", strings.NewReader(body))
 	if err != nil {
 		return nil, err
@@ -123,13 +128,14 @@ func streamOnce(ctx context.Context, client *http.Client, baseURL, model, prompt
 	var latest int64
 	ended := false
 	for lines.Scan() {
-		_, token, ok := bytes.Cut(lines.Bytes(), []byte{stampMark})
-		if !ok {
+		at := bytes.IndexByte(lines.Bytes(), stampMark)
+		if at < 0 {
 			ended = ended || string(lines.Bytes()) == "data: [DONE]"
 			continue
 		}
-		stamp, _, _ := bytes.Cut(token, []byte{'"'})
-		sent, _ := strconv.ParseInt(string(stamp), 36, 64)
+		token, _, _ := bytes.Cut(lines.Bytes()[at:], []byte{'"'})
+		_, _ = text.Write(token) // a buffer, or nothing
+		sent, _ := strconv.ParseInt(string(token[1:]), 36, 64)
 		if sent < latest {
 			return nil, errors.New("a token came out of order")
 		}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -133,10 +132,7 @@ func timeDialects(w *stopwatch, l lab) error {
 	for _, dialect := range dialects {
 		routes += fmt.Sprintf("  %s: {dialect: %[1]s, baseURL: %q}\n", dialect, provider.URL)
 	}
-	l.config = filepath.Join(l.dir, "dialects.yaml")
-	if err := os.WriteFile(l.config, []byte(routes), 0o600); err != nil {
-		return err
-	}
+	l.routes = routes
 	return withClient(w.ctx, &l, func(client *bus.Client, _ *child) error {
 		for _, dialect := range dialects {
 			w.row("pkg/bus to the mock as "+dialect, func(s size) error {

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -19,6 +20,7 @@ import (
 // lab is a scratch folder with the llmbus binary, and a provider.
 type lab struct {
 	dir, binary, config string
+	routes              string // the configuration's
 	provider            *child
 }
 
@@ -32,7 +34,8 @@ func newLab(ctx context.Context) (l *lab, err error) {
 		l.provider, err = startRole("provider")
 	}
 	if err == nil {
-		err = os.WriteFile(l.config, fmt.Appendf(nil, "routes: {main: {dialect: openai-chat, baseURL: %q}}", l.provider.baseURL()), 0o600)
+		l.routes = fmt.Sprintf("routes: {main: {dialect: openai-chat, baseURL: %q}}", l.provider.baseURL())
+		err = os.WriteFile(l.config, []byte(l.routes), 0o600)
 	}
 	if err != nil {
 		l.close()
@@ -48,24 +51,12 @@ func (l *lab) close() {
 	os.RemoveAll(l.dir)
 }
 
-// serve starts `llmbus serve`, every service on, in a data directory of its own.
-func (l *lab) serve() (*child, error) {
-	data, err := os.MkdirTemp(l.dir, "data-")
-	if err != nil {
-		return nil, err
-	}
-	c, err := start(exec.Command(l.binary, "serve", "--data", data, "--config", l.config, "--http", "127.0.0.1:0", "--nats-listen", "127.0.0.1:0"))
-	if err == nil {
-		c.data = data
-	}
-	return c, err
-}
-
 // child is a server in another process.
 type child struct {
 	conn             *nats.Conn // set by withClient
 	cmd              *exec.Cmd
 	http, nats, data string
+	others           []*child // the rest of its deployment, in the order of their starts
 }
 
 func startRole(role string) (*child, error) {
@@ -111,12 +102,19 @@ func start(cmd *exec.Cmd) (*child, error) {
 
 func (c *child) baseURL() string { return "http://" + c.http + "/v1" }
 
-// stop returns the CPU time that the child used, and its peak memory.
-func (c *child) stop() cost {
-	peak := peakMB(c.cmd.Process.Pid)
-	_ = c.cmd.Process.Signal(syscall.SIGTERM) // it may have ended already
-	_ = c.cmd.Wait()                          // a role dies of the signal
-	return cost{cpu: c.cmd.ProcessState.UserTime() + c.cmd.ProcessState.SystemTime(), peakMB: peak}
+// stop returns the CPU time that the child and its others used, and the sum of their peaks of memory.
+func (c *child) stop() (total cost) {
+	if c.cmd != nil {
+		total.peakMB = peakMB(c.cmd.Process.Pid)
+		_ = c.cmd.Process.Signal(syscall.SIGTERM) // it may have ended already
+		_ = c.cmd.Wait()                          // a role dies of the signal
+		total.cpu = c.cmd.ProcessState.UserTime() + c.cmd.ProcessState.SystemTime()
+	}
+	for _, other := range slices.Backward(c.others) {
+		used := other.stop()
+		total.cpu, total.peakMB = total.cpu+used.cpu, total.peakMB+used.peakMB
+	}
+	return total
 }
 
 type cost struct {

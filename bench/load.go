@@ -14,6 +14,7 @@ import (
 type load struct {
 	wall       time.Duration
 	took, lags []time.Duration // sorted
+	firstLags  []time.Duration // those of first tokens, sorted
 	failed     int
 	lastErr    error
 }
@@ -44,6 +45,7 @@ func drive(ctx context.Context, clients int, ramp time.Duration, more func(n int
 					total.failed, total.lastErr = total.failed+1, err
 				} else {
 					total.took, total.lags = append(total.took, took), append(total.lags, lags...)
+					total.firstLags = append(total.firstLags, lags[:min(len(lags), 1)]...)
 				}
 				mu.Unlock()
 			}
@@ -53,6 +55,7 @@ func drive(ctx context.Context, clients int, ramp time.Duration, more func(n int
 	total.wall = time.Since(began)
 	slices.Sort(total.took)
 	slices.Sort(total.lags)
+	slices.Sort(total.firstLags)
 	return total
 }
 
@@ -77,10 +80,3 @@ func percentileMs(sorted []time.Duration, percent int) float64 {
 	}
 	return sorted[(len(sorted)-1)*percent/100].Seconds() * 1000
 }
-
-// compare prints a figure beside its baseline.
-func compare(what, unit string, ours float64, baseline string, theirs float64) {
-	fmt.Printf("%-46s %12.2f %-9s %s %12.2f   ratio %6.2f\n", what, ours, unit, baseline, theirs, ours/theirs)
-}
-
-func report(what, unit string, value float64) { fmt.Printf("%-46s %12.2f %s\n", what, value, unit) }

@@ -1,11 +1,12 @@
 // Command bench measures llmbus on this machine, on default settings, beside
 // baselines taken in the same run. Everything stays on loopback.
 //
-//	go run ./bench [gateway] [client] [logs] [growth] [interfaces]
+//	go run ./bench [-rounds 5] [row ...]
 package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -19,13 +20,35 @@ var (
 	length   = flag.Duration("d", 5*time.Second, "how long each load starts new calls")
 	sessions = flag.Int("sessions", 200_000, "how many sessions the growth part stores")
 	chunks   = flag.Int("chunks", 1_000_000, "how many chunk lines the logs part writes")
-	role     = flag.String("role", "", "for the benchmark's own child processes: provider, or the URL that a floor forwards to")
+	rounds   = flag.Int("rounds", 5, "how often a row is measured, each time on new processes")
+	role     = flag.String("role", "", "for the benchmark's own child processes: provider, a NATS server's configuration file, or the URL that a floor forwards to")
 )
 
-var parts = []struct {
+type row struct {
 	name string
 	run  func(context.Context, *lab) error
-}{{"gateway", gatewayPart}, {"client", clientPart}, {"logs", logsPart}, {"growth", growthPart}, {"interfaces", interfacesPart}}
+	once bool // it takes minutes, or repeats its calls itself
+}
+
+var rows = []row{
+	{name: "live-50", run: gatewayLoad{model: "paced-200", clients: 50}.measure},
+	{name: "live-500", run: gatewayLoad{model: "paced-200", clients: 500}.measure},
+	{name: "live-1500", run: gatewayLoad{model: "paced-200", clients: 1500}.measure},
+	{name: "disk", run: diskRow, once: true},
+	{name: "long", run: gatewayLoad{model: "burst-500", clients: 64}.measure},
+	{name: "short", run: gatewayLoad{model: "burst-20", clients: 64}.measure},
+	{name: "lone", run: gatewayLoad{model: "burst-20", clients: 1}.measure},
+	{name: "outside", run: deployed(deployment{nodes: 1})},
+	{name: "cluster", run: deployed(deployment{nodes: 3})},
+	{name: "callers-2", run: deployed(deployment{nodes: 1, moreCallers: 1})},
+	{name: "callers-4", run: deployed(deployment{nodes: 1, moreCallers: 3})},
+	{name: "agents", run: agentsRow},
+	{name: "turn-100", run: conversationRow},
+	{name: "client", run: clientPart},
+	{name: "logs", run: logsPart, once: true},
+	{name: "growth", run: growthPart, once: true},
+	{name: "interfaces", run: interfacesPart, once: true},
+}
 
 func main() {
 	log.SetFlags(0)
@@ -39,6 +62,13 @@ func main() {
 }
 
 func run(wanted []string) error {
+	var names []string
+	for _, r := range rows {
+		names = append(names, r.name)
+	}
+	if i := slices.IndexFunc(wanted, func(name string) bool { return !slices.Contains(names, name) }); i >= 0 {
+		return fmt.Errorf("unknown row %q: want some of %v", wanted[i], names)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	l, err := newLab(ctx)
@@ -46,18 +76,25 @@ func run(wanted []string) error {
 		return err
 	}
 	defer l.close()
-	ran := 0
-	for _, part := range parts {
-		if len(wanted) == 0 || slices.Contains(wanted, part.name) {
-			ran++
-			fmt.Printf("\n== %s\n", part.name)
-			if err := part.run(ctx, l); err != nil {
-				return fmt.Errorf("%s: %w", part.name, err)
-			}
+	var errs []error
+	for _, r := range rows {
+		if ctx.Err() == nil && (len(wanted) == 0 || slices.Contains(wanted, r.name)) {
+			errs = append(errs, r.measure(ctx, l))
 		}
 	}
-	if ran < len(wanted) {
-		return fmt.Errorf("unknown part among %v: want gateway, client, logs, growth or interfaces", wanted)
+	return errors.Join(errs...)
+}
+
+func (r row) measure(ctx context.Context, l *lab) error {
+	fmt.Printf("\n== %s\n", r.name)
+	defer printFigures()
+	for range *rounds {
+		if err := r.run(ctx, l); err != nil {
+			return fmt.Errorf("%s: %w", r.name, err)
+		}
+		if r.once {
+			break
+		}
 	}
 	return nil
 }
