@@ -1,13 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/llmbus/llmbus/internal/config"
 	"github.com/llmbus/llmbus/internal/console"
 	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/bus"
@@ -16,8 +20,20 @@ import (
 
 func deleteCommand() *cli.Command {
 	return &cli.Command{
-		Name: "delete", Usage: "erase a session everywhere, and list the forks that hold a copy", ArgsUsage: "SESSION",
-		Flags: busFlags(jsonFlag("what was done as one object")), Action: deleteSession,
+		Name: "delete", Usage: "erase a session everywhere, or many by label or age", ArgsUsage: "[SESSION]",
+		Flags: busFlags(
+			labelFlag("the sessions that have, or have a call with, the label"),
+			&cli.StringFlag{Name: "older-than", Usage: "the sessions with no event for `AGE`, such as 30d, and no call or run under way"},
+			&cli.BoolFlag{Name: "forks", Usage: "their forks, branches and sub-agents too"},
+			&cli.BoolFlag{Name: "dry-run", Usage: "only list the sessions"},
+			jsonFlag("what was done as one object"),
+		),
+		Action: func(c *cli.Context) error {
+			if slices.ContainsFunc([]string{"label", "older-than", "forks", "dry-run"}, c.IsSet) {
+				return deleteMany(c)
+			}
+			return deleteSession(c)
+		},
 	}
 }
 
@@ -37,11 +53,79 @@ func deleteSession(c *cli.Context) error {
 		} else {
 			showDelete(c.App.Writer, id, report)
 		}
-		if len(report.Unreached) > 0 {
-			return fmt.Errorf("an archive whose recorder is not running may still hold the file (%s): start it, and delete again", strings.Join(report.Unreached, ", "))
-		}
-		return err
+		return cmp.Or(unreachedError(report.Unreached), err)
 	})
+}
+
+func unreachedError(consumers []string) error {
+	if len(consumers) == 0 {
+		return nil
+	}
+	return fmt.Errorf("an archive whose recorder is not running may still hold the file (%s): start it, and delete again", strings.Join(consumers, ", "))
+}
+
+func deleteMany(c *cli.Context) error {
+	selection, err := deleteSelection(c)
+	if err != nil {
+		return err
+	}
+	return withBus(c, func(conn connection) error {
+		progress := showProgress(c.App.ErrWriter, "erased %d of %d sessions; if interrupted, delete again\n")
+		report, err := retention.DeleteMany(c.Context, conn.Journal, selection, progress)
+		if err != nil {
+			return err
+		}
+		if c.Bool("json") {
+			err = json.NewEncoder(c.App.Writer).Encode(report)
+		} else {
+			showDeleteMany(c.App.Writer, report, selection.DryRun)
+		}
+		return cmp.Or(unreachedError(report.Unreached), err)
+	})
+}
+
+func deleteSelection(c *cli.Context) (s bus.Selection, err error) {
+	s.Forks, s.DryRun = c.Bool("forks"), c.Bool("dry-run")
+	if s.Labels, err = labels(c); err != nil {
+		return s, err
+	}
+	if c.IsSet("older-than") {
+		if s.OlderThan, err = config.ParseDuration(c.String("older-than")); err != nil {
+			return s, usagef("--older-than: %w", err)
+		}
+		s.OlderThan = max(s.OlderThan, time.Nanosecond) // 0s is every idle session, as in a prune
+	}
+	switch filtered := len(s.Labels) > 0 || s.OlderThan > 0; {
+	case filtered && c.Args().Present():
+		return s, usagef("give a session, or --label and --older-than, but not both")
+	case !filtered:
+		s.Session, err = sessionArgument(c)
+	}
+	return s, err
+}
+
+func showDeleteMany(w io.Writer, r bus.DeleteManyReport, dryRun bool) {
+	verb := "deleted"
+	if dryRun {
+		verb = "would delete"
+		for _, id := range r.Deleted {
+			fmt.Fprintln(w, id)
+		}
+	}
+	fmt.Fprintln(w, verb, sessionCount(len(r.Deleted)))
+	showMayRemain(w, r.MayRemain)
+	if len(r.Spared) > 0 {
+		fmt.Fprintf(w, "spared %s in use: %s\n", sessionCount(len(r.Spared)), console.Line(strings.Join(r.Spared, ", "), 500))
+	}
+	if len(r.Copies) > 0 {
+		fmt.Fprintf(w, "left their forks and sub-agents, which hold copies and go only with --forks: %s\n", strings.Join(r.Copies, ", "))
+	}
+}
+
+func showMayRemain(w io.Writer, mayRemain []string) {
+	for _, what := range mayRemain {
+		fmt.Fprintln(w, "may remain on the NATS server's disk, unreadable through NATS:", what)
+	}
 }
 
 func showDelete(w io.Writer, id string, r bus.DeleteReport) {
@@ -52,9 +136,7 @@ func showDelete(w io.Writer, id string, r bus.DeleteReport) {
 		fmt.Fprintln(w, "cancelled call", console.Line(r.Cancelled, events.MaxIDLength))
 	}
 	fmt.Fprintln(w, "deleted session", id)
-	for _, what := range r.MayRemain {
-		fmt.Fprintln(w, "may remain on the NATS server's disk, unreadable through NATS:", what)
-	}
+	showMayRemain(w, r.MayRemain)
 	for _, fork := range r.Forks {
 		fmt.Fprintf(w, "fork %s holds a copy\n", fork)
 	}

@@ -62,14 +62,15 @@ func showProgress(w io.Writer, format string) retention.Progress {
 	}
 }
 
+func sessionCount(n int) string { return english.Plural(n, "session", "") }
+
 func showPrune(w io.Writer, r bus.PruneReport) {
-	sessions := func(n int) string { return english.Plural(n, "session", "") }
-	fmt.Fprintf(w, "pruned %s, freed %s\n", sessions(r.Pruned), humanize.IBytes(uint64(r.FreedBytes)))
+	fmt.Fprintf(w, "pruned %s, freed %s\n", sessionCount(r.Pruned), humanize.IBytes(uint64(r.FreedBytes)))
 	if r.Spared > 0 {
 		fmt.Fprintf(w, "kept the events of %s for consumers that have yet to read them (%s): prune again later\n",
-			sessions(r.Spared), console.Line(strings.Join(r.WaitingFor, ", "), 500))
+			sessionCount(r.Spared), console.Line(strings.Join(r.WaitingFor, ", "), 500))
 	}
 	if r.Unrecorded > 0 {
-		fmt.Fprintf(w, "left %s that a recorder does not hold whole: see its log\n", sessions(r.Unrecorded))
+		fmt.Fprintf(w, "left %s that a recorder does not hold whole: see its log\n", sessionCount(r.Unrecorded))
 	}
 }

@@ -2,16 +2,13 @@ package main
 
 import (
 	"fmt"
-	"math"
-	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
-)
 
-const day = 24 * time.Hour
+	"github.com/llmbus/llmbus/internal/config"
+)
 
 // periodFlags returns --since and --until. what names the things that they pick.
 func periodFlags(what string) []cli.Flag {
@@ -59,23 +56,4 @@ func parseWhen(text string, now time.Time) (first, last time.Time, err error) {
 	return now.Add(-age), now.Add(-age), nil
 }
 
-var longUnit = regexp.MustCompile(`[0-9.]+[dw]`)
-
-// parseAge reads a Go duration that may also count days and weeks.
-func parseAge(text string) (time.Duration, error) {
-	inHours := longUnit.ReplaceAllStringFunc(strings.TrimSpace(text), func(part string) string {
-		count, err := strconv.ParseFloat(part[:len(part)-1], 64)
-		if err != nil || math.IsInf(count, 0) {
-			return part
-		}
-		if strings.HasSuffix(part, "w") {
-			count *= 7
-		}
-		return strconv.FormatFloat(count*day.Hours(), 'f', -1, 64) + "h"
-	})
-	age, err := time.ParseDuration(inHours)
-	if err != nil || age < 0 {
-		return 0, fmt.Errorf("%.40q is not a length of time: give a number and its unit, such as 90s, 2h, 7d or 4w", text)
-	}
-	return age, nil
-}
+var parseAge = config.ParseDuration

@@ -5,6 +5,8 @@ import (
 	"time"
 )
 
+const day = 24 * time.Hour
+
 func TestParseWhen(t *testing.T) {
 	zone := time.FixedZone("east", 2*3600)
 	now := time.Date(2026, 3, 10, 12, 0, 0, 0, zone)

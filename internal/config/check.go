@@ -24,8 +24,12 @@ func (c Config) Check() error {
 	if _, ok := c.Routes[c.DefaultRoute]; c.DefaultRoute != "" && !ok {
 		return c.errorAt(fmt.Errorf("there is no route %q", c.DefaultRoute), "defaultRoute")
 	}
-	if c.Storage.Replicas < 0 || c.Storage.MaxBytes < 0 {
+	keep := c.Storage.Retention
+	if c.Storage.Replicas < 0 || c.Storage.MaxBytes < 0 || keep.Prune < 0 || keep.Delete < 0 {
 		return c.errorAt(errNegative, "storage")
+	}
+	if keep.Delete > 0 && keep.Prune > keep.Delete {
+		return c.errorAt(errors.New("sessions would be deleted before they are pruned: give prune the shorter time"), "storage", "retention")
 	}
 	if c.Storage.Replicas > 5 {
 		return c.errorAt(errors.New("JetStream keeps at most 5 replicas"), "storage", "replicas")

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/models"
@@ -80,10 +81,11 @@ type Retry struct {
 	DropImagesOn413 *bool            `yaml:"dropImagesOn413"`
 }
 
-// Storage sizes the namespace's streams.
+// Storage sizes the namespace's streams, and says how long sessions are kept.
 type Storage struct {
-	Replicas int   `yaml:"replicas"`
-	MaxBytes int64 `yaml:"maxBytes"`
+	Replicas  int              `yaml:"replicas"`
+	MaxBytes  int64            `yaml:"maxBytes"`
+	Retention retention.Policy `yaml:"retention"`
 }
 
 // Load reads a configuration file. With no path, it returns a route for each usual key variable that is set.

@@ -10,6 +10,7 @@ import (
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/parser"
 
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/llm/models"
 )
 
@@ -61,7 +62,7 @@ func (c Config) line(number int) string {
 // sections are the types whose keys a hint may suggest.
 var sections = []reflect.Type{
 	reflect.TypeFor[Config](), reflect.TypeFor[Route](), reflect.TypeFor[Retry](), reflect.TypeFor[Storage](), reflect.TypeFor[Client](),
-	reflect.TypeFor[models.Model](), reflect.TypeFor[models.Price](), reflect.TypeFor[models.Rates](),
+	reflect.TypeFor[retention.Policy](), reflect.TypeFor[models.Model](), reflect.TypeFor[models.Price](), reflect.TypeFor[models.Rates](),
 }
 
 func hint(unknown string) string {

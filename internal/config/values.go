@@ -76,8 +76,8 @@ func typeUnder(t reflect.Type, key ast.MapKeyNode) reflect.Type {
 }
 
 func readDuration(text string) (string, error) {
-	parsed, err := time.ParseDuration(strings.TrimSpace(text))
-	if err != nil || parsed < 0 {
+	parsed, err := ParseDuration(text)
+	if err != nil {
 		return "", fmt.Errorf("%.40q is not a duration: give a number and its unit, such as 500ms, 30s, 5m or 1h", text)
 	}
 	return parsed.String(), nil

@@ -34,8 +34,8 @@ var (
 	ReadArchive = ArchiveEndpoint[ReadRequest, ReadReply]{"read", 30 * time.Second}
 	// CheckFiles returns a page of what the archive holds on disk, for a prune.
 	CheckFiles = ArchiveEndpoint[CheckRequest, CheckReply]{"check", 5 * time.Minute}
-	// EraseSession removes a session that has left the stream, and says whether the archive had it.
-	EraseSession = ArchiveEndpoint[string, bool]{"erase", 5 * time.Minute}
+	// EraseSessions removes sessions that have left the stream, and says whether the archive had any.
+	EraseSessions = ArchiveEndpoint[[]string, bool]{"erase", 5 * time.Minute}
 	// MeasureArchive returns the size of the files and of their disk.
 	MeasureArchive = ArchiveEndpoint[struct{}, ArchiveUsage]{"usage", time.Second}
 )

@@ -52,33 +52,68 @@ type deleter struct {
 	j        *journal.Journal
 	id       string
 	progress Progress
+	// idleSince, if set, spares a session that has work under way or a later event, with errInUse.
+	idleSince time.Time
+	// oneOfMany leaves out overwriting a purged session's tombstone, which holds nothing that its purged events did not.
+	oneOfMany bool
 
 	report  DeleteReport
 	erased  int // messages
 	hadFile bool
+	fenced  bool // the log had a tombstone, or no event
 }
 
-func (d *deleter) run(ctx context.Context) error {
-	if err := d.cancelRun(ctx); err != nil {
+var errInUse = errors.New("the session is in use")
+
+func (d *deleter) run(ctx context.Context) (err error) {
+	if err := d.eraseFromStream(ctx); err != nil {
 		return err
 	}
-	if err := unlessUnwritable(runner.Detach(ctx, d.j, d.id)); err != nil {
-		return err
-	}
-	if err := d.cancelCall(ctx); err != nil {
-		return err
-	}
-	resumed, err := d.appendTombstone(ctx)
-	if err != nil {
-		return err
-	}
-	if err := d.eraseMessages(ctx, resumed); err != nil {
-		return err
-	}
-	if err := d.eraseFiles(ctx); err != nil {
+	if d.hadFile, d.report.Unreached, err = eraseFiles(ctx, d.j, []string{d.id}); err != nil {
 		return err
 	}
 	return d.listDescendants(ctx)
+}
+
+func (d *deleter) eraseFromStream(ctx context.Context) error {
+	mayGo, err := d.makeWay(ctx)
+	if err != nil {
+		return err
+	}
+	resumed, err := d.appendTombstone(ctx, mayGo)
+	if err != nil {
+		return err
+	}
+	return d.eraseMessages(ctx, resumed)
+}
+
+// makeWay ends what is under way in the session, unless only an idle one is to go. It returns the condition for the tombstone.
+func (d *deleter) makeWay(ctx context.Context) (mayGo func(*events.State) bool, err error) {
+	if !d.idleSince.IsZero() {
+		return d.stillIdle(ctx)
+	}
+	if err := d.cancelRun(ctx); err != nil {
+		return nil, err
+	}
+	if err := unlessUnwritable(runner.Detach(ctx, d.j, d.id)); err != nil {
+		return nil, err
+	}
+	return func(*events.State) bool { return true }, d.cancelCall(ctx)
+}
+
+// stillIdle goes by the stream, since the archive that listed the session may be behind.
+func (d *deleter) stillIdle(ctx context.Context) (func(*events.State) bool, error) {
+	var last events.Event
+	record, err := d.j.Last(ctx, d.id, 0)
+	if err == nil {
+		last, err = d.j.Decode(ctx, record)
+	}
+	if errors.Is(err, journal.ErrNoSession) {
+		return func(*events.State) bool { return false }, nil // a log that is there now is a new one
+	}
+	return func(s *events.State) bool {
+		return !last.Time.After(d.idleSince) && s.Next == last.NextSeq() && s.Call == nil && !s.Run.UnderWay()
+	}, unlessUnwritable(err)
 }
 
 // cancelRun ends an agent's run that is under way or waiting, with its sub-agents.
@@ -119,14 +154,18 @@ func (d *deleter) cancelCall(ctx context.Context) error {
 }
 
 // appendTombstone keeps anything from being added to a log that is half erased. It reports whether the log already had one.
-func (d *deleter) appendTombstone(ctx context.Context) (had bool, err error) {
+func (d *deleter) appendTombstone(ctx context.Context, mayGo func(*events.State) bool) (had bool, err error) {
 	_, err = d.j.Update(ctx, d.id, func(state *events.State) ([]events.Event, error) {
 		had = state.Pruned
 		if had || state.Header == nil {
 			return nil, nil
 		}
+		if !mayGo(state) {
+			return nil, errInUse
+		}
 		return journal.Data(&events.Pruned{Length: state.Next}), nil
 	})
+	d.fenced = err == nil
 	return had, unlessUnwritable(err)
 }
 
@@ -138,18 +177,19 @@ func unlessUnwritable(err error) error {
 	return err
 }
 
-func (d *deleter) eraseFiles(ctx context.Context) error {
-	archives, err := control.Archives(ctx, d.j)
+// eraseFiles reports whether any archive had one of the sessions, and names those whose recorders are not running.
+func eraseFiles(ctx context.Context, j *journal.Journal, ids []string) (had bool, unreached []string, err error) {
+	archives, err := control.Archives(ctx, j)
 	for _, archive := range archives {
-		had, failure := control.EraseSession.Ask(ctx, d.j, archive, d.id)
-		d.hadFile = d.hadFile || had
+		hadHere, failure := control.EraseSessions.Ask(ctx, j, archive, ids)
+		had = had || hadHere
 		if errors.Is(failure, control.ErrNotRunning) {
-			d.report.Unreached = append(d.report.Unreached, d.j.Names().Recorder(archive))
+			unreached = append(unreached, j.Names().Recorder(archive))
 		} else {
 			err = errors.Join(err, failure)
 		}
 	}
-	return err
+	return had, unreached, err
 }
 
 // listDescendants reports the session's forks and sub-agents, and theirs.

@@ -51,6 +51,9 @@ func (d *deleter) eraseMessages(ctx context.Context, hadTombstone bool) error {
 		if err != nil {
 			return err
 		}
+		if d.fenced && isNewLog(log) {
+			return nil // another delete has finished, and the id is in use again
+		}
 		if first {
 			d.noteLog(log, hadTombstone)
 		}
@@ -69,8 +72,17 @@ func (d *deleter) eraseMessages(ctx context.Context, hadTombstone bool) error {
 			}
 			continue
 		}
+		if d.oneOfMany && len(last) == 1 && wasPurged(last, true) {
+			return Purge(ctx, d.j, last[0].Subject, last[0].Position+1)
+		}
 		return d.erase(ctx, last, 0)
 	}
+}
+
+// isNewLog reports whether a log has a header that no tombstone follows.
+func isNewLog(log []message) bool {
+	_, ends := splitLog(log)
+	return len(ends) > 0 && ends[len(ends)-1].Type() == events.TypeHeader
 }
 
 func (d *deleter) erase(ctx context.Context, messages []message, toFollow int) error {

@@ -12,6 +12,10 @@ type (
 	PruneReport = retention.PruneReport
 	// DeleteReport says what a delete did, and where a copy of the session may remain.
 	DeleteReport = retention.DeleteReport
+	// Selection picks sessions to delete.
+	Selection = retention.Selection
+	// DeleteManyReport says what a delete of many sessions did, or in a dry run would do.
+	DeleteManyReport = retention.DeleteManyReport
 )
 
 // Prune drops from the stream every session that has had no event for olderThan,
@@ -27,4 +31,10 @@ func (c *Client) Prune(ctx context.Context, olderThan time.Duration) (PruneRepor
 // If it fails midway, calling it again finishes the job. Its errors include ErrNoSession.
 func (s *Session) Delete(ctx context.Context) (DeleteReport, error) {
 	return retention.Delete(ctx, s.client.j, s.id, func(int, int) {})
+}
+
+// Delete erases the selected sessions, each as [Session.Delete] does. It needs a running recorder.
+// If it fails midway, calling it again finishes the job.
+func (c *Client) Delete(ctx context.Context, s Selection) (DeleteManyReport, error) {
+	return retention.DeleteMany(ctx, c.j, s, func(int, int) {})
 }

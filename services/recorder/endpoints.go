@@ -9,7 +9,6 @@ import (
 
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/disk"
-	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
@@ -39,7 +38,7 @@ func (r *recorder) serve(ctx context.Context) (*control.ArchiveService, error) {
 		control.SearchSessions.Serve(ctx, service, newSearcher(r).search),
 		control.ReadArchive.Serve(ctx, service, r.read),
 		control.CheckFiles.Serve(ctx, service, r.checkFiles),
-		control.EraseSession.Serve(ctx, service, r.erase),
+		control.EraseSessions.Serve(ctx, service, r.erase),
 		control.MeasureArchive.Serve(ctx, service, r.measure),
 	)
 	if err != nil {
@@ -158,41 +157,6 @@ func (e *entry) status(idleSince time.Time) control.FileStatus {
 		Session: e.ID, First: e.First, Last: e.Last, Tombstone: e.Tombstone, Length: e.Next,
 		Idle: idle, Whole: idle && e.whole(),
 	}
-}
-
-func (r *recorder) erase(ctx context.Context, id string) (had bool, err error) {
-	if err := events.ValidateID("session", id); err != nil {
-		return false, err
-	}
-	// Deliveries still on their way would bring the file back.
-	if err := r.awaitDeliveries(ctx); err != nil {
-		return false, err
-	}
-	r.lockWithoutRepairs(id)
-	if b := r.buffers[id]; b != nil {
-		r.flush(b)
-	}
-	known := r.index.byID[id] != nil
-	if had, err = r.files.erase(id); err == nil {
-		r.index.remove(id)
-	}
-	r.mu.Unlock()
-	if err != nil {
-		return had, err
-	}
-	// The id may be in use again already.
-	if last, err := r.j.Last(ctx, id, 0); err == nil {
-		r.mu.Lock()
-		r.markBehind(id, last.Position)
-		r.mu.Unlock()
-	} else if !errors.Is(err, journal.ErrNoSession) {
-		return had, err
-	}
-	if _, err = r.save(); err != nil {
-		// With no room for a new index, the old one must still go. The next save writes it again.
-		err = removeFiles(r.dir, indexName, format1Name)
-	}
-	return had || known, err
 }
 
 func (r *recorder) measure(context.Context, struct{}) (control.ArchiveUsage, error) {

@@ -1,0 +1,32 @@
+package retention
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/llmbus/llmbus/internal/control"
+)
+
+func TestAWaitingRunKeepsItsFinishedSubAgents(t *testing.T) {
+	const now = 1_000_000
+	sessions := []control.Summary{
+		{ID: "waiting", State: control.SessionAwaitingApproval, CreatedAt: now},
+		{ID: "helper", Parent: "waiting", ParentToolCall: "k", State: control.SessionSucceeded, CreatedAt: now},
+		{ID: "its-helper", Parent: "helper", ParentToolCall: "k", State: control.SessionSucceeded, CreatedAt: now},
+		{ID: "fork", Parent: "waiting", State: control.SessionSucceeded, CreatedAt: now},
+		{ID: "of-an-earlier-fork-with-that-id", Parent: "fork", State: control.SessionSucceeded},
+	}
+	newestFirst := slices.Clone(sessions)
+	slices.Reverse(newestFirst)
+	for _, order := range [][]control.Summary{sessions, newestFirst} {
+		f := family{children: map[string][]control.Summary{}, underWay: map[string]bool{}}
+		for _, s := range order {
+			f.add(s)
+		}
+		c := f.choose(sessions[:4], Selection{OlderThan: time.Hour, Forks: true})
+		if len(c.picked) != 1 || c.picked[0].ID != "fork" || !slices.Equal(c.busy, []string{"waiting", "helper", "its-helper"}) {
+			t.Errorf("picked %v and spared %v", c.picked, c.busy)
+		}
+	}
+}
