@@ -28,6 +28,7 @@ import (
 	"github.com/llmbus/llmbus/internal/guard"
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/recording"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -56,7 +57,7 @@ type Kit struct {
 	APIKey string
 	// Mock is the provider, or nil if there is no mock.
 	Mock *mock.Server
-	// Rerecording says that this run replaces the recording; see [RecordVariable].
+	// Rerecording says that this run replaces the recording, whole or in part; see [RecordVariable].
 	Rerecording bool
 
 	j *journal.Journal
@@ -77,7 +78,7 @@ func Start(t testing.TB, options ...Option) *Kit {
 	if source.live && guard.NeedsToken() {
 		config.Token = rand.Text()
 	}
-	kit := &Kit{APIKey: cmp.Or(config.Token, "none"), Mock: source.mock, Rerecording: source.rerecords}
+	kit := &Kit{APIKey: cmp.Or(config.Token, "none"), Mock: source.mock, Rerecording: source.records()}
 	nc := s.conn
 	if nc == nil {
 		nc = kit.startServer(t, config)
@@ -94,14 +95,13 @@ func Start(t testing.TB, options ...Option) *Kit {
 		kit.j = p.Journal
 		// Config.Listener would get a generated token on macOS and Windows, which a mock does not need.
 		p.Gateway.Listener, p.Gateway.Token = listener, config.Token
-		if source.live {
-			return checkRecordable(p.Caller.Routes)
-		}
-		p.Caller.Routes, p.Retrier.SkipWaits = source.routes, true
-		return nil
+		return source.install(p, s.routes)
 	}), nc, config)
 	check(t, err)
 	kit.Client, kit.HTTP = pipeline.Client(), "http://"+listener.Addr().String()
+	if s.recordedTools && source.recording.Mode != recording.All {
+		kit.Client = kit.Client.WithTools(source.recording.RunTool)
+	}
 	t.Cleanup(func() {
 		t.Helper()
 		ctx, cancel := context.WithTimeout(ctx, reviewTimeout)

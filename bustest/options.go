@@ -5,6 +5,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/llmbus/llmbus/internal/recording"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/retry"
@@ -12,7 +13,8 @@ import (
 
 // RecordVariable names the switch for recording again. With LLMBUS_RECORD=1, a
 // kit with a [Recording] calls the real route, and replaces the recording if its test passes.
-const RecordVariable = "LLMBUS_RECORD"
+// With LLMBUS_RECORD=missing, it does so only for the calls that the recording does not have.
+const RecordVariable = recording.ModeVariable
 
 // Option changes how a kit starts.
 type Option func(*settings)
@@ -29,6 +31,10 @@ type settings struct {
 	byOrder   bool
 	ignore    []string
 	config    string
+
+	redact, keep  []string
+	recordedTools bool
+	speed         float64
 
 	routes       []string
 	allowUnspent bool
@@ -68,12 +74,28 @@ func Ignore(patterns ...string) Option {
 	return func(s *settings) { s.ignore = append(s.ignore, patterns...) }
 }
 
+// Redact takes text out of a recording as it is written, and out of each request before it is
+// matched. A rule is REGEXP=>TEXT. What no rule can see into, such as an image, is removed too.
+func Redact(rules ...string) Option {
+	return func(s *settings) { s.redact = append(s.redact, rules...) }
+}
+
+// Keep spares kinds of content that [Redact] would remove, such as "media".
+func Keep(kinds ...string) Option { return func(s *settings) { s.keep = append(s.keep, kinds...) } }
+
+// RecordedTools gives the agents on [Kit.Client] their tools' recorded results, and runs no tool but a sub-agent.
+// The test fails with a diff if they call one otherwise than the recording does. Only LLMBUS_RECORD=1 runs the tools.
+func RecordedTools() Option { return func(s *settings) { s.recordedTools = true } }
+
+// Speed replays at x times the recorded pace, and keeps the waits of retries. Exported sessions have the times for that.
+func Speed(x float64) Option { return func(s *settings) { s.speed = x } }
+
 // Config names the configuration file with the real routes, which is read only to record.
 // The default is LLMBUS_CONFIG or, failing that, the usual key variables.
 func Config(path string) Option { return func(s *settings) { s.config = path } }
 
 // Routes names the routes that lead to the mock or the recording. The first is
-// the default, also while recording. Without it there is "main", and any that a recording's requests named.
+// the default, also while recording. Without it there is "main". A replay answers on any route.
 func Routes(names ...string) Option {
 	return func(s *settings) { s.routes = append(s.routes, names...) }
 }

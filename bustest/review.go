@@ -3,14 +3,15 @@ package bustest
 import (
 	"context"
 	"fmt"
+	"os"
 	"runtime"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/llmbus/llmbus/internal/console"
+	"github.com/llmbus/llmbus/internal/recording"
+	"github.com/llmbus/llmbus/internal/sessionlog"
 	"github.com/llmbus/llmbus/mock"
-	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
@@ -28,6 +29,11 @@ func (k *Kit) review(ctx context.Context, t testing.TB, s settings, src source) 
 	if t.Skipped() && passed() {
 		return nil
 	}
+	if src.recording != nil {
+		for _, miss := range src.recording.SideMisses() {
+			t.Errorf("bustest: %s\nIf the change is meant, record again with %s=1.", console.Text(miss), RecordVariable)
+		}
+	}
 	if passed() && !s.allowUnspent {
 		if unspent, err := k.unspent(ctx, s, src); err != nil {
 			return err
@@ -35,29 +41,43 @@ func (k *Kit) review(ctx context.Context, t testing.TB, s settings, src source) 
 			t.Errorf("bustest: the script is not spent. No call came for:\n%s", strings.Join(unspent, "\n"))
 		}
 	}
-	if passed() && !src.rerecords {
+	switch {
+	case passed() && src.records():
+		return k.save(ctx, t, src.recording)
+	case passed():
 		return nil
 	}
-	sessions, err := k.sessions(ctx)
+	sessions, err := recording.Sessions(ctx, k.j)
 	if err != nil {
 		return err
-	}
-	if passed() {
-		if err := save(ctx, s.recording, sessions); err != nil {
-			return fmt.Errorf("%s was not recorded: %w", s.recording, err)
-		}
-		t.Logf("bustest: recorded %s", s.recording)
-		return nil
 	}
 	if hidden := len(sessions) - shownSessions; hidden > 0 {
 		t.Logf("bustest: %d earlier sessions are not shown", hidden)
 		sessions = sessions[hidden:]
 	}
 	for _, session := range sessions {
-		t.Logf("bustest: the log of session %s:\n%s", session.ID(), describe(ctx, session))
+		t.Logf("bustest: the log of session %s:\n%s", session, k.describe(ctx, session))
 	}
-	if src.rerecords {
+	if src.records() {
 		t.Logf("bustest: the test failed, so %s stays as it was", s.recording)
+	}
+	return nil
+}
+
+func (k *Kit) save(ctx context.Context, t testing.TB, r *recording.Recording) error {
+	t.Helper()
+	saved, err := r.Save(ctx, k.j)
+	if err != nil {
+		return fmt.Errorf("%s was not recorded: %w", r.Path, err)
+	}
+	lines := append([]string{fmt.Sprintf("recorded %s: %s", r.Path, saved)}, saved.Redaction...)
+	for _, v := range saved.Volatile {
+		lines = append(lines, fmt.Sprintf("warning: %s. Make it constant, or add bustest.Ignore(%#q).", v, v.Pattern))
+	}
+	report := "bustest: " + console.Text(strings.Join(lines, "\n"))
+	t.Logf("%s", report)
+	if len(lines) > 1 && testing.Testing() && !testing.Verbose() { // which hides the log of a test that passes
+		fmt.Fprintln(os.Stderr, report)
 	}
 	return nil
 }
@@ -75,10 +95,10 @@ func panicking() bool {
 }
 
 func (k *Kit) unspent(ctx context.Context, s settings, src source) ([]string, error) {
-	if src.recorded != nil {
-		return src.recorded.Unspent(ctx, k.j, defaultRoute)
-	}
-	if s.mock == nil {
+	switch r := src.recording; {
+	case r != nil && r.Mode == recording.Replay:
+		return r.Unspent(ctx, k.j)
+	case r != nil && r.Mode == recording.Missing, s.mock == nil:
 		return nil, nil
 	}
 	var unspent []string
@@ -98,32 +118,16 @@ func (k *Kit) unspent(ctx context.Context, s settings, src source) ([]string, er
 	return unspent, nil
 }
 
-// sessions returns all of the kit's sessions, oldest first.
-func (k *Kit) sessions(ctx context.Context) ([]*bus.Session, error) {
-	var sessions []*bus.Session
-	j := k.j
-	for r, err := range j.Scan(ctx, j.Names().Subject("*", events.KindInput), time.Time{}) {
-		if err != nil {
-			return nil, err
-		}
-		if r.Type() == events.TypeHeader {
-			session, _ := k.Client.Session(r.Session(), nil) // the id was checked when it was stored
-			sessions = append(sessions, session)
-		}
-	}
-	return sessions, nil
-}
-
-func describe(ctx context.Context, session *bus.Session) string {
+func (k *Kit) describe(ctx context.Context, session string) string {
 	var lines []string
-	for e, err := range session.Events(ctx) {
+	for e, err := range sessionlog.Read(ctx, k.j, session) {
 		if err != nil {
 			lines = append(lines, err.Error())
 			break
 		}
 		line := strings.Replace(console.Event(e), " "+e.Session, "", 1)
 		if failed, ok := e.Data.(*events.Failed); ok && failed.Failure.Code == llm.CodeReplayMismatch {
-			line += "\n" + console.Text(failed.Failure.Message) + "\nIf the change is meant, record again with " + RecordVariable + "=1."
+			line += "\n" + console.Text(failed.Failure.Message) + "\nIf the change is meant, record it with " + RecordVariable + "=missing."
 		}
 		lines = append(lines, line)
 	}

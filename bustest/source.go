@@ -8,16 +8,15 @@ import (
 	"io/fs"
 	"iter"
 	"os"
-	"regexp"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
 	"github.com/llmbus/llmbus"
 	"github.com/llmbus/llmbus/internal/config"
-	"github.com/llmbus/llmbus/internal/journal"
-	"github.com/llmbus/llmbus/internal/replay"
+	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/recording"
+	"github.com/llmbus/llmbus/internal/redact"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/caller"
@@ -33,92 +32,82 @@ const (
 // source is where a kit's answers come from.
 type source struct {
 	config    llmbus.Config // with the real routes, if live
-	routes    caller.Routes // otherwise
+	routes    caller.Routes // of the mock
 	mock      *mock.Server
-	recorded  *replayer.Recording
-	rerecords bool
+	recording *recording.Recording
 	live      bool // a real provider, whose waits have to be kept
+}
+
+func (src source) records() bool {
+	return src.recording != nil && src.recording.Mode != recording.Replay
 }
 
 func (s settings) source(t testing.TB) (src source, err error) {
 	t.Helper()
-	if text := os.Getenv(RecordVariable); text != "" && s.recording != "" {
-		if src.rerecords, err = strconv.ParseBool(text); err != nil {
-			return src, fmt.Errorf("%s=%.40q: want 1 or 0", RecordVariable, text)
-		}
-	}
-	if src.rerecords {
-		if err := checkWritable(s.recording); err != nil {
+	if s.recording != "" {
+		if src.recording, err = s.openRecording(); err != nil || !src.records() {
 			return src, err
 		}
+	} else if s.recordedTools {
+		return src, errors.New("RecordedTools needs a Recording")
 	}
-	switch {
-	case s.recording != "" && !src.rerecords:
-		if src.recorded, err = s.loadRecording(); err == nil {
-			src.routes = s.table(caller.Route{Dialect: replayer.Dialect, Replay: oneRoute{src.recorded}}, src.recorded.Routes()...)
-		}
-	case src.rerecords && s.mock == nil:
+	if src.records() && s.mock == nil {
 		src.live = true
-		src.config, err = llmbus.LoadConfig(cmp.Or(s.config, os.Getenv("LLMBUS_CONFIG")))
-		src.config.Storage = llmbus.Storage{} // which is meant for another server
+		src.config, err = recording.LoadConfig(cmp.Or(s.config, os.Getenv("LLMBUS_CONFIG")))
 		if len(s.routes) > 0 {
 			src.config.DefaultRoute = s.routes[0]
 		}
-	default:
-		src.mock = mock.StartConfig(t, *cmp.Or(s.mock, &mock.Config{Script: []mock.Step{mock.Success}, RepeatLast: true}))
-		src.routes, err = s.mockRoutes(src.mock)
+		return src, err
 	}
+	src.mock = mock.StartConfig(t, *cmp.Or(s.mock, &mock.Config{Script: []mock.Step{mock.Success}, RepeatLast: true}))
+	src.routes, err = s.mockRoutes(src.mock)
 	return src, err
 }
 
+// install gives the pipeline its routes, unless they are the configuration's.
+func (src source) install(p *host.Pipeline, names []string) error {
+	if src.mock != nil {
+		p.Caller.Routes, p.Retrier.SkipWaits = src.routes, true
+	}
+	if src.recording == nil {
+		return nil
+	}
+	return src.recording.Install(p, names...)
+}
+
 // table returns one route under all of its names.
-func (s settings) table(route caller.Route, more ...string) caller.Routes {
+func (s settings) table(route caller.Route) caller.Routes {
 	names := s.routes
 	if len(names) == 0 {
 		names = []string{defaultRoute}
 	}
 	routes := caller.Routes{Default: names[0], ByName: map[string]caller.Route{}}
-	for _, name := range slices.Concat(names, more) {
+	for _, name := range names {
 		routes.ByName[name] = route
 	}
 	return routes
 }
 
-func (s settings) loadRecording() (*replayer.Recording, error) {
-	matching := replayer.Matching{ByOrder: s.byOrder}
-	for _, pattern := range s.ignore {
-		compiled, err := regexp.Compile(pattern)
-		if err != nil {
-			return nil, fmt.Errorf("ignore: %w", err)
-		}
-		matching.Ignore = append(matching.Ignore, compiled)
+func (s settings) openRecording() (_ *recording.Recording, err error) {
+	o := recording.Options{Path: s.recording, Matching: replayer.Matching{ByOrder: s.byOrder, Speed: s.speed}}
+	if o.Mode, err = recording.ParseMode(os.Getenv(RecordVariable)); err != nil {
+		return nil, fmt.Errorf("%s: %w", RecordVariable, err)
 	}
-	paths, err := recordedFiles(s.recording)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w: to record it, run this test with %s=1", err, RecordVariable)
-	} else if err != nil {
+	if o.Matching.Ignore, err = replayer.CompileIgnore(s.ignore); err != nil {
+		return nil, fmt.Errorf("ignore: %w", err)
+	}
+	if err := replayer.CheckSpeed(s.speed); err != nil {
+		return nil, fmt.Errorf("speed: %w", err)
+	}
+	if o.Redactor, err = redact.New(s.redact, s.keep); err != nil {
 		return nil, err
 	}
-	return replayer.LoadFiles(s.recording, paths, matching)
-}
-
-// oneRoute plays each recorded call once, whichever of its route's names a call uses.
-type oneRoute struct{ *replayer.Recording }
-
-func (r oneRoute) Next(ctx context.Context, j *journal.Journal, call replay.Call) (replay.Playback, error) {
-	call.Route = defaultRoute
-	return r.Recording.Next(ctx, j, call)
-}
-
-// checkRecordable fails a test early if its default route cannot answer.
-func checkRecordable(routes caller.Routes) error {
-	switch route, ok := routes.ByName[routes.Default]; {
-	case !ok && (routes.Default != "" || len(routes.ByName) == 0):
-		return fmt.Errorf("cannot record: %w", routes.Unknown(routes.Default))
-	case route.Unusable != nil:
-		return fmt.Errorf("cannot record: %w", route.Unusable)
+	o.Tools = s.recordedTools
+	opened, err := recording.Open(o)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%w: to record it, run this test with %s=1", err, RecordVariable)
 	}
-	return nil
+	return opened, err
 }
 
 func (s settings) mockRoutes(up *mock.Server) (caller.Routes, error) {

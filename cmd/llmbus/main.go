@@ -49,6 +49,7 @@ func commands() []*cli.Command {
 		replayCommand(),
 		forkCommand(),
 		rewindCommand(),
+		execCommand(),
 		explainCommand(),
 
 		pruneCommand(),

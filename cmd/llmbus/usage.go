@@ -23,7 +23,17 @@ func onUsageError(c *cli.Context, err error, _ bool) error {
 	return usagef("%w: see `%s --help`", err, c.Command.HelpName)
 }
 
+// exitStatus ends a command with the status of a program that it ran.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
+
+func (exitStatus) Is(target error) bool { return target == errReported }
+
 func exitCode(err error) int {
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
 	_, noHelpTopic := errors.AsType[cli.ExitCoder](err)
 	failure, failed := errors.AsType[*llm.Failure](err)
 	misconfigured := failed && (failure.Code == llm.CodeNoRoute || failure.Code == llm.CodeMissingCredential)

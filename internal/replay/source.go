@@ -21,7 +21,7 @@ type Source interface {
 type Cache interface {
 	Source
 	// CountTokens answers for a route whose provider is live, which is nil if that cannot count.
-	CountTokens(ctx context.Context, req llm.Request, live llm.TokenCounter) (llm.TokenCount, *llm.Failure)
+	CountTokens(ctx context.Context, route string, req llm.Request, live llm.TokenCounter) (llm.TokenCount, *llm.Failure)
 }
 
 // Call is a live call that waits for an attempt.

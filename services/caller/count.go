@@ -69,18 +69,19 @@ func (rs Routes) counter(name string, route Route) (counter llm.TokenCounter) {
 		counter = routeCounter{name, route, adapter}
 	}
 	if rs.Cache != nil {
-		counter = cachedCounter{rs.Cache, counter}
+		counter = cachedCounter{rs.Cache, name, counter}
 	}
 	return counter
 }
 
 type cachedCounter struct {
 	cache replay.Cache
+	route string
 	live  llm.TokenCounter
 }
 
 func (c cachedCounter) CountTokens(ctx context.Context, req llm.Request) (llm.TokenCount, *llm.Failure) {
-	return c.cache.CountTokens(ctx, req, c.live)
+	return c.cache.CountTokens(ctx, c.route, req, c.live)
 }
 
 // routeCounter counts what a call's first attempt on the route would send.

@@ -19,14 +19,21 @@ func Load(path string, matching Matching) (*Recording, error) {
 	if err != nil {
 		return nil, err
 	}
-	return LoadFiles(path, paths, matching)
+	rec, err := LoadFiles(path, paths, matching, seeNothing)
+	if err == nil {
+		rec.rewinds = true
+	}
+	return rec, err
 }
 
-// LoadFiles reads a recording from just these session files. Messages call it name.
-func LoadFiles(name string, paths []string, matching Matching) (*Recording, error) {
+func seeNothing(events.Event) error { return nil }
+
+// LoadFiles reads a recording from just these session files, for a bus that ends with its
+// process. Messages call it name. see is shown each event, but for those that a fork inherited.
+func LoadFiles(name string, paths []string, matching Matching, see func(events.Event) error) (*Recording, error) {
 	var scripts []*script
 	for _, path := range paths {
-		s, err := derive(events.ReadPath(path), matching)
+		s, err := derive(events.ReadPath(path), matching, see)
 		if err != nil && !strings.Contains(err.Error(), path) {
 			err = fmt.Errorf("%s: %w", path, err)
 		}

@@ -99,14 +99,16 @@ func wordDistance(a, b string) (n int) {
 }
 
 // render prints what matching compares, leaving out the messages before from.
-func (m Matching) render(r llm.Request, from int) string {
+func (m Matching) render(r llm.Request, from int) string { return text(m.fields(r, from)) }
+
+func (m Matching) fields(r llm.Request, from int) []field {
 	fields := slices.Concat([]field{m.field("model", cmp.Or(r.Model, "(any)"))}, m.setup(r), m.options(r))
 	for i := from; i < len(r.Messages); i++ {
 		for _, f := range m.message(r.Messages[i]) {
 			fields = append(fields, field{fmt.Sprintf("message %d, %s", i+1, strings.TrimSpace(f.label)), f.text})
 		}
 	}
-	return text(fields)
+	return fields
 }
 
 // showEnds makes a difference in line ends, or in the white space before them, visible.

@@ -27,6 +27,7 @@ type Recording struct {
 	id       string
 	matching Matching
 	mixed    bool // some of its files, but not all, are in format 1
+	rewinds  bool // its bus lasts, so that `llmbus rewind` applies
 	scripts  []*script
 	queues   []*callQueue            // by order, one for each script
 	byKey    map[digest][]*callQueue // by request, one for each model that it went to
@@ -111,19 +112,29 @@ func (rec *Recording) queue(route, name string, size int) Queue {
 
 // Next implements replay.Source.
 func (rec *Recording) Next(ctx context.Context, j *journal.Journal, live replay.Call) (replay.Playback, error) {
-	find := rec.byRequest
-	if rec.matching.ByOrder {
-		find = rec.byOrder
-	}
-	c, miss, err := find(ctx, j, live)
+	c, miss, err := rec.find(ctx, j, live)
 	switch {
 	case err != nil:
 		return replay.Playback{}, err
 	case c == nil:
-		return mismatch(live, miss), nil
+		return mismatch(live, miss()), nil
 	default:
 		return c.playback(live), nil
 	}
+}
+
+// Has reports whether Next can play the whole call. It claims what Next would.
+func (rec *Recording) Has(ctx context.Context, j *journal.Journal, live replay.Call) (bool, error) {
+	c, _, err := rec.find(ctx, j, live)
+	return c != nil && c.whole, err
+}
+
+// find claims a recorded call for the live one. If there is none, miss says why.
+func (rec *Recording) find(ctx context.Context, j *journal.Journal, live replay.Call) (c *call, miss func() string, err error) {
+	if rec.matching.ByOrder {
+		return rec.byOrder(ctx, j, live)
+	}
+	return rec.byRequest(ctx, j, live)
 }
 
 // take claims a recorded call of the queue for the live call. It returns nil if other calls have claimed them all.
@@ -135,7 +146,7 @@ func (rec *Recording) take(ctx context.Context, j *journal.Journal, live replay.
 	return q.calls[place], nil
 }
 
-func (rec *Recording) byRequest(ctx context.Context, j *journal.Journal, live replay.Call) (c *call, miss string, err error) {
+func (rec *Recording) byRequest(ctx context.Context, j *journal.Journal, live replay.Call) (c *call, miss func() string, err error) {
 	wanted, spent := rec.matching.fingerprint(live.Request), 0
 	queues := rec.byKey[wanted.key()]
 	if rec.mixed {
@@ -148,14 +159,14 @@ func (rec *Recording) byRequest(ctx context.Context, j *journal.Journal, live re
 			continue
 		}
 		if c, err := rec.take(ctx, j, live, q); c != nil || err != nil {
-			return c, "", err
+			return c, nil, err
 		}
 		spent += len(q.calls)
 	}
 	if spent > 0 {
 		return nil, rec.spent(live, "has this request "+counted(spent, "time")), nil
 	}
-	return nil, rec.explainMiss(live.Request, wanted), nil
+	return nil, func() string { return rec.explainMiss(live.Request, wanted) }, nil
 }
 
 // sameModel lets a call that names no model, on a route that names none, match any recorded model.
@@ -163,7 +174,7 @@ func (rec *Recording) sameModel(recorded, live string) bool {
 	return recorded == "" || live == "" || recorded == rec.matching.strip(live)
 }
 
-func (rec *Recording) byOrder(ctx context.Context, j *journal.Journal, live replay.Call) (c *call, miss string, err error) {
+func (rec *Recording) byOrder(ctx context.Context, j *journal.Journal, live replay.Call) (c *call, miss func() string, err error) {
 	place, err := Claim(ctx, j, rec.queue(live.Route, "sessions", len(rec.queues)), fmt.Sprint(live.Session.ID, " ", live.Session.CreatedAt))
 	if err != nil || place >= len(rec.queues) {
 		return nil, rec.spent(live, "has "+counted(len(rec.queues), "session")+" with calls"), err
@@ -173,8 +184,14 @@ func (rec *Recording) byOrder(ctx context.Context, j *journal.Journal, live repl
 	return c, rec.spent(live, "has "+counted(len(s.calls), "call")+" in session "+s.header.ID), err
 }
 
-func (rec *Recording) spent(live replay.Call, holds string) string {
-	return fmt.Sprintf("the script is spent: %s %s, and nothing is left to replay. To play it again from the start, run `llmbus rewind %s`", rec.path, holds, live.Route)
+func (rec *Recording) spent(live replay.Call, holds string) func() string {
+	return func() string {
+		miss := fmt.Sprintf("the script is spent: %s %s, and nothing is left to replay", rec.path, holds)
+		if rec.rewinds {
+			miss += fmt.Sprintf(". To play it again from the start, run `llmbus rewind %s`", live.Route)
+		}
+		return miss
+	}
 }
 
 func counted(n int, noun string) string { return english.Plural(n, noun, "") }

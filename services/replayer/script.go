@@ -35,6 +35,7 @@ type call struct {
 	model      string // that the request went to; empty if the log does not say
 	namesModel bool   // the request gave the model, and did not leave it to the route
 	attempts   []*attempt
+	whole      bool          // its outcome is in the log, and is no miss of an earlier replay
 	stop       *journal.Stop // the cancel or deadline that ended it outside an attempt
 }
 
@@ -76,11 +77,14 @@ func (a *attempt) add(chunks ...llm.Chunk) error {
 }
 
 // derive reads a log into a script.
-func derive(log iter.Seq2[events.Event, error], matching Matching) (*script, error) {
+func derive(log iter.Seq2[events.Event, error], matching Matching, see func(events.Event) error) (*script, error) {
 	d := deriver{script: &script{}, follower: follower{Matching: matching}}
 	for e, err := range harness.Convert(log) {
 		if err == nil {
 			err = d.take(e)
+		}
+		if err == nil && (e.Seq == events.NoSeq || e.Seq >= d.header.SeedLength) {
+			err = see(e)
 		}
 		if err != nil {
 			return nil, err
@@ -135,7 +139,10 @@ func (d *deriver) take(e events.Event) error {
 	case *events.Run:
 		last(c.attempts).pace(e.Time, data, d.Speed)
 		return last(c.attempts).add(data.Chunks...)
+	case *events.Message:
+		c.whole = true
 	case *events.Failed:
+		c.whole = data.Failure.Code != llm.CodeReplayMismatch
 		if final := last(c.attempts); data.Reason == retry.Stopped && (final == nil || final.finish.Kind != llm.FinishAborted) {
 			c.stop = &journal.Stop{}
 			if data.Failure.Code == llm.CodeDeadline {

@@ -130,7 +130,7 @@ func TestAScriptIsExactlyTheAttemptsAfterTheSeed(t *testing.T) {
 				return e.Type() == events.TypeRequest || e.Type() == events.TypeAttempt
 			})
 		}
-		s, err := derive(a.events(), Matching{})
+		s, err := derive(a.events(), Matching{}, seeNothing)
 		if err != nil || len(s.calls) != len(own) {
 			return fmt.Sprintf("the script is not the %d calls after seq %d (error: %v)", len(own), header.SeedLength, err)
 		}
@@ -154,7 +154,7 @@ func TestAnAttemptWhoseLiveCallerWasLostIsPlayedAgain(t *testing.T) {
 	cut, lost := llm.Failf(llm.CodeTransport, "cut"), llm.Failf(llm.CodeTransport, "the caller was lost")
 	a := newAuthor()
 	a.call(events.Submission{Messages: []llm.Message{llm.User(llm.Text("q"))}}, []llm.Chunk{llm.FailedChunk(cut)}, []llm.Chunk{stop})
-	s, err := derive(a.events(), Matching{})
+	s, err := derive(a.events(), Matching{}, seeNothing)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,18 +1,15 @@
-package bustest
+package recording
 
 import (
-	"context"
+	"bytes"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/llmbus/llmbus/pkg/bus"
-	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/services/replayer"
 )
 
@@ -40,7 +37,7 @@ func numberedFiles(recording string, n int) (paths []string) {
 	}
 }
 
-func recordedFiles(recording string) ([]string, error) {
+func files(recording string) ([]string, error) {
 	paths, err := replayer.Files(recording)
 	if err == nil && strings.HasSuffix(recording, extension) {
 		paths = append(paths, numberedFiles(recording, 1)...)
@@ -48,26 +45,19 @@ func recordedFiles(recording string) ([]string, error) {
 	return paths, err
 }
 
-// checkWritable refuses, before any money is spent, a recording with files that saving would not replace.
-func checkWritable(recording string) error {
-	paths, err := recordedFiles(recording)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
+// checkReplaceable refuses, before any money is spent, a recording with files that saving would not replace.
+func checkReplaceable(recording string, paths []string) error {
 	own := numberedFiles(recording, 0)
 	for _, path := range paths {
 		if !slices.Contains(own, filepath.Clean(path)) {
 			return fmt.Errorf("cannot record to %s: %s would stay part of it; move that away, or name a new folder", recording, path)
 		}
 	}
-	return err
+	return nil
 }
 
-// save replaces a recording, and touches it only once every new file is written.
-func save(ctx context.Context, recording string, sessions []*bus.Session) error {
-	if err := checkComplete(ctx, sessions); err != nil {
-		return err
-	}
+// replace touches a recording only once every new file is written.
+func replace(recording string, contents [][]byte) error {
 	dir := filepath.Dir(numbered(recording, 0))
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
@@ -77,45 +67,21 @@ func save(ctx context.Context, recording string, sessions []*bus.Session) error 
 		return err
 	}
 	defer os.RemoveAll(draft)
-	for n, session := range sessions {
-		file, err := os.Create(numbered(draft, n))
-		if err != nil {
+	var changed []int
+	for n, content := range contents {
+		if old, err := os.ReadFile(numbered(recording, n)); err == nil && bytes.Equal(old, content) {
+			continue
+		}
+		if err := os.WriteFile(numbered(draft, n), content, 0o644); err != nil {
 			return err
 		}
-		if err := errors.Join(session.Export(ctx, file), file.Close()); err != nil {
-			return err
-		}
+		changed = append(changed, n)
 	}
-	for n := range sessions {
+	for _, n := range changed {
 		err = errors.Join(err, os.Rename(numbered(draft, n), numbered(recording, n)))
 	}
-	for _, stale := range numberedFiles(recording, len(sessions)) {
+	for _, stale := range numberedFiles(recording, len(contents)) {
 		err = errors.Join(err, os.Remove(stale))
 	}
 	return err
-}
-
-// checkComplete refuses sessions that could not be replayed.
-func checkComplete(ctx context.Context, sessions []*bus.Session) error {
-	calls := 0
-	for _, session := range sessions {
-		open := false
-		for e, err := range session.Events(ctx) {
-			if err != nil {
-				return err
-			}
-			if e.Type() == events.TypeRequest {
-				calls, open = calls+1, true
-			} else if e.Type().Kind() == events.KindOutcome {
-				open = false
-			}
-		}
-		if open {
-			return fmt.Errorf("a call of session %s was still under way when the test ended: wait for its outcome", session.ID())
-		}
-	}
-	if calls == 0 {
-		return errors.New("the test made no call")
-	}
-	return nil
 }

@@ -1,0 +1,196 @@
+package recording
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/sessionlog"
+	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/llm"
+)
+
+// ErrUnderWay says that a call has no outcome yet.
+var ErrUnderWay = errors.New("still under way")
+
+// Saved says what went into a recording.
+type Saved struct {
+	Bought, Kept, Dropped int // calls
+	Failed                int // of the calls that were bought
+	Redaction             []string
+	Volatile              []Volatile
+}
+
+// String sums up the calls.
+func (s Saved) String() string {
+	text := english.Plural(s.Bought, "new call", "")
+	if s.Failed > 0 {
+		text += fmt.Sprintf(" (%d failed, and will fail again in replay)", s.Failed)
+	}
+	if s.Kept+s.Dropped > 0 {
+		text += fmt.Sprintf(", %d kept, %d dropped", s.Kept, s.Dropped)
+	}
+	return text
+}
+
+// Sessions returns the ids of all sessions on a private bus, oldest first.
+func Sessions(ctx context.Context, j *journal.Journal) (ids []string, err error) {
+	for r, err := range j.Scan(ctx, j.Names().Subject("*", events.KindInput), time.Time{}) {
+		if err != nil {
+			return nil, err
+		}
+		if r.Type() == events.TypeHeader {
+			ids = append(ids, r.Session())
+		}
+	}
+	return ids, nil
+}
+
+// Save replaces the recording with the bus's sessions, so whatever this run did not ask is dropped.
+// It is for a run that passed. With an error, the recording is as it was.
+func (r *Recording) Save(ctx context.Context, j *journal.Journal) (saved Saved, err error) {
+	ids, err := Sessions(ctx, j)
+	if err != nil {
+		return saved, err
+	}
+	var logs [][]events.Event
+	for _, id := range ids {
+		log, err := saved.take(sessionlog.Read(ctx, j, id))
+		if err != nil {
+			return saved, err
+		}
+		logs = append(logs, log)
+	}
+	counts, err := r.counts.log()
+	switch {
+	case err != nil:
+		return saved, err
+	case counts != nil:
+		logs = append(logs, counts)
+	case saved.Bought+saved.Kept == 0:
+		return saved, errors.New("the run made no call")
+	}
+	unspent, err := r.Unspent(ctx, j)
+	if err != nil {
+		return saved, err
+	}
+	contents, err := r.encode(logs)
+	if err != nil {
+		return saved, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	saved.Dropped, saved.Redaction, saved.Volatile = len(unspent), r.Redactor.Report(), slices.Clone(r.volatile.found)
+	return saved, replace(r.Path, contents)
+}
+
+// take counts a log's calls, and returns it as it would be had none been replayed. It refuses one that could not be replayed.
+func (s *Saved) take(log iter.Seq2[events.Event, error]) (taken []events.Event, err error) {
+	var (
+		state    events.State
+		replayed bool
+	)
+	for e, err := range log {
+		if err != nil {
+			return nil, err
+		}
+		if attempt, ok := e.Data.(*events.Attempt); ok {
+			replayed = attempt.Replayed
+		}
+		e.Data = asLive(e.Data, state.Call)
+		if err := state.Apply(e); err != nil && !errors.Is(err, events.ErrBreach) {
+			return nil, err
+		}
+		if e.Kind() == events.KindOutcome && e.Seq >= state.Header.SeedLength {
+			if err := s.count(e.Data, replayed); err != nil {
+				return nil, err
+			}
+		}
+		replayed = replayed && state.Call != nil
+		taken = append(taken, e)
+	}
+	if state.Call != nil {
+		return nil, fmt.Errorf("a call of session %s was %w at the end: wait for its outcome", state.Header.ID, ErrUnderWay)
+	}
+	return taken, nil
+}
+
+func (s *Saved) count(outcome events.Data, replayed bool) error {
+	if replayed {
+		s.Kept++
+		return nil
+	}
+	s.Bought++
+	if failed, ok := outcome.(*events.Failed); ok {
+		s.Failed++
+		return checkConfigured(&failed.Failure)
+	}
+	return nil
+}
+
+// checkConfigured keeps the lack of a key or a route out of a recording, where it would outlast its repair.
+func checkConfigured(f *llm.Failure) error {
+	if f != nil && (f.Code == llm.CodeMissingCredential || f.Code == llm.CodeNoRoute) {
+		return fmt.Errorf("a request reached no provider: %w", f)
+	}
+	return nil
+}
+
+// asLive takes the marks of a replay off an event, so that a call that is kept has the lines that it had.
+func asLive(data events.Data, call *events.Call) events.Data {
+	if d, ok := data.(*events.Attempt); ok {
+		d = new(*d) // the journal shares its events
+		d.Replayed = false
+		return d
+	}
+	if call == nil || call.Attempt == nil {
+		return data
+	}
+	switch d := data.(type) {
+	case *events.Message:
+		d = new(*d)
+		d.AttemptEnd = call.End(call.Reply())
+		return d
+	case *events.RequestError:
+		d = new(*d)
+		d.AttemptEnd = call.End(call.Reply())
+		return d
+	default:
+		return data
+	}
+}
+
+func each(log []events.Event) iter.Seq2[events.Event, error] {
+	return func(yield func(events.Event, error) bool) {
+		for _, e := range log {
+			if !yield(e, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (r *Recording) encode(logs [][]events.Event) (contents [][]byte, err error) {
+	for _, log := range logs {
+		var (
+			packer  events.Packer
+			content []byte
+		)
+		for e, err := range r.Redactor.Log(each(log)) {
+			if err == nil {
+				content, err = packer.Append(content, e)
+			}
+			if err != nil {
+				return nil, err
+			}
+		}
+		contents = append(contents, content)
+	}
+	return contents, nil
+}
