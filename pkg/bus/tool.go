@@ -97,7 +97,7 @@ func (t Tool) compile(client *Client, queue bool) (compiled *runner.Tool, err er
 		err = errors.Join(err, validateAgentName(t.agent.Name))
 	case t.Run == nil:
 		err = errors.New("it has no Run function")
-	case client.tools != nil:
+	case client != nil && client.tools != nil: // ServeTools has no client
 		compiled.Run = client.tools
 	}
 	return compiled, err
