@@ -19,8 +19,11 @@ func periodFlags(what string) []cli.Flag {
 }
 
 // period reads periodFlags. A flag that is not given is the zero time.
-func period(c *cli.Context) (since, until time.Time, err error) {
-	now := time.Now()
+func period(c *cli.Context) (since, until time.Time, err error) { return periodIn(c, time.Local) }
+
+// periodIn is period for times that are in a given zone unless they name one.
+func periodIn(c *cli.Context, zone *time.Location) (since, until time.Time, err error) {
+	now := time.Now().In(zone)
 	if c.IsSet("since") {
 		if since, _, err = parseWhen(c.String("since"), now); err != nil {
 			return since, until, usagef("--since: %w", err)

@@ -38,13 +38,13 @@ func Roles(n topology.Names) []Role {
 		}
 		follow = Grant{Name: "follow", Subscribe: []string{n.Live("*")}}
 		// The list of consumers names the archives. The gateway's metrics take the backlog from it too.
-		files = Grant{Name: "read files", Publish: []string{n.Control("archive.*.list"), n.Control("archive.*.search"), n.Control("archive.*.read"), api("CONSUMER.LIST", log)}}
+		files = Grant{Name: "read files", Publish: []string{n.Control("archive.*.list"), n.Control("archive.*.search"), n.Control("archive.*.sum"), n.Control("archive.*.read"), api("CONSUMER.LIST", log)}}
 		// An append that loses its race erases its object.
 		spill  = Grant{Name: "store large data", Publish: []string{"$O." + n.Objects() + ".>", api("STREAM.MSG.DELETE", objects)}}
 		call   = Grant{Name: "call", Publish: []string{n.Subject("*", events.KindInput), n.Stop("*"), n.Control("ping.>")}}
 		drive  = Grant{Name: "run agents", Publish: []string{n.Subject("*", events.KindRun), n.Control("runner.*")}, Subscribe: []string{n.Control("runner.*")}}
 		scan   = ownConsumers(n)
-		ask    = Grant{Name: "use the NATS API", Publish: []string{endpoint(n, "call"), endpoint(n, "cancel"), endpoint(n, "routes"), endpoint(n, "run"), endpoint(n, "resolve")}}
+		ask    = Grant{Name: "use the NATS API", Publish: []string{endpoint(n, "call"), endpoint(n, "cancel"), endpoint(n, "routes"), endpoint(n, "run"), endpoint(n, "resolve"), endpoint(n, "usage")}}
 		decide = Grant{Name: "decide", Publish: []string{n.Subject("*", events.KindRun), endpoint(n, "approve"), endpoint(n, "deny")}}
 	)
 	return []Role{

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/llmbus/llmbus/pkg/bus"
 )
@@ -15,18 +14,13 @@ import (
 // tableSample is how many rows are buffered at a time to find the columns' widths.
 const tableSample = 1000
 
-type sessionRow [9]string
-
-var sessionHeading = sessionRow{"SESSION", "STARTED", "STATE", "CALLS", "RETRIES", "DURATION", "TOKENS IN", "TOKENS OUT", "LABELS"}
+var sessionHeading = []string{"SESSION", "STARTED", "STATE", "CALLS", "RETRIES", "DURATION", "TOKENS IN", "TOKENS OUT", "COST", "LABELS"}
 
 // SessionTable shows sessions, one to a row. It ignores write errors: the caller checks Out.
 type SessionTable struct {
 	Out io.Writer
 
-	buffered []sessionRow
-	widths   [len(sessionRow{})]int
-	begun    bool
-	line     []byte
+	table table
 }
 
 // Add takes the next session.
@@ -42,12 +36,12 @@ func (t *SessionTable) Add(s bus.Summary) {
 	for _, key := range slices.Sorted(maps.Keys(s.Labels)) {
 		labels = append(labels, key+"="+s.Labels[key])
 	}
-	t.buffered = append(t.buffered, sessionRow{
+	t.table.rows = append(t.table.rows, []string{
 		s.ID, time.UnixMilli(s.CreatedAt).Format(time.DateTime), state, strconv.Itoa(s.Calls), strconv.Itoa(s.Retries), roughly(s.DurationMs),
-		strconv.Itoa(s.Usage.InputTokens + s.Usage.CacheReadTokens + s.Usage.CacheWriteTokens), strconv.Itoa(s.Usage.OutputTokens),
+		tokensIn(s.Usage), strconv.Itoa(s.Usage.OutputTokens), s.Cost().Display(),
 		strings.TrimSpace(Line(strings.Join(labels, ","), 120) + found(s.Match)),
 	})
-	if len(t.buffered) == tableSample {
+	if len(t.table.rows) == tableSample {
 		t.Flush()
 	}
 }
@@ -62,37 +56,8 @@ func found(m *bus.Match) string {
 
 // Flush writes the buffered rows.
 func (t *SessionTable) Flush() {
-	if !t.begun && len(t.buffered) > 0 {
-		t.buffered, t.begun = slices.Insert(t.buffered, 0, sessionHeading), true
-	}
-	for _, row := range t.buffered {
-		for i, cell := range row {
-			t.widths[i] = max(t.widths[i], utf8.RuneCountInString(cell))
-		}
-	}
-	for _, row := range t.buffered {
-		t.write(row)
-	}
-	t.buffered = t.buffered[:0]
-}
-
-func (t *SessionTable) write(row sessionRow) {
-	const firstNumber, labels = 3, len(row) - 1
-	line := t.line[:0]
-	for i, cell := range row[:labels] {
-		padding := strings.Repeat(" ", t.widths[i]-utf8.RuneCountInString(cell))
-		if i < firstNumber {
-			line = append(append(line, cell...), padding...)
-		} else {
-			line = append(append(line, padding...), cell...)
-		}
-		line = append(line, "  "...)
-	}
-	if row[labels] == "" {
-		line = line[:len(line)-2]
-	}
-	t.line = append(append(line, row[labels]...), '\n')
-	_, _ = t.Out.Write(t.line)
+	t.table.heading, t.table.firstNumber, t.table.endNumbers = sessionHeading, slices.Index(sessionHeading, "CALLS"), len(sessionHeading)-1
+	t.table.flush(t.Out)
 }
 
 func roughly(ms int64) string {

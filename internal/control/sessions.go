@@ -34,14 +34,17 @@ func ListPage(ctx context.Context, j *journal.Journal, archive string, request L
 	return ListSessions.Ask(ctx, j, archive, request)
 }
 
+func (f SessionFilter) validate() error {
+	if f.Limit < 0 || f.SlowerThan < 0 {
+		return errors.New("a filter's limit and duration cannot be negative")
+	}
+	return events.Labels(f.Labels).Validate()
+}
+
 // Sessions yields the sessions that pass the filter, newest first, from the pages of one archive.
 func Sessions(ctx context.Context, j *journal.Journal, filter SessionFilter) iter.Seq2[Summary, error] {
 	return func(yield func(Summary, error) bool) {
-		err := events.Labels(filter.Labels).Validate()
-		if filter.Limit < 0 || filter.SlowerThan < 0 {
-			err = errors.New("a filter's limit and duration cannot be negative")
-		}
-		if err != nil {
+		if err := filter.validate(); err != nil {
 			yield(Summary{}, input.Invalid(err))
 			return
 		}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 // SessionState says how a session's latest call, or its agent's run, stands.
@@ -55,6 +56,7 @@ type Summary struct {
 	TotalMs int64 `json:"totalMs"`
 	// Usage adds up every attempt that reported any, failed ones too.
 	Usage llm.Usage `json:"usage"`
+	money.Bill
 	// Match is the first place where the filter's Grep was found.
 	Match *Match `json:"match,omitempty"`
 }

@@ -50,7 +50,7 @@ func (g *gateway) serveNATS(ctx context.Context) (*natsAPI, error) {
 	j, api := g.j, &natsAPI{gateway: g}
 	namespace := string(j.Names().Namespace)
 	endpoints := map[string]endpoint{
-		"call": api.call, "cancel": api.cancelCall, "routes": api.listRoutes,
+		"call": api.call, "cancel": api.cancelCall, "routes": api.listRoutes, "usage": api.usage,
 		"run": api.run, "approve": api.decide((*bus.Session).Approve), "deny": api.decide((*bus.Session).Deny), "resolve": api.resolve,
 	}
 	stats := map[string]*endpointStats{}

@@ -17,7 +17,7 @@ const (
 	listWait  = 3 * time.Second
 	pruneWait = 20 * time.Second
 	// The JSON of a summary, less its text, and of a file's status take at most this many bytes.
-	summaryBytes = 512
+	summaryBytes = 640
 	statusBytes  = 192 + events.MaxIDLength
 	// maxRoutesListed keeps a session that named thousands of routes within a page.
 	maxRoutesListed = 32
@@ -36,6 +36,7 @@ func (r *recorder) serve(ctx context.Context) (*control.ArchiveService, error) {
 	err = errors.Join(
 		control.ListSessions.Serve(ctx, service, r.list),
 		control.SearchSessions.Serve(ctx, service, newSearcher(r).search),
+		control.SumUsage.Serve(ctx, service, newUsageServer(r).sum),
 		control.ReadArchive.Serve(ctx, service, r.read),
 		control.CheckFiles.Serve(ctx, service, r.checkFiles),
 		control.EraseSessions.Serve(ctx, service, r.erase),

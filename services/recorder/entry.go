@@ -11,8 +11,9 @@ import (
 // entry is what the index knows of a session: how far its file goes, and a summary
 // of it. An entry in the index is never changed: a newer one replaces it.
 type entry struct {
-	ID   string `json:"-"`
-	Tags tags   `json:"-"`
+	ID       string   `json:"-"`
+	Tags     tags     `json:"-"`
+	UsageLog usageLog `json:"-"`
 
 	Size int64  // of the file
 	Sum  uint32 // its CRC-32C
@@ -75,26 +76,20 @@ func (e *entry) apply(event events.Event) {
 	case *events.Attempt:
 		e.Tags = e.Tags.with(tagRoute, d.Route).with(tagTarget, d.Route+"/"+d.Model)
 	case *events.RequestError:
-		e.Tags = e.Tags.with(tagCode, string(d.Failure.Code))
-		e.spend(d.Usage)
+		e.count(at, &d.AttemptEnd, &d.Failure, endsAttempt)
 	case *events.Retry:
 		e.Retries++
+		e.UsageLog = e.UsageLog.withRetry()
 		e.State, e.Failure = control.SessionWaiting, d.Failure.Code
 	case *events.RetryStarted:
 		e.State, e.Failure = control.SessionRunning, ""
 	case *events.Message:
-		e.spend(d.Usage)
+		e.count(at, &d.AttemptEnd, nil, endsAttempt|endsCall)
 		e.conclude(control.SessionSucceeded, "", at)
 	case *events.Failed:
 		e.FailedCalls++
-		e.Tags = e.Tags.with(tagCode, string(d.Failure.Code))
+		e.count(at, &events.AttemptEnd{AttemptRef: d.AttemptRef, Labels: d.Labels}, &d.Failure, endsCall)
 		e.conclude(control.SessionFailed, d.Failure.Code, at)
-	}
-}
-
-func (e *entry) spend(usage *llm.Usage) {
-	if usage != nil {
-		e.Usage = e.Usage.Add(*usage)
 	}
 }
 
@@ -126,7 +121,7 @@ func (e *entry) summary(now int64) control.Summary {
 	s := control.Summary{
 		ID: e.ID, State: e.shownState(), Agent: e.Agent, Failure: e.Failure, Pruned: e.Tombstone != 0, CreatedAt: e.CreatedAt, UpdatedAt: e.UpdatedAt,
 		Calls: int(e.Calls), FailedCalls: int(e.FailedCalls), Retries: int(e.Retries),
-		DurationMs: e.DurationMs + running, SlowestMs: max(e.SlowestMs, running), Usage: e.Usage,
+		DurationMs: e.DurationMs + running, SlowestMs: max(e.SlowestMs, running), Usage: e.Usage, Bill: e.UsageLog.spent().Bill(),
 	}
 	s.TotalMs = s.DurationMs + e.BetweenMs + e.inRunMs(now)
 	for tag := range strings.SplitSeq(string(e.Tags), tagEnd) {

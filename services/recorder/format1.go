@@ -7,6 +7,8 @@ import (
 	"hash/crc32"
 	"os"
 	"path/filepath"
+
+	"github.com/llmbus/llmbus/pkg/events"
 )
 
 const format1Name = "index"
@@ -46,4 +48,35 @@ func loadFormat1(dir string) (entries map[string]*entry, at checkpoint, err erro
 		}
 	}
 	return entries, at, err
+}
+
+// recount gives an entry of format 1 its usage log, from as much of its file as it stands for.
+// If that is gone, all its calls count at its last event, with no route.
+func (f files) recount(e *entry) {
+	counted := entry{Tags: e.Tags}
+	if file, err := os.Open(f.path(e.ID)); err == nil {
+		defer file.Close()
+		var inherited int64
+		for event, err := range events.ReadFile(file) {
+			if err != nil || event.Seq >= e.Next {
+				break
+			}
+			if header, ok := event.Data.(*events.Header); ok {
+				inherited = header.SeedLength
+			} else if event.Seq >= inherited {
+				counted.apply(event)
+			}
+		}
+	}
+	if counted.Calls != e.Calls {
+		counted = entry{Tags: e.Tags}
+		for i := range e.Calls {
+			var end events.AttemptEnd
+			if i == 0 {
+				end.Usage = &e.Usage
+			}
+			counted.count(e.UpdatedAt, &end, nil, endsAttempt|endsCall)
+		}
+	}
+	e.Tags, e.UsageLog = counted.Tags, counted.UsageLog
 }

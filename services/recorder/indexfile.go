@@ -2,8 +2,10 @@ package recorder
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,7 +19,8 @@ import (
 )
 
 // The index file is a bbolt database. The key of an entry is its session's id, and
-// the value is its JSON, a newline and its tags. It is read only at the start.
+// the value is its JSON, a newline, its tags after their length, its usage log and a checksum.
+// It is read only at the start.
 const indexName = "index.db"
 
 var (
@@ -58,8 +61,13 @@ func loadIndex(dir string) (entries map[string]*entry, at checkpoint, err error)
 			return err
 		}
 		return tx.Bucket(sessionsBucket).ForEach(func(id, value []byte) error {
-			fields, text, _ := bytes.Cut(value, []byte("\n"))
-			e := &entry{ID: string(id), Tags: tags(text)}
+			body := value[:max(len(value)-crc32.Size, 0)]
+			if !bytes.HasSuffix(value, checksum(body)) {
+				return errIndexDamaged
+			}
+			fields, rest, _ := bytes.Cut(body, []byte("\n"))
+			length, size := binary.Uvarint(rest)
+			e := &entry{ID: string(id), Tags: tags(rest[size:][:length]), UsageLog: usageLog(rest[size:][length:])}
 			entries[e.ID] = e
 			err := json.Unmarshal(fields, e)
 			// The decoder's strings would keep its whole input in memory.
@@ -104,7 +112,9 @@ func putEntries(tx *bbolt.Tx, entries []*entry, at checkpoint) error {
 	slices.SortFunc(entries, func(a, b *entry) int { return strings.Compare(a.ID, b.ID) })
 	for _, e := range entries {
 		fields, _ := json.Marshal(e) // strings and numbers only
-		if err := sessions.Put([]byte(e.ID), slices.Concat(fields, []byte("\n"), []byte(e.Tags))); err != nil {
+		value := binary.AppendUvarint(append(fields, '\n'), uint64(len(e.Tags)))
+		value = append(append(value, e.Tags...), e.UsageLog...)
+		if err := sessions.Put([]byte(e.ID), append(value, checksum(value)...)); err != nil {
 			return err
 		}
 	}
@@ -114,6 +124,11 @@ func putEntries(tx *bbolt.Tx, entries []*entry, at checkpoint) error {
 	}
 	value, _ := json.Marshal(at) // numbers only
 	return state.Put(checkpointKey, value)
+}
+
+// checksum keeps a changed byte, which bbolt does not notice, from becoming a wrong sum of money.
+func checksum(value []byte) []byte {
+	return binary.BigEndian.AppendUint32(nil, crc32.Checksum(value, castagnoli))
 }
 
 func removeFiles(dir string, names ...string) error {

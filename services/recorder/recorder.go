@@ -118,6 +118,9 @@ func (r *recorder) load() (err error) {
 	rewrite := err != nil
 	if errors.Is(err, fs.ErrNotExist) {
 		entries, saved, err = loadFormat1(r.dir)
+		for _, e := range entries {
+			r.files.recount(e)
+		}
 	}
 	if err != nil {
 		if !errors.Is(err, fs.ErrNotExist) {

@@ -17,6 +17,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 func TestASummaryAddsUpItsLog(t *testing.T) {
@@ -35,7 +36,7 @@ func TestASummaryAddsUpItsLog(t *testing.T) {
 
 	want := bus.Summary{
 		ID: "s", State: control.SessionFailed, Failure: llm.CodeAuth, Labels: events.Labels{"team": "a=b,c"},
-		Routes: []string{"main", "other"}, Calls: 2, FailedCalls: 1, Retries: 1,
+		Routes: []string{"main", "other"}, Calls: 2, FailedCalls: 1, Retries: 1, Bill: money.Bill{CostUnknown: 2},
 	}
 	var requested, wasted int64
 	for e, err := range s.Events(w.Ctx) {
