@@ -37,6 +37,7 @@ type Metrics struct {
 	codes    labelValues
 
 	calls, attempts, retries, tokens *prometheus.CounterVec
+	cost, costUnknown                *prometheus.CounterVec
 	firstChunk, duration             *prometheus.HistogramVec
 }
 
@@ -55,6 +56,8 @@ func NewMetrics() *Metrics {
 	m.attempts = counter("llmbus_attempts_total", "Attempts that have ended, by route and failure code, or OK.", "route", "code")
 	m.retries = counter("llmbus_retries_total", "Retries and switches of route, by the route and code of the failure.", "route", "code", "reason")
 	m.tokens = counter("llmbus_tokens_total", "Tokens that providers reported, in disjoint types, by how their attempt ended.", "route", "type", "attempt")
+	m.cost = counter("llmbus_cost_usd_total", "US dollars that attempts are known to have cost, by how they ended.", "route", "attempt")
+	m.costUnknown = counter("llmbus_cost_unknown_attempts_total", "Attempts whose cost is unknown, wholly or in part.", "route", "attempt")
 	m.firstChunk = histogram("llmbus_time_to_first_chunk_seconds", "From an attempt's start to its first content.")
 	m.duration = histogram("llmbus_call_duration_seconds", "From a call's request to its outcome, with every attempt and wait.")
 	return m
@@ -108,6 +111,13 @@ func (m *Metrics) attempt(end *events.AttemptEnd, route, code, result string) {
 	m.attempts.WithLabelValues(route, code).Inc()
 	if t := end.Timing; t.FirstChunkAt != 0 {
 		m.firstChunk.WithLabelValues(route).Observe(seconds(t.StartedAt, t.FirstChunkAt))
+	}
+	spent := end.Spent()
+	if !spent.USD.IsZero() {
+		m.cost.WithLabelValues(route, result).Add(max(spent.USD.Float64(), 0))
+	}
+	if spent.Unknown > 0 {
+		m.costUnknown.WithLabelValues(route, result).Inc()
 	}
 	if end.Usage == nil || end.Replayed {
 		return

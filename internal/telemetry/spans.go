@@ -70,6 +70,9 @@ func (s spans) attempt(ctx context.Context, e events.Event, call *events.Call, a
 	} else if a.Usage != nil {
 		attrs = append(attrs, describeUsage(a.Usage)...)
 	}
+	if a.USD != nil {
+		attrs = append(attrs, attribute.Float64("llmbus.cost.usd", a.USD.Float64()), attribute.Bool("llmbus.cost.partial", a.Partial))
+	}
 	if r := call.Retry; r != nil {
 		attrs = append(attrs, attribute.String("llmbus.retry.reason", string(r.Reason)), attribute.Int64("llmbus.retry.delay_ms", r.DelayMs))
 	}

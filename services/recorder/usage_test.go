@@ -11,6 +11,7 @@ import (
 
 	"github.com/goccy/go-json"
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/rig"
@@ -197,4 +198,36 @@ func TestUsageTakesSeveralMessages(t *testing.T) {
 			t.Errorf("row %d is %+v", i, row)
 		}
 	}
+}
+
+// BenchmarkUsage's unit is one session of one call, from the last 30 days. Give the count: -benchtime 100000x.
+func BenchmarkUsage(b *testing.B) {
+	w := rig.Unserved(b, topology.Storage{InMemory: true})
+	w.Ctx = b.Context()
+	var fill errgroup.Group
+	fill.SetLimit(256)
+	for i := range b.N {
+		fill.Go(func() error {
+			id, at := fmt.Sprint("s", i), time.Now().Add(-30*24*time.Hour/time.Duration(b.N)*time.Duration(b.N-i))
+			header := events.Header{ID: id, Labels: events.Labels{"customer": fmt.Sprint(i % 100), "team": "a", "user": id}}
+			return storeCall(w, header, at, nil, try{route: fmt.Sprint("r", i%3), cost: "0.0123", firstChunkMs: i % 1000})
+		})
+	}
+	w.Must(fill.Wait())
+	w.Record()
+	catchUp(w)
+	b.ResetTimer()
+	for _, by := range [][]string{{"customer"}, {"day", "route", "model"}, {"hour", "route"}, {"user"}} {
+		start := time.Now()
+		rows, err := w.Bus.Usage(w.Ctx, bus.UsageQuery{By: by, Filter: bus.SessionFilter{Labels: events.Labels{"team": "a"}}})
+		b.ReportMetric(float64(time.Since(start).Milliseconds()), "ms-by-"+by[0])
+		calls := 0
+		for _, row := range rows {
+			calls += row.Calls
+		}
+		if err != nil || calls != b.N {
+			b.Errorf("by %v: %d calls: %v", by, calls, err)
+		}
+	}
+	b.StopTimer()
 }

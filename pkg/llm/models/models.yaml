@@ -102,6 +102,9 @@ rows:
   - {source: genai-prices, for: [gpt-5-nano], context: 400000, price: {input: 0.05, output: 0.4, cacheRead: 0.005}}
   - {source: genai-prices, for: [o3], context: 200000, price: {input: 2, output: 8, cacheRead: 0.5}}
   - {source: genai-prices, for: [o4-mini], context: 200000, price: {input: 1.1, output: 4.4, cacheRead: 0.275}}
+  - {source: genai-prices, for: [text-embedding-3-small], price: {input: 0.02, output: 0}}
+  - {source: genai-prices, for: [text-embedding-3-large], price: {input: 0.13, output: 0}}
+  - {source: genai-prices, for: [text-embedding-ada-002], price: {input: 0.1, output: 0}}
 
   # OpenAI: retirements. The SDK names no replacements, so these are llmbus's choice.
   - {source: openai-go, for: [gpt-5.1], retires: 2027-04-01, replacement: gpt-6.2-sol}
@@ -226,6 +229,8 @@ rows:
   - {source: pi, for: [gemini-3-flash-preview], context: 1048576, maxOutput: 65536, price: {input: 0.5, output: 3, cacheRead: 0.05}}
   - {source: pi, for: [gemini-2.5-flash-lite], context: 1048576, maxOutput: 65536, price: {input: 0.1, output: 0.4, cacheRead: 0.01}}
   - {source: pi, for: [gemini-2.5-pro], context: 1048576, maxOutput: 65536}
+  - {source: genai-prices, for: [gemini-embedding-001], price: {input: 0.15, output: 0}}
+  - {source: genai-prices, for: [gemini-embedding-2], price: {input: 0.2, output: 0}}
 
   # Gemini: retirements. The date is the day on which the source found them gone.
   - {source: ai-google, for: [gemini-3-pro-preview], retires: 2026-12-02, replacement: gemini-3.1-pro-preview}

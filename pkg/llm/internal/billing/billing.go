@@ -2,6 +2,7 @@
 package billing
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -31,23 +32,23 @@ func (a Attempt) Cost() money.Cost {
 		cost.Partial = cost.Partial || a.Cut
 		return cost
 	}
-	if a.Usage == nil || a.Price == nil || said.hasAny(discounts) && !a.OwnPrice {
+	if a.Price == nil || said.hasAny(discounts) && !a.OwnPrice {
 		return money.Cost{}
 	}
-	u := *a.Usage
+	u := *cmp.Or(a.Usage, &llm.Usage{})
 	prompt := u.InputTokens + u.CacheReadTokens + u.CacheWriteTokens
 	rates := a.Price.At(prompt, a.Start)
-	if prompt+u.OutputTokens == 0 && !isFree(rates) { // some servers write zeros for counts that they lack
+	amount, whole := priceTokens(u, min(said.hourWrites(), u.CacheWriteTokens), rates)
+	switch {
+	case *rates.Input == 0 && *rates.Output == 0 && amount.IsZero(): // however many tokens there were
+		return money.Free()
+	case prompt+u.OutputTokens == 0: // some servers write zeros for counts that they lack
 		return money.Cost{}
 	}
-	amount, whole := priceTokens(u, min(said.hourWrites(), u.CacheWriteTokens), rates)
-	uncounted := a.Cut && !isFree(rates)
 	unpriced := said.hasAny(otherCharges) || said.hasAdvisor() || hasBilledTool(a.Natives)
 	surcharged := said.hasAny(surcharges) && !a.OwnPrice
-	return money.Cost{USD: &amount, Partial: !whole || uncounted || unpriced || surcharged}
+	return money.Cost{USD: &amount, Partial: !whole || a.Cut || unpriced || surcharged}
 }
-
-func isFree(r models.Rates) bool { return *r.Input == 0 && *r.Output == 0 }
 
 // priceTokens returns the price of the tokens that have a rate, and whether all have.
 func priceTokens(u llm.Usage, hourWrites int, rates models.Rates) (amount money.USD, whole bool) {
@@ -64,7 +65,7 @@ func priceTokens(u llm.Usage, hourWrites int, rates models.Rates) (amount money.
 	} {
 		if kind.rate != nil {
 			amount = amount.Add(kind.rate.Of(kind.tokens))
-		} else if kind.tokens > 0 && !isFree(rates) {
+		} else if kind.tokens > 0 {
 			whole = false
 		}
 	}
