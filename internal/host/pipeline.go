@@ -43,6 +43,7 @@ type Pipeline struct {
 func (p Pipeline) Services(only ...string) ([]Service, error) {
 	j := p.Journal
 	p.Recorder.Health, p.Caller.Health, p.Gateway.Health = p.Health, p.Health, p.Health
+	p.Caller.SkipWaits = p.Caller.SkipWaits || p.Retrier.SkipWaits
 	// The gateway stops first, since its requests need the caller. One drain covers both.
 	stopping := sync.OnceValue(time.Now)
 	p.Caller.Drained = func() time.Duration { return time.Since(stopping()) }

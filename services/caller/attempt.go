@@ -60,11 +60,27 @@ func (c *caller) handle(ctx context.Context, t worker.Trigger) error {
 	defer hangUp()
 	defer c.orphans.watch(job)()
 
+	for {
+		err = c.try(ctx, call, hangUp, job)
+		pause, waits := errors.AsType[wait](err)
+		if !waits {
+			break
+		}
+		if err = await(ctx, call, c.capacity.Load().gates[job.route].bound(pause)); err != nil {
+			break
+		}
+	}
+	if errors.Is(err, errStopped) {
+		return cmp.Or(c.stops.restoreDeadline(ctx, job), err)
+	}
+	return err
+}
+
+// try admits a job and does it. Its errors include a wait.
+func (c *caller) try(ctx, call context.Context, hangUp func(), job *job) error {
 	release, err := c.admit(ctx, call, job)
 	defer release()
 	switch {
-	case errors.Is(err, errStopped):
-		return cmp.Or(c.stops.restoreDeadline(ctx, job), err)
 	case err != nil:
 		return err
 	case job.owner != "":
@@ -89,7 +105,7 @@ func (c *caller) readJob(ctx context.Context, t worker.Trigger) (due *job, err e
 			due.owner = s.Call.Attempt.Owner
 		case due.in(s, events.Queued):
 			plan := c.Routes().Plan(s)
-			if left := c.cooldowns.left(plan.Attempt.Route); left > 0 && s.Call.Attempt == nil && len(plan.Attempt.Fallback) > 0 {
+			if left := c.cooldowns.left(plan.Route, plan.target()); left > 0 && s.Call.Attempt == nil && len(plan.Attempt.Fallback) > 0 {
 				due = nil
 				return journal.Data(plan.skipCooling(s, left)...), nil
 			}
@@ -109,23 +125,20 @@ func (c *caller) readJob(ctx context.Context, t worker.Trigger) (due *job, err e
 // admit waits until the job's route and the process's memory have room for it, and its
 // gateway is known to be running. It gives up if the service or the call is stopped.
 func (c *caller) admit(service, call context.Context, job *job) (release func(), err error) {
-	ctx, cancel := context.WithCancel(call)
-	defer cancel()
-	defer context.AfterFunc(service, cancel)()
 	leave, free := func() {}, func() {}
-	err = cmp.Or(ctx.Err(), c.orphans.confirm(ctx, job)) // so that no slot is held for a gateway that was gone already
-	if err == nil {
-		leave, err = c.capacity.Load().gates[job.route].enter(ctx)
-	}
-	if err == nil {
-		free, err = c.capacity.Load().memory.Acquire(ctx, job.route, job.size)
-	}
-	if err == nil {
-		err = c.orphans.confirm(ctx, job)
-	}
-	if call.Err() != nil {
-		err = errStopped
-	}
+	err = await(service, call, func(ctx context.Context) error {
+		err := cmp.Or(ctx.Err(), c.orphans.confirm(ctx, job)) // so that no slot is held for a gateway that was gone already
+		if err == nil {
+			leave, err = c.capacity.Load().gates[job.route].enter(ctx)
+		}
+		if err == nil {
+			free, err = c.capacity.Load().memory.Acquire(ctx, job.route, job.size)
+		}
+		if err == nil {
+			err = c.orphans.confirm(ctx, job)
+		}
+		return err
+	})
 	return func() {
 		free()
 		leave()
@@ -182,6 +195,9 @@ func (c *caller) run(ctx, call context.Context, hangUp func(), job *job) error {
 func (c *caller) attempt(call context.Context, hangUp func(), job *job, plan Plan) error {
 	if cutoff := c.quotas.Current(c.storing).Cutoff(); cutoff != nil {
 		plan.Route.Unusable = cutoff
+	}
+	if err := c.checkHold(&plan); err != nil {
+		return err
 	}
 	plan.prepare()
 	var release func()

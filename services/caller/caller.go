@@ -41,6 +41,8 @@ type Config struct {
 	Drained func() time.Duration
 	// Memory is what the limit on bytes in flight is a share of. The default is GOMEMLIMIT, or else 2 GiB.
 	Memory int64
+	// SkipWaits lets no Retry-After hold a route back. It is for tests whose retrier skips its waits.
+	SkipWaits bool
 	// Health, if set, is given the caller's check.
 	Health *health.Checks
 }
@@ -98,7 +100,7 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 	defer c.owner.Close()
 	c.orphans = watchGateways(c.attempting, j)
 	defer c.orphans.close()
-	if c.cooldowns, err = watchCooldowns(ctx, j, config.Routes); err != nil {
+	if c.cooldowns, err = watchCooldowns(ctx, j, config.SkipWaits); err != nil {
 		return err
 	}
 	defer c.cooldowns.close()

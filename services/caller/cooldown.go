@@ -2,10 +2,9 @@ package caller
 
 import (
 	"context"
+	"crypto/sha256"
 	"fmt"
-	"maps"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -19,25 +18,42 @@ import (
 const (
 	statusOverloaded = 529
 	shareTimeout     = time.Second
+	// maxRetryAfterHold bounds what one Retry-After does to other calls, so that a mistaken one, or a key that has been replaced, cannot close a route for a day.
+	maxRetryAfterHold = 10 * time.Minute
 )
 
-// cooldowns shares among callers which routes new calls should pass over, and until when.
-type cooldowns struct {
-	j       *journal.Journal
-	routes  Routes
-	bucket  jetstream.KeyValue
-	watcher jetstream.KeyWatcher // nil if no route cools down
-	watched sync.WaitGroup
+// target is what a provider throttles: a route, or one member of its pool.
+type target struct{ route, member string }
 
-	mu    sync.Mutex
-	until map[string]time.Time
+// target returns where the plan's request goes.
+func (p Plan) target() target { return target{route: p.Attempt.Route} }
+
+// cooldownKey is the target's key in the bucket for its route's cooldown.
+func (t target) cooldownKey() string {
+	if t.member == "" {
+		return t.route
+	}
+	return fmt.Sprintf("%s=%.8x", t.route, sha256.Sum256([]byte(t.member)))
 }
 
-func watchCooldowns(ctx context.Context, j *journal.Journal, routes Routes) (c *cooldowns, err error) {
-	c = &cooldowns{j: j, routes: routes, until: map[string]time.Time{}}
-	if !slices.ContainsFunc(slices.Collect(maps.Values(routes.ByName)), func(r Route) bool { return r.Cooldown > 0 }) {
-		return c, nil
-	}
+// retryAfterKey is the target's key in the bucket for the provider's Retry-After.
+func (t target) retryAfterKey() string { return t.cooldownKey() + "=retry-after" }
+
+// cooldowns shares among callers which targets have been throttled, and until when. A new call passes
+// over such a target if it has another. No request at all goes to it before its provider's Retry-After.
+type cooldowns struct {
+	j         *journal.Journal
+	skipWaits bool
+	bucket    jetstream.KeyValue
+	watcher   jetstream.KeyWatcher
+	watched   sync.WaitGroup
+
+	mu    sync.Mutex
+	until map[string]time.Time // by key
+}
+
+func watchCooldowns(ctx context.Context, j *journal.Journal, skipWaits bool) (c *cooldowns, err error) {
+	c = &cooldowns{j: j, skipWaits: skipWaits, until: map[string]time.Time{}}
 	err = j.Conn().Retry(ctx, func() (err error) {
 		if c.bucket, err = j.Conn().JS.KeyValue(ctx, j.Names().Cooldowns()); err == nil {
 			c.watcher, err = c.bucket.WatchAll(ctx)
@@ -65,40 +81,61 @@ func (c *cooldowns) learn() {
 }
 
 func (c *cooldowns) close() {
-	if c.watcher != nil {
-		_ = c.watcher.Stop() // the server drops an abandoned watcher by itself
-		c.watched.Wait()
-	}
+	_ = c.watcher.Stop() // the server drops an abandoned watcher by itself
+	c.watched.Wait()
 }
 
-func (c *cooldowns) extend(route string, until time.Time) {
+// extend reports whether until is later than what was known.
+func (c *cooldowns) extend(key string, until time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if until.After(c.until[route]) {
-		c.until[route] = until
+	later := until.After(c.until[key])
+	if later {
+		c.until[key] = until
 	}
+	return later
 }
 
-func (c *cooldowns) left(route string) time.Duration {
-	if c.routes.ByName[route].Cooldown == 0 {
-		return 0
-	}
+func (c *cooldowns) remaining(key string) time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return time.Until(c.until[route])
+	return max(time.Until(c.until[key]), 0)
 }
 
-// note starts a route's cooldown if the failure calls for one.
+// held returns how long no request may go to a target.
+func (c *cooldowns) held(t target) time.Duration { return c.remaining(t.retryAfterKey()) }
+
+// left returns how long a call that has somewhere else to go should pass over a target of the route.
+func (c *cooldowns) left(route Route, t target) time.Duration {
+	if route.Cooldown == 0 { // the bucket may hold one from an earlier configuration
+		return c.held(t)
+	}
+	return max(c.held(t), c.remaining(t.cooldownKey()))
+}
+
+// note holds back the target of a failed attempt, if the provider or the route's cooldown calls for that.
 func (c *cooldowns) note(ctx context.Context, plan Plan, f *llm.Failure) {
-	if f == nil || plan.Route.Cooldown == 0 || f.Code != llm.CodeRateLimit && !overloaded(f) {
+	if f == nil || plan.Route.Unusable != nil || plan.Attempt.Replayed {
 		return
 	}
-	route, until := plan.Attempt.Route, time.Now().Add(plan.Route.Cooldown)
-	c.extend(route, until)
+	if f.ProviderRetryAfterMs > 0 && !c.skipWaits {
+		c.share(ctx, plan.target().retryAfterKey(), time.Duration(min(f.ProviderRetryAfterMs, maxRetryAfterHold.Milliseconds()))*time.Millisecond)
+	}
+	if plan.Route.Cooldown > 0 && (f.Code == llm.CodeRateLimit || overloaded(f)) {
+		c.share(ctx, plan.target().cooldownKey(), plan.Route.Cooldown)
+	}
+}
+
+// share tells every caller that a key's time ends d from now.
+func (c *cooldowns) share(ctx context.Context, key string, d time.Duration) {
+	until := time.Now().Add(d)
+	if !c.extend(key, until) {
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, shareTimeout)
 	defer cancel()
-	if _, err := c.bucket.PutString(ctx, route, until.Format(time.RFC3339Nano)); err != nil {
-		c.j.Logger().Warn("other callers were not told of a cooldown", "route", route, "error", err)
+	if _, err := c.bucket.PutString(ctx, key, until.Format(time.RFC3339Nano)); err != nil {
+		c.j.Logger().Warn("other callers were not told of a cooldown", "key", key, "error", err)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/worker"
@@ -21,6 +22,8 @@ type gate struct {
 	mu             sync.Mutex
 	limit, running int
 	waiting        list.List // of channels, each closed when it is given a slot
+
+	paused atomic.Int32 // calls that are in a wait
 }
 
 // resize lets attempts that are over a lower limit finish.
@@ -69,5 +72,19 @@ func (g *gate) enter(ctx context.Context) (leave func(), err error) {
 	case <-ctx.Done():
 		leave()
 		return func() {}, context.Cause(ctx)
+	}
+}
+
+// bound has a wait left to the server if too many calls of the route are in one here.
+func (g *gate) bound(w wait) wait {
+	if g == nil {
+		return w
+	}
+	return func(ctx context.Context) error {
+		defer g.paused.Add(-1)
+		if g.paused.Add(1) > maxWaiting {
+			return worker.Later(time.Second)
+		}
+		return w(ctx)
 	}
 }

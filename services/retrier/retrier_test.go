@@ -129,7 +129,7 @@ func TestWaitingRetriesDoNotHoldUpANewCall(t *testing.T) {
 	healthy := mock.Start(t, mock.ServerError, mock.Say("prompt"))
 	routes := rig.Routes(t, "defaultRoute: main\nroutes:\n"+rig.MockRoute("main", throttled, "retry: {preset: always}")+rig.MockRoute("other", healthy, rig.QuickRetries))
 	j := r.Journal()
-	r.Run(host.Pipeline{Journal: j, Caller: caller.Config{Routes: routes}}, "retrier", "assembler", "caller")
+	r.Run(host.Pipeline{Journal: j, Caller: caller.Config{Routes: routes, SkipWaits: true}}, "retrier", "assembler", "caller") // so that each call gets to its own retry
 	client := bus.On(j)
 
 	var calls errgroup.Group
