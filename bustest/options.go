@@ -87,7 +87,7 @@ func Keep(kinds ...string) Option { return func(s *settings) { s.keep = append(s
 // The test fails with a diff if they call one otherwise than the recording does. Only LLMBUS_RECORD=1 runs the tools.
 func RecordedTools() Option { return func(s *settings) { s.recordedTools = true } }
 
-// Speed replays at x times the recorded pace, and keeps the waits of retries. Exported sessions have the times for that.
+// Speed replays at x times the recorded pace, and keeps the waits of retries. A recording has times only if it was made with Speed, or exported.
 func Speed(x float64) Option { return func(s *settings) { s.speed = x } }
 
 // Config names the configuration file with the real routes, which is read only to record.

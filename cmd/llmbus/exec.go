@@ -39,7 +39,7 @@ func execCommand() *cli.Command {
 			&cli.BoolFlag{Name: "by-order", Usage: "replay sessions in their recorded order, whatever they ask"},
 			&cli.StringSliceFlag{Name: "redact", Usage: "apply the rule `'REGEXP=>TEXT'` to the recording, and to requests before matching; may be repeated"},
 			&cli.StringSliceFlag{Name: "keep", Usage: fmt.Sprintf("spare a `KIND` of content that --redact would remove: %v", redact.Kinds())},
-			&cli.Float64Flag{Name: "speed", Usage: "replay at `X` times the recorded pace (default: no waiting)"},
+			&cli.Float64Flag{Name: "speed", Usage: "replay at `X` times the recorded pace (default: no waiting); a recording keeps its times only if it is made with this"},
 		},
 		Action: execProgram,
 	}

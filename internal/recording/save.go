@@ -14,6 +14,7 @@ import (
 	"github.com/llmbus/llmbus/internal/sessionlog"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/services/replayer/stable"
 )
 
 // ErrUnderWay says that a call has no outcome yet.
@@ -80,17 +81,20 @@ func (r *Recording) Save(ctx context.Context, j *journal.Journal) (saved Saved, 
 	if err != nil {
 		return saved, err
 	}
-	contents, err := r.encode(logs)
-	if err != nil {
+	var redacted []iter.Seq2[events.Event, error]
+	for _, log := range logs {
+		redacted = append(redacted, r.Redactor.Log(each(log)))
+	}
+	if err := stable.Save(r.Path, redacted, stable.Options{Matching: r.Matching, KeepTimes: r.Matching.Speed > 0}); err != nil {
 		return saved, err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	saved.Dropped, saved.Redaction, saved.Volatile = len(unspent), r.Redactor.Report(), slices.Clone(r.volatile.found)
-	return saved, replace(r.Path, contents)
+	return saved, nil
 }
 
-// take counts a log's calls, and returns it as it would be had none been replayed. It refuses one that could not be replayed.
+// take counts a log's calls, and returns it. It refuses one that could not be replayed.
 func (s *Saved) take(log iter.Seq2[events.Event, error]) (taken []events.Event, err error) {
 	var (
 		state    events.State
@@ -103,7 +107,6 @@ func (s *Saved) take(log iter.Seq2[events.Event, error]) (taken []events.Event, 
 		if attempt, ok := e.Data.(*events.Attempt); ok {
 			replayed = attempt.Replayed
 		}
-		e.Data = asLive(e.Data, state.Call)
 		if err := state.Apply(e); err != nil && !errors.Is(err, events.ErrBreach) {
 			return nil, err
 		}
@@ -142,30 +145,6 @@ func checkConfigured(f *llm.Failure) error {
 	return nil
 }
 
-// asLive takes the marks of a replay off an event, so that a call that is kept has the lines that it had.
-func asLive(data events.Data, call *events.Call) events.Data {
-	if d, ok := data.(*events.Attempt); ok {
-		d = new(*d) // the journal shares its events
-		d.Replayed = false
-		return d
-	}
-	if call == nil || call.Attempt == nil {
-		return data
-	}
-	switch d := data.(type) {
-	case *events.Message:
-		d = new(*d)
-		d.AttemptEnd = call.End(call.Reply())
-		return d
-	case *events.RequestError:
-		d = new(*d)
-		d.AttemptEnd = call.End(call.Reply())
-		return d
-	default:
-		return data
-	}
-}
-
 func each(log []events.Event) iter.Seq2[events.Event, error] {
 	return func(yield func(events.Event, error) bool) {
 		for _, e := range log {
@@ -174,23 +153,4 @@ func each(log []events.Event) iter.Seq2[events.Event, error] {
 			}
 		}
 	}
-}
-
-func (r *Recording) encode(logs [][]events.Event) (contents [][]byte, err error) {
-	for _, log := range logs {
-		var (
-			packer  events.Packer
-			content []byte
-		)
-		for e, err := range r.Redactor.Log(each(log)) {
-			if err == nil {
-				content, err = packer.Append(content, e)
-			}
-			if err != nil {
-				return nil, err
-			}
-		}
-		contents = append(contents, content)
-	}
-	return contents, nil
 }

@@ -82,6 +82,8 @@ type Request struct {
 	Digest string `json:"digest,omitempty"`
 	// Gateway names the process that alone can deliver the reply. If that is gone, the call is cancelled.
 	Gateway string `json:"gateway,omitempty"`
+	// Order is set only in a test recording: the call's place, from 1, among the equal requests of all its sessions.
+	Order int `json:"order,omitempty"`
 }
 
 // EventType implements Data.

@@ -63,6 +63,9 @@ func newRecording(path string, scripts []*script, matching Matching) *Recording 
 		rec.enqueue(c)
 	}
 	for _, queues := range rec.byKey {
+		for _, q := range queues {
+			slices.SortStableFunc(q.calls, func(a, b *call) int { return cmp.Compare(a.order, b.order) })
+		}
 		// A live call that names no model first gets the recorded calls that named none.
 		slices.SortStableFunc(queues, func(a, b *callQueue) int {
 			return cmp.Compare(count(a.calls[0].namesModel), count(b.calls[0].namesModel))

@@ -30,6 +30,7 @@ type call struct {
 	seq        int64
 	turn, step int
 	at         time.Time
+	order      int    // among equal requests, in a log that has no times
 	route      string // that the request named, if any
 	key        digest // of its request, without the model
 	model      string // that the request went to; empty if the log does not say
@@ -157,7 +158,7 @@ func (d *deriver) take(e events.Event) error {
 }
 
 func (d *deriver) begin(e events.Event, r *events.Request) {
-	c := &call{script: d.script, id: r.CallID, seq: e.Seq, turn: r.Turn, step: r.Step, at: e.Time}
+	c := &call{script: d.script, id: r.CallID, seq: e.Seq, turn: r.Turn, step: r.Step, at: e.Time, order: r.Order}
 	if !d.converted {
 		c.route, c.model, c.namesModel = r.Route, r.Model, r.Model != ""
 		if !d.ByOrder {
