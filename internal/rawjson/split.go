@@ -54,6 +54,14 @@ func String(value []byte) string {
 	return string(text)
 }
 
+// LeadingString returns the JSON string that a text begins with, or nil. It does not check the string.
+func LeadingString(text []byte) []byte {
+	if !Is(text, '"') {
+		return nil
+	}
+	return text[:stringEnd(text, 0)]
+}
+
 // Is reports whether a value begins with the character, which tells an object, an array and a string apart.
 func Is(value []byte, opening byte) bool { return len(value) > 0 && value[0] == opening }
 

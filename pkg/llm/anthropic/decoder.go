@@ -1,6 +1,7 @@
 package anthropic
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"strings"
@@ -58,6 +59,7 @@ func newDecoder(reply *wire.Reply) wire.Decoder {
 }
 
 func (d *decoder) Event(data []byte) error {
+	data = bytes.Clone(data)
 	var e event
 	if err := wire.Decode(data, &e); err != nil {
 		// An event that is not known may give these names any shape.

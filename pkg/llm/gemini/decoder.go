@@ -1,6 +1,7 @@
 package gemini
 
 import (
+	"bytes"
 	"github.com/goccy/go-json"
 
 	"github.com/llmbus/llmbus/internal/rawjson"
@@ -66,6 +67,7 @@ type decoder struct {
 func newDecoder(reply *wire.Reply) wire.Decoder { return &decoder{reply: reply} }
 
 func (d *decoder) Event(data []byte) error {
+	data = bytes.Clone(data)
 	var e event
 	if err := wire.Decode(data, &e); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package openaichat
 
 import (
+	"bytes"
 	"cmp"
 	"strconv"
 
@@ -70,8 +71,9 @@ type decoder struct {
 	reasoning reasoning
 
 	// The current event is decoded here, which spares two allocations a token.
-	event event
-	first [1]choice
+	event    event
+	first    [1]choice
+	template template
 
 	alternatives map[int]alternative
 }
@@ -91,6 +93,11 @@ func newChoiceDecoder(reply *wire.Reply, index int) *decoder {
 
 func (d *decoder) Event(data []byte) error {
 	e := &d.event
+	if d.template.fill(data) {
+		return d.readChoice(&e.Choices[0])
+	}
+	d.template.forget()
+	data = bytes.Clone(data)
 	clear(d.first[:])
 	*e = event{Choices: d.first[:0]}
 	if err := wire.Decode(data, e); err != nil {
@@ -122,6 +129,10 @@ func (d *decoder) Event(data []byte) error {
 	}
 	if failed {
 		return wire.ErrReported
+	}
+	// Another event like this one would hold nothing but its delta.
+	if len(e.Choices) == 1 && e.Choices[0].Index == 0 && e.Choices[0].FinishReason == "" && e.Usage == nil && !d.leftovers.addsUp {
+		d.template.learn(data, &e.Choices[0].Delta)
 	}
 	return nil
 }

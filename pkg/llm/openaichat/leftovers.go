@@ -28,11 +28,12 @@ type leftovers struct {
 	usage   []byte
 	pending []byte
 	calls   [][]byte
+	addsUp  bool // it has members that may count again if they come again
 }
 
 // read takes a valid event, before its content does: the first chunk says what is known of the reply.
 func (l *leftovers) read(event []byte) {
-	l.usage, l.pending, l.calls = nil, nil, l.calls[:0]
+	l.usage, l.pending, l.calls, l.addsUp = nil, nil, l.calls[:0], false
 	for name, value := range rawjson.Members(event) {
 		switch string(name) {
 		case "object", "error":
@@ -40,7 +41,6 @@ func (l *leftovers) read(event []byte) {
 			l.reply.Identify(changed(&l.id, value), "")
 		case "model":
 			l.reply.Identify("", changed(&l.model, value))
-		case "obfuscation", "p": // padding against eavesdroppers, which is new in each event
 		case "usage":
 			l.usage = value
 		case "choices":
@@ -48,10 +48,15 @@ func (l *leftovers) read(event []byte) {
 				l.readChoice(choice)
 			}
 		default:
-			l.keep(name, value)
+			if !isPadding(name) {
+				l.keep(name, value)
+			}
 		}
 	}
 }
+
+// isPadding picks the members that hide a token's length from eavesdroppers, and are new in each event.
+func isPadding(name []byte) bool { return string(name) == "obfuscation" || string(name) == "p" }
 
 // changed returns the text of a value that differs from the latest, and otherwise "".
 func changed(latest *[]byte, value []byte) wire.Text {
@@ -101,13 +106,13 @@ func (l *leftovers) readChoice(choice []byte) {
 	for _, member := range others {
 		name, value := member[0], member[1]
 		if string(name) == logprobsMember {
-			value = l.logprobs.next(value)
+			value, l.addsUp = l.logprobs.next(value), true
 		}
 		addIfFresh(&fresh, &l.choice, name, value)
 	}
 	fresh.Set("delta", l.readDelta(delta))
 	if fresh != nil {
-		l.pending = fresh.JSON()
+		l.pending, l.addsUp = fresh.JSON(), true
 	}
 }
 

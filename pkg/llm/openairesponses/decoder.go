@@ -1,6 +1,7 @@
 package openairesponses
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"slices"
@@ -65,6 +66,7 @@ func newDecoder(reply *wire.Reply) wire.Decoder {
 }
 
 func (d *decoder) Event(data []byte) error {
+	data = bytes.Clone(data)
 	e := event{Index: noIndex}
 	if err := wire.Decode(data, &e); err != nil {
 		return err

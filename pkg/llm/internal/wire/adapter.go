@@ -52,7 +52,7 @@ type Call struct {
 
 // Decoder translates one response's events into calls on its Reply.
 type Decoder interface {
-	// Event reads one event's data, which it may keep but not change. It returns
+	// Event reads one event's data, which it must clone to keep, or to give to Decode. It returns
 	// ErrReported, ErrRestarted, or any other error for an event that it cannot read.
 	Event(data []byte) error
 	// Flush hands over whatever is still held, once the reply is known to be whole.

@@ -19,7 +19,7 @@ const (
 // event is one server-sent event.
 type event struct {
 	name string
-	data []byte // in memory of its own, which a Decoder may keep
+	data []byte // valid until the next event
 	// unterminated says that the body ended before the event's blank line, so the data may be cut short.
 	unterminated bool
 }
@@ -42,6 +42,7 @@ func (r *eventReader) all(yield func(event, error) bool) {
 	lines.Split(r.splitLine)
 	var next event
 	var lastName string
+	buffer := []byte{}
 	for first := true; lines.Scan(); first = false {
 		line := lines.Bytes()
 		if first {
@@ -52,7 +53,7 @@ func (r *eventReader) all(yield func(event, error) bool) {
 		switch string(field) {
 		case "data":
 			if next.data == nil {
-				next.data = make([]byte, 0, len(value))
+				next.data = buffer[:0]
 			} else {
 				next.data = append(next.data, '\n')
 			}
@@ -73,6 +74,9 @@ func (r *eventReader) all(yield func(event, error) bool) {
 		if len(line) == 0 {
 			if !r.dispatch(next, yield) {
 				return
+			}
+			if next.data != nil {
+				buffer = next.data
 			}
 			next = event{}
 		}
