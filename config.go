@@ -48,6 +48,8 @@ type Config struct {
 type (
 	// Route is a provider or a recording that calls can be sent to.
 	Route = config.Route
+	// Member is one key or deployment of a route's pool.
+	Member = config.Member
 	// Retry is a route's retry policy: a preset, and what it overrides.
 	Retry = config.Retry
 	// Client is a team that has its own token for the gateway, and sees only its own sessions.
@@ -78,7 +80,7 @@ func (c Config) services() (p host.Pipeline, err error) {
 		return p, err
 	}
 	if len(c.Services) == 0 || slices.Contains(c.Services, "caller") {
-		if p.Caller.Routes, err = file.Build(os.Getenv); err != nil {
+		if p.Caller.Routes, err = file.WithLogger(c.Logger).Build(os.Getenv); err != nil {
 			return p, err
 		}
 	}

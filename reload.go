@@ -15,6 +15,7 @@ func (p *Pipeline) Reload(config Config) error {
 	defer p.reloading.Unlock()
 	old := p.started
 	config.Services, config.DataDir, config.Listener, config.Token = old.Services, old.DataDir, old.Listener, old.Token
+	config.Logger = old.Logger
 	services, err := config.services()
 	if err != nil {
 		return err

@@ -132,8 +132,8 @@ func warnOfRoutes(logger *slog.Logger, routes caller.Routes) {
 		logger.Warn(routes.Unknown("").Message)
 	}
 	for _, route := range routes.ByName {
-		if route.Unusable != nil {
-			logger.Warn(route.Unusable.Message)
+		for _, reason := range route.MissingKeys() {
+			logger.Warn(reason)
 		}
 	}
 }

@@ -38,7 +38,7 @@ type Head struct {
 	Model       string
 	Created     int64 // Unix seconds
 	StreamUsage bool
-	// Elsewhere says that the reply is not from the route that the client named, which must not get its private state.
+	// Elsewhere says that the reply is from a fallback or a member of a pool, so the route that the client named may not be able to take its private state.
 	Elsewhere bool
 }
 

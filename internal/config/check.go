@@ -51,14 +51,8 @@ func (c Config) checkRoute(name string) (string, error) {
 	if err := events.ValidateID("route", name); err != nil {
 		return "", err
 	}
-	if r.MaxConcurrent < 0 || min(r.IdleTimeout, r.AttemptTimeout, r.Cooldown) < 0 {
+	if r.MaxConcurrent < 0 || min(r.IdleTimeout, r.AttemptTimeout, r.FirstChunkTimeout, r.Cooldown) < 0 {
 		return "", errNegative
-	}
-	if r.APIKeyEnv != "" && !variableName.MatchString(r.APIKeyEnv) {
-		return "apiKeyEnv", errors.New("give the name of the variable that holds the key, such as OPENAI_API_KEY, with no $")
-	}
-	if err := r.Price.Check(); err != nil {
-		return "price", err
 	}
 	if r.AllowEmpty != "" && r.AllowEmpty != afterToolResult {
 		return "allowEmpty", errors.New("want " + afterToolResult + ", or leave it out")
@@ -76,7 +70,7 @@ func (c Config) checkRoute(name string) (string, error) {
 	if err := c.checkFallback(name, r.EmbeddingFallback, policy); err != nil {
 		return "embeddingFallback", err
 	}
-	if r.Cooldown > 0 && len(r.Fallback)+len(r.EmbeddingFallback) == 0 && !c.isFallback(name) {
+	if r.Cooldown > 0 && len(r.Fallback)+len(r.EmbeddingFallback)+len(r.Pool) == 0 && !c.isFallback(name) {
 		return "cooldown", errors.New("a cooldown sends calls to the fallback, and this route has none")
 	}
 	if r.dialect() == replayer.Dialect {
@@ -84,6 +78,23 @@ func (c Config) checkRoute(name string) (string, error) {
 	}
 	if _, ok := adapters[r.dialect()]; !ok {
 		return "dialect", fmt.Errorf("unknown dialect %.40q: want one of %v", r.Dialect, append(slices.Sorted(maps.Keys(adapters)), replayer.Dialect))
+	}
+	if key, err := r.checkEndpoint(); err != nil {
+		return key, err
+	}
+	return "pool", r.checkPool()
+}
+
+// checkEndpoint checks where a route of a known dialect sends its requests, and with what. It returns the key at fault with the error.
+func (r Route) checkEndpoint() (string, error) {
+	if r.APIKeyEnv != "" && !variableName.MatchString(r.APIKeyEnv) {
+		return "apiKeyEnv", errors.New("give the name of the variable that holds the key, such as OPENAI_API_KEY, with no $")
+	}
+	if err := r.Price.Check(); err != nil {
+		return "price", err
+	}
+	if r.APIKeyEnv != "" && r.APIKeyFile != "" {
+		return "apiKeyFile", errors.New("give apiKeyEnv or apiKeyFile, not both")
 	}
 	if _, err := adapters[r.dialect()](llm.Endpoint{BaseURL: r.BaseURL}); err != nil {
 		return "baseURL", err

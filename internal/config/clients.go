@@ -59,6 +59,7 @@ func (c Config) BuildClients(getenv func(string) string, adminToken string) (tab
 		client := clients.Client{Name: name, Labels: maps.Clone(entry.Labels), Routes: slices.Clone(entry.Routes)}
 		if entry.TokenFile != "" {
 			client.TokenFile, err = secret.Open(c.resolve(entry.TokenFile), maxClientTokens)
+			err = withoutPastedKey(err, entry.TokenFile)
 		} else if client.Token = strings.TrimSpace(getenv(entry.TokenEnv)); client.Token == "" {
 			err = fmt.Errorf("the variable %s is not set where the gateway runs", shown(entry.TokenEnv, "tokenEnv"))
 		}

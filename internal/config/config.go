@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -36,6 +37,7 @@ type Config struct {
 
 	path   string // empty if there is no file
 	source []byte
+	logger *slog.Logger
 }
 
 // Route is one entry under routes.
@@ -43,6 +45,8 @@ type Route struct {
 	Dialect        llm.Dialect       `yaml:"dialect"`
 	BaseURL        string            `yaml:"baseURL"`
 	APIKeyEnv      string            `yaml:"apiKeyEnv"`
+	APIKeyFile     string            `yaml:"apiKeyFile"`
+	Pool           []Member          `yaml:"pool"`
 	Headers        map[string]string `yaml:"headers"`
 	MCPTokens      map[string]string `yaml:"mcpTokens"` // by the server's URL
 	Model          string            `yaml:"model"`
@@ -56,7 +60,8 @@ type Route struct {
 	ThinkTags      bool              `yaml:"thinkTags"`
 	AllowEmpty     string            `yaml:"allowEmpty"` // "after-tool-result", or empty for never
 
-	EmbeddingFallback []string `yaml:"embeddingFallback"`
+	FirstChunkTimeout time.Duration `yaml:"firstChunkTimeout"`
+	EmbeddingFallback []string      `yaml:"embeddingFallback"`
 
 	// For the replay dialect.
 	Recording string   `yaml:"recording"`

@@ -80,7 +80,7 @@ func TestAFileAsPeopleSaveAndTypeIt(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			_, got := build(t, text)
 			sameIssuer := cmp.Comparer(func(a, b llm.Adapter) bool { return a.Issuer() == b.Issuer() })
-			if diff := cmp.Diff(want, got, sameIssuer, cmpopts.EquateEmpty()); diff != "" {
+			if diff := cmp.Diff(want, got, sameIssuer, cmpopts.EquateEmpty(), cmpopts.IgnoreUnexported(caller.Routes{})); diff != "" {
 				t.Error(diff)
 			}
 		})

@@ -61,14 +61,14 @@ func (c Config) line(number int) string {
 
 // sections are the types whose keys a hint may suggest.
 var sections = []reflect.Type{
-	reflect.TypeFor[Config](), reflect.TypeFor[Route](), reflect.TypeFor[Retry](), reflect.TypeFor[Storage](), reflect.TypeFor[Client](),
+	reflect.TypeFor[Config](), reflect.TypeFor[Route](), reflect.TypeFor[Retry](), reflect.TypeFor[Storage](), reflect.TypeFor[Client](), reflect.TypeFor[Member](),
 	reflect.TypeFor[retention.Policy](), reflect.TypeFor[models.Model](), reflect.TypeFor[models.Price](), reflect.TypeFor[models.Rates](),
 }
 
 func hint(unknown string) string {
 	loose := strings.NewReplacer("_", "", "-", "", " ", "").Replace(unknown)
 	if strings.EqualFold(loose, "apiKey") {
-		return ": keys stay out of this file; put the key in a variable and name that in apiKeyEnv"
+		return ": keys stay out of this file; put the key in a variable and name that in apiKeyEnv, or name a file in apiKeyFile"
 	}
 	if strings.EqualFold(loose, "token") {
 		return ": tokens stay out of this file; name a variable in tokenEnv, or a file in tokenFile"

@@ -16,6 +16,8 @@ func (c Config) checkReplay(r Route) (string, error) {
 			return key, err
 		case len(r.Fallback) > 0:
 			return "fallback", errors.New("a replay never calls a provider, so it has no fallback: it follows the recorded ones")
+		case len(r.Pool) > 0:
+			return "pool", errors.New("a replay never calls a provider, so it has no pool")
 		case r.Recording == "":
 			return "recording", errors.New("a replay route needs a recording: a session file, or a folder of them")
 		}

@@ -44,8 +44,8 @@ func fromEnvironment(getenv func(string) string) Config {
 	return c
 }
 
-// Build makes the caller's routes. This is the one place that reads keys. A
-// route whose key is missing is kept, and fails its calls by naming the variable.
+// Build makes the caller's routes, and reads their keys. A
+// route whose key variable is not set is kept, and fails its calls by naming the variable.
 func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 	routes := caller.Routes{Default: c.defaultRoute(), ByName: map[string]caller.Route{}}
 	for name, r := range c.Routes {
@@ -55,7 +55,7 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 		}
 		route := caller.Route{
 			Dialect: r.dialect(), Model: r.Model, Models: c.Models, Price: r.Price, Policy: policy, Fallback: r.Fallback,
-			EmbeddingFallback: r.EmbeddingFallback, Cooldown: r.Cooldown, MaxConcurrent: r.MaxConcurrent,
+			EmbeddingFallback: r.EmbeddingFallback, Cooldown: r.Cooldown, MaxConcurrent: r.MaxConcurrent, FirstChunkTimeout: r.FirstChunkTimeout,
 		}
 		if route.Dialect == replayer.Dialect {
 			if route.Replay, err = c.loadRecording(name); err != nil {
@@ -64,22 +64,8 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 			routes.ByName[name] = route
 			continue
 		}
-		var key string
-		if r.APIKeyEnv != "" {
-			if key = strings.TrimSpace(getenv(r.APIKeyEnv)); key == "" {
-				route.Unusable = llm.Failf(llm.CodeMissingCredential, "route %s needs a key in the variable %s, which is not set where the caller runs", name, shown(r.APIKeyEnv, "apiKeyEnv"))
-			}
-		}
-		endpoint := r.endpoint(key)
-		endpoint.Models = c.Models
-		if endpoint.Headers, endpoint.Secrets, err = r.expandHeaders(getenv); err != nil {
-			return routes, c.errorAt(err, "routes", name, "headers")
-		}
-		if endpoint.MCPTokens, err = r.expandMCPTokens(getenv); err != nil {
-			return routes, c.errorAt(err, "routes", name, "mcpTokens")
-		}
-		if route.Adapter, err = adapters[route.Dialect](endpoint); err != nil {
-			return routes, c.errorAt(err, "routes", name, "apiKeyEnv") // all else has been checked
+		if err := c.connect(&route, name, getenv); err != nil {
+			return routes, err
 		}
 		routes.ByName[name] = route
 	}
@@ -102,7 +88,8 @@ func (c Config) Describe(name string) (control.RouteInfo, bool) {
 
 // MayHoldSecret reports whether a route sends anything that could be a credential.
 func MayHoldSecret(r Route) bool {
-	return r.APIKeyEnv != "" || len(r.Headers) > 0 || len(r.MCPTokens) > 0 || strings.ContainsAny(r.BaseURL, "@?")
+	return r.APIKeyEnv != "" || r.APIKeyFile != "" || len(r.Headers) > 0 || len(r.MCPTokens) > 0 || strings.ContainsAny(r.BaseURL, "@?") ||
+		slices.ContainsFunc(r.Pool, func(m Member) bool { return MayHoldSecret(r.on(m)) })
 }
 
 // shown hides a variable's name that looks like the key itself, pasted in the wrong place.
@@ -121,9 +108,9 @@ func (r Route) dialect() llm.Dialect {
 	return llm.Dialect(strings.ToLower(strings.TrimSpace(string(r.Dialect))))
 }
 
-func (r Route) endpoint(key string) llm.Endpoint {
+func (r Route) endpoint() llm.Endpoint {
 	return llm.Endpoint{
-		BaseURL: r.BaseURL, APIKey: key, APIKeyEnv: r.APIKeyEnv, Price: r.Price,
+		BaseURL: r.BaseURL, APIKeyEnv: r.APIKeyEnv, APIKeyFile: r.APIKeyFile, Price: r.Price,
 		IdleTimeout: r.IdleTimeout, AttemptTimeout: r.AttemptTimeout,
 		ThinkTags: r.ThinkTags, AllowEmptyAfterToolResult: r.AllowEmpty == afterToolResult,
 	}

@@ -2,6 +2,7 @@ package host
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/clients"
@@ -15,8 +16,10 @@ func (p *Pipeline) makeReloadable() func(next Pipeline) error {
 		old := p.Caller.Live.Load()
 		for name, route := range next.Caller.Routes.ByName {
 			// A start only warns of a missing key. Here it would break calls that work.
-			if route.Unusable != nil && old.ByName[name].Unusable == nil {
-				return errors.New(route.Unusable.Message)
+			for _, reason := range route.MissingKeys() {
+				if !slices.Contains(old.ByName[name].MissingKeys(), reason) {
+					return errors.New(reason)
+				}
 			}
 		}
 		if running := p.Gateway.Clients; running != nil {

@@ -36,6 +36,8 @@ type Outcome struct {
 	// Route and Model are those of the last attempt, which after a fallback are not the request's.
 	Route string `json:"route,omitempty"`
 	Model string `json:"model,omitempty"`
+	// Member is set if the route has a pool.
+	Member string `json:"member,omitempty"`
 
 	Message *llm.Message `json:"message,omitempty"`
 	Finish  *llm.Finish  `json:"finish,omitempty"`
@@ -122,6 +124,7 @@ func (c *Call) conclude(ctx context.Context, r journal.Record) (Outcome, error) 
 		last, outcome.Failure, outcome.Failures = d.AttemptRef, &d.Failure, d.Failures
 	}
 	outcome.CallRef, outcome.Attempts, outcome.Route, outcome.Model = last.CallRef, last.Attempt, last.Route, last.Model
+	outcome.Member = last.Member
 	c.ended.Store(&outcome)
 	return outcome.clone(), nil
 }

@@ -14,6 +14,7 @@ type AttemptRef struct {
 	Attempt int    `json:"attempt"`
 	Route   string `json:"route"`
 	Model   string `json:"model"`
+	Member  string `json:"member,omitempty"` // of the route's pool
 }
 
 // Attempt is stored before the provider is contacted: no request goes out without one.
@@ -149,6 +150,7 @@ type AttemptFailure struct {
 	Attempt int         `json:"attempt"`
 	Route   string      `json:"route"`
 	Model   string      `json:"model"`
+	Member  string      `json:"member,omitempty"`
 	Failure llm.Failure `json:"failure"`
 }
 

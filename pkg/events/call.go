@@ -42,6 +42,7 @@ type Call struct {
 	Retry    *Retry // the latest; nil before the first
 	// RouteRetries counts the retries charged to the current route's budget.
 	RouteRetries int
+	FellBack     bool // it has left its first route
 
 	system    systemPrompt
 	tools     []llm.Tool
@@ -111,7 +112,7 @@ func (c *Call) Apply(e Event) error {
 			c.chunks++
 			if d.Chunks[i].Reason != nil {
 				c.Phase, c.Timing.FinishedAt = Finished, unixMs(d.ChunkTime(e.Time, i))
-			} else if c.Timing.FirstChunkAt == 0 && d.Chunks[i].Type != llm.ChunkUsage && d.Chunks[i].Type != llm.ChunkNativeEvent {
+			} else if c.Timing.FirstChunkAt == 0 && d.Chunks[i].IsContent() {
 				c.Timing.FirstChunkAt = unixMs(d.ChunkTime(e.Time, i))
 			}
 		}
@@ -120,7 +121,7 @@ func (c *Call) Apply(e Event) error {
 			return c.outOfPlace(e)
 		}
 		c.Phase, c.assembler = Errored, llm.Assembler{}
-		c.Failures = append(c.Failures, AttemptFailure{d.Attempt, d.Route, d.Model, d.Failure})
+		c.Failures = append(c.Failures, AttemptFailure{d.Attempt, d.Route, d.Model, d.Member, d.Failure})
 	case *Retry:
 		skipsRoute := c.Phase == Queued && d.Reason == retry.Cooldown && d.Fallback != ""
 		if c.Phase != Errored && !skipsRoute || d.CallRef != c.Request.CallRef || d.Retry != c.Retries()+1 {
@@ -167,10 +168,10 @@ func (c *Call) schedule(r *Retry) {
 	c.Phase, c.Retry = Waiting, r
 	switch {
 	case r.Fallback != "":
-		c.Route, c.RouteRetries, c.DropImages = r.Fallback, 0, false
+		c.Route, c.RouteRetries, c.DropImages, c.FellBack = r.Fallback, 0, false, true
 	case r.Reason == retry.WithoutImages:
 		c.DropImages = true
-	default:
+	case r.Reason != retry.OtherKey:
 		c.RouteRetries++
 	}
 }

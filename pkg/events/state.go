@@ -32,6 +32,8 @@ type State struct {
 	Run *RunState
 	// ToolCalls are those of Run that have no result yet, in the model's order.
 	ToolCalls []OpenToolCall
+	// LastAnswer is the attempt that gave the latest answer.
+	LastAnswer AttemptRef
 
 	history    history
 	pending    []llm.Message // user messages that wait for their call to succeed
@@ -234,6 +236,7 @@ func (p *lastInFull[T]) resolve(ref *int64, value T, given bool, seq int64) T {
 
 func (s *State) conclude(outcome Event) {
 	if m, ok := outcome.Data.(*Message); ok && s.Call.Request.Options.Embed == nil {
+		s.LastAnswer = m.AttemptRef
 		s.history = append(s.history, s.pending...)
 		if len(m.Message.Content) > 0 {
 			s.history = append(s.history, m.Message)

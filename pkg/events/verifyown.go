@@ -175,6 +175,8 @@ func (r *ownRules) checkRetry(call *Call, d *Retry) {
 	switch policy := attempt.Policy; {
 	case d.Fallback != "":
 		r.require(slices.Contains(attempt.Fallback, d.Fallback), "route %.140q is no fallback of the failed attempt", d.Fallback)
+	case d.Reason == retry.OtherKey:
+		r.require(d.Failure.MoveTo == llm.OtherKey, "the failure does not say that the route has another key")
 	case d.Reason == retry.WithoutImages:
 		r.require(policy.DropImagesOn413 && !call.DropImages, "the attempt's policy allows no further resend without images")
 	default:

@@ -108,6 +108,7 @@ type Attempt struct {
 	Attempt    int    `json:"attempt"`
 	Route      string `json:"route"`
 	Model      string `json:"model"`
+	Member     string `json:"member,omitempty"` // of the route's pool
 	DurationMs Ms     `json:"durationMs"`
 	// FirstChunkMs counts from the attempt's start. It is Unknown if no content came.
 	FirstChunkMs Ms           `json:"firstChunkMs"`

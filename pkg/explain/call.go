@@ -97,7 +97,7 @@ func (c *openCall) beginAttempt(a *events.Attempt) {
 	}
 	request := c.state.Request // which names the route if the attempt does not
 	c.Attempts = append(c.Attempts, Attempt{
-		Attempt: a.Attempt, Route: cmp.Or(a.Route, request.Route), Model: cmp.Or(a.Model, request.Model),
+		Attempt: a.Attempt, Route: cmp.Or(a.Route, request.Route), Model: cmp.Or(a.Model, request.Model), Member: a.Member,
 		Replayed: a.Replayed, FirstChunkMs: Unknown, LongestGapMs: Unknown, Changes: listChanges(a.Changes),
 	})
 	c.attemptAt = c.clock.now

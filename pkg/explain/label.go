@@ -46,6 +46,9 @@ func (a *Attempt) target() string {
 	if a.Route == "" && a.Model == "" {
 		return "no route"
 	}
+	if a.Member != "" {
+		return a.Route + "/" + a.Model + " (" + a.Member + ")"
+	}
 	return strings.Trim(a.Route+"/"+a.Model, "/")
 }
 
@@ -96,6 +99,8 @@ func (r *Retry) note(took Ms) string {
 		note = planned.String() + " set by Retry-After"
 	case r.Reason == retry.WithoutImages:
 		note = "to resend without images"
+	case r.Reason == retry.OtherKey:
+		note = "to go on with another key or deployment"
 	case r.Reason == retry.Backoff:
 		note = planned.String() + " of backoff"
 	default:

@@ -179,3 +179,8 @@ func appendField(dst []byte, name, value string) []byte {
 	dst, _ = jsontext.AppendQuote(append(dst, name...), value)
 	return dst
 }
+
+// IsContent reports whether a chunk is part of the reply's blocks.
+func (c Chunk) IsContent() bool {
+	return c.Reason == nil && c.Type != ChunkUsage && c.Type != ChunkNativeEvent
+}

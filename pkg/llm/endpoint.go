@@ -21,6 +21,8 @@ type Endpoint struct {
 	// APIKeyEnv names the key's variable, and is part of the adapter's Issuer.
 	// Leave both empty for a server that wants no key.
 	APIKeyEnv string
+	// APIKeyFile names the file that APIKey was read from, if it was. It is only part of the adapter's Issuer.
+	APIKeyFile string
 	// Headers go with every request, over the dialect's own. An empty value removes one.
 	Headers map[string]string
 	// MCPTokens holds, by the exact URL of a remote MCP server, the token that the provider is to use there.

@@ -47,7 +47,18 @@ type Failure struct {
 	RequestID            string `json:"requestId,omitempty"`
 	// Unsupported names the field of an INVALID_REQUEST that the route cannot express, though another may.
 	Unsupported string `json:"unsupported,omitempty"`
+	// MoveTo, if set, says that the call should go on elsewhere at once, whatever its retry policy says of the code.
+	MoveTo Move `json:"moveTo,omitempty"`
 }
+
+// Move is where a call goes next.
+type Move string
+
+// The moves.
+const (
+	OtherKey   Move = "key"   // another key or deployment of the same route
+	OtherRoute Move = "route" // the next fallback
+)
 
 // Failf returns a failure with a formatted message.
 func Failf(code Code, format string, args ...any) *Failure {

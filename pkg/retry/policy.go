@@ -99,6 +99,7 @@ const (
 	Backoff       Reason = "backoff"
 	RetryAfter    Reason = "retry-after"
 	WithoutImages Reason = "without-images"
+	OtherKey      Reason = "other-key" // or another deployment; outside the budget
 )
 
 // Why a route is left: for the next fallback, or for good.
@@ -107,6 +108,7 @@ const (
 	RetriesSpent      Reason = "retries-spent"
 	RetryAfterTooLong Reason = "retry-after-too-long"
 	Cooldown          Reason = "cooldown"
+	NoFirstChunk      Reason = "no-first-chunk"
 	Stopped           Reason = "stopped" // by a cancel or a deadline
 )
 
@@ -135,6 +137,10 @@ func (p Policy) Decide(t Tries, random float64) Decision {
 		return Decision{Reason: WithoutImages, Retry: true}
 	case f.Code == llm.CodeAborted || f.Code == llm.CodeDeadline:
 		return Decision{Reason: Stopped}
+	case f.MoveTo == llm.OtherKey:
+		return Decision{Reason: OtherKey, Retry: true}
+	case f.MoveTo == llm.OtherRoute:
+		return Decision{Reason: NoFirstChunk, FallBack: true}
 	case !slices.Contains(p.RetryOn, f.Code), f.Unsupported != "" && f.Status == 0: // the route cannot express the request, and never will
 		return giveUp(NotRetryable, f)
 	case p.MaxRetries != Unlimited && t.Retries >= p.MaxRetries, capped && t.SameCode >= limit:

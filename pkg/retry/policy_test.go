@@ -54,6 +54,19 @@ func TestDelaysStayOnTheirCurve(t *testing.T) {
 	}
 }
 
+func TestAMoveOutranksTheBudgetAndTheCodes(t *testing.T) {
+	for move, want := range map[llm.Move]retry.Decision{
+		llm.OtherKey:   {Reason: retry.OtherKey, Retry: true},
+		llm.OtherRoute: {Reason: retry.NoFirstChunk, FallBack: true},
+	} {
+		for _, retries := range []int{0, 9} {
+			if got := retry.Normal().Decide(retry.Tries{Failure: llm.Failure{Code: llm.CodeTimeout, MoveTo: move}, Retries: retries}, 0); got != want {
+				t.Errorf("a move to another %s after %d retries gives %+v", move, retries, got)
+			}
+		}
+	}
+}
+
 func TestJitterUsesItsWholeRange(t *testing.T) {
 	for random, want := range map[float64]int64{0: 450, 0.5: 500, 0.9999: 550} {
 		if d := retry.Normal().Decide(retry.Tries{Failure: llm.Failure{Code: llm.CodeServer}}, random); d.DelayMs != want {

@@ -26,7 +26,7 @@ const (
 type target struct{ route, member string }
 
 // target returns where the plan's request goes.
-func (p Plan) target() target { return target{route: p.Attempt.Route} }
+func (p Plan) target() target { return target{p.Attempt.Route, p.Attempt.Member} }
 
 // cooldownKey is the target's key in the bucket for its route's cooldown.
 func (t target) cooldownKey() string {

@@ -26,6 +26,8 @@ type Route struct {
 	Replay  replay.Source // in the place of an Adapter, on a replay route
 	// Unusable, if set, is how every attempt fails, with no provider request: a key is missing, say.
 	Unusable *llm.Failure
+	// Pool, if it has members, gives each attempt its Adapter and Unusable.
+	Pool []Member
 
 	Policy   retry.Policy
 	Fallback []string
@@ -33,13 +35,15 @@ type Route struct {
 	EmbeddingFallback []string
 	Cooldown          time.Duration
 	MaxConcurrent     int
+	FirstChunkTimeout time.Duration // 0 for none
 }
 
 // Routes is a caller's routing table.
 type Routes struct {
-	Default string
-	ByName  map[string]Route
-	removed map[string]removedRoute
+	Default   string
+	ByName    map[string]Route
+	removed   map[string]removedRoute
+	cooldowns *cooldowns // of the members of pools; nil outside a caller
 	// Cache, if set, is asked first for every call, whatever route that names.
 	Cache replay.Cache
 }
@@ -50,6 +54,7 @@ type Plan struct {
 	Request llm.Request
 	Route   Route
 
+	choice   choice // of the member, if the route has a pool
 	prepared *llm.Prepared
 	live     *replay.Call // what to ask the route's replay source, if it has one
 	uncached *Plan        // for a call that the cache does not have
@@ -73,7 +78,7 @@ func (rs Routes) Plan(s *events.State) Plan {
 	}
 	p := Plan{Route: route, Request: s.ProviderRequest()}
 	embeds := p.Request.Options.Embed != nil
-	if fellBack(call) && !embeds || p.Request.Model == "" {
+	if call.FellBack && !embeds || p.Request.Model == "" {
 		p.Request.Model = cmp.Or(route.Model, p.Request.Model)
 	}
 	chain := rs.ByName[first].Fallback
@@ -86,6 +91,12 @@ func (rs Routes) Plan(s *events.State) Plan {
 	p.Attempt = events.Attempt{
 		AttemptRef: events.AttemptRef{CallRef: call.Request.CallRef, Attempt: call.LastAttempt().Attempt + 1, Route: name, Model: p.Request.Model},
 		Policy:     route.Policy, Fallback: chain[slices.Index(chain, name)+1:],
+	}
+	if len(route.Pool) > 0 {
+		p.choice = choiceFor(s, name)
+		member := p.choice.best(route, rs.cooldowns).Member
+		route = route.on(member)
+		p.Route, p.Attempt.Member = route, member.Name
 	}
 	if route.Adapter != nil {
 		// State that a client sent untagged goes only to the route that the client named.
@@ -104,15 +115,6 @@ func (p *Plan) prepare() {
 		p.prepared = new(preparer.Prepare(p.Request))
 		p.Attempt.Changes.Request = p.prepared.Changes
 	}
-}
-
-// fellBack reports whether a call has left its first route: not all its retries were made on the present one.
-func fellBack(call *events.Call) bool {
-	here := call.RouteRetries
-	if call.DropImages {
-		here++
-	}
-	return call.Retries() > here
 }
 
 // Unknown returns the failure of a call to a route that is not in the table. An empty name is the default.

@@ -17,7 +17,11 @@ type capacity struct {
 }
 
 // Routes returns the routing table in force. A reload replaces it, so read it once for each decision.
-func (c *caller) Routes() Routes { return c.Live.Load() }
+func (c *caller) Routes() Routes {
+	routes := c.Live.Load()
+	routes.cooldowns = c.cooldowns
+	return routes
+}
 
 // followRoutes fits the capacity to each routing table until stop is called. Attempts under way keep their old adapters.
 func (c *caller) followRoutes() (stop func(), err error) {
@@ -50,8 +54,10 @@ func (old *capacity) fit(routes Routes, bytes int64) *capacity {
 
 func (rs Routes) closeIdleConnections() {
 	for _, route := range rs.ByName {
-		if pool, ok := route.Adapter.(interface{ CloseIdleConnections() }); ok {
-			pool.CloseIdleConnections()
+		for _, m := range route.members() {
+			if adapter, ok := m.Adapter.(interface{ CloseIdleConnections() }); ok {
+				adapter.CloseIdleConnections()
+			}
 		}
 	}
 }

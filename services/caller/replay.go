@@ -59,7 +59,7 @@ func (c *caller) playBack(ctx, call context.Context, hangUp func(), job *job, pl
 	if recorded := next.Attempt; recorded != nil {
 		a := &plan.Attempt
 		a.Route, a.Model, a.Policy, a.Fallback, a.Changes = recorded.Route, recorded.Model, recorded.Policy, recorded.Fallback, recorded.Changes
-		plan.Route.Adapter = playback(next)
+		a.Member, plan.Route.Adapter = recorded.Member, playback(next)
 		if err := c.attempt(call, hangUp, job, plan); err != nil || next.Stop == nil {
 			return err
 		}

@@ -32,7 +32,7 @@ func (c *caller) stream(ctx context.Context, hangUp func(), job *job, plan Plan)
 	read := make(chan struct{})
 	go func() {
 		defer close(read)
-		buffer.fill(processRuns.widen(plan.chunks(ctx)))
+		buffer.fill(processRuns.widen(plan.timedChunks(ctx)))
 	}()
 	defer func() { <-read }()
 	defer buffer.abandon()
@@ -54,7 +54,7 @@ func (c *caller) stream(ctx context.Context, hangUp func(), job *job, plan Plan)
 	}
 	ticker := time.NewTicker(fenceCheck)
 	defer ticker.Stop()
-	for quiet := true; ; {
+	for quiet, begun := true, false; ; {
 		select {
 		case <-ticker.C:
 			mine := true
@@ -71,6 +71,10 @@ func (c *caller) stream(ctx context.Context, hangUp func(), job *job, plan Plan)
 			if finish != nil {
 				finish.Failure = plan.withRetirementHint(finish.Failure, time.Now())
 				c.cooldowns.note(c.storing, plan, finish.Failure)
+			}
+			begun = begun || hasContent(r.chunks)
+			if finish != nil && finish.Failure != nil && !begun && !plan.Attempt.Replayed {
+				finish.Failure = new(c.passOver(plan, *finish.Failure))
 			}
 			if finish != nil && finish.Failure != nil {
 				_ = c.stops.restoreDeadline(c.storing, job) // a wait may follow; if this fails, the next attempt does it

@@ -37,7 +37,7 @@ func (g *gateway) noteBackground(credential string, l *loggedResponse, d *dialec
 		g.writeNote(l.asked.Then(*outcome.Message), l.id.Session)
 	}
 	if !l.Unstored {
-		g.noteItems(credential, d, l.headOf(outcome.Route, outcome.Model), answerOf(outcome))
+		g.noteItems(credential, d, l.headOf(outcome.Route, outcome.Member, outcome.Model), answerOf(outcome))
 	}
 }
 
@@ -106,7 +106,7 @@ func (s *backgroundStream) follow(ctx context.Context, call *bus.Call) error {
 		case u.Kind == bus.Done:
 			return s.end(*u.Outcome, err)
 		case u.Kind == bus.Started:
-			s.stream = s.dialect.NewStream(s.headOf(u.Attempt.Route, u.Attempt.Model))
+			s.stream = s.dialect.NewStream(s.headOf(u.Attempt.Route, u.Attempt.Member, u.Attempt.Model))
 		case u.Kind == bus.Streamed:
 			pending := s.out.buffer()
 			before := len(*pending)
@@ -133,7 +133,7 @@ func (s *backgroundStream) end(outcome bus.Outcome, err error) error {
 	if outcome.Message == nil && outcome.Failure == nil {
 		return err
 	}
-	d, pending, head := s.dialect, s.out.buffer(), s.headOf(outcome.Route, outcome.Model)
+	d, pending, head := s.dialect, s.out.buffer(), s.headOf(outcome.Route, outcome.Member, outcome.Model)
 	if !s.shown && (outcome.Failure != nil || s.stream == nil) {
 		s.stream = d.NewStream(head) // which takes back the numbers of events that were held
 	}

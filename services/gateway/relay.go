@@ -91,7 +91,7 @@ func (rl *relay) follow(ctx context.Context, call *submitted) (bus.Outcome, erro
 		case u.Kind == bus.Done:
 			return *u.Outcome, err
 		case u.Kind == bus.Started && u.Attempt.Attempt >= call.liveFrom:
-			rl.answeredBy(u.Attempt.Route, u.Attempt.Model)
+			rl.answeredBy(u.Attempt.Route, u.Attempt.Member, u.Attempt.Model)
 			rl.stream = rl.dialect.NewStream(rl.head)
 		case u.Kind == bus.Streamed && rl.stream != nil:
 			err = rl.show(u)
@@ -105,8 +105,8 @@ func (rl *relay) follow(ctx context.Context, call *submitted) (bus.Outcome, erro
 	panic("bus.Call.Updates ended with neither an outcome nor an error")
 }
 
-func (rl *relay) answeredBy(route, model string) {
-	rl.head.Model, rl.head.Elsewhere = model, route != rl.route
+func (rl *relay) answeredBy(route, member, model string) {
+	rl.head.Model, rl.head.Elsewhere = model, route != rl.route || member != ""
 }
 
 func (rl *relay) show(u bus.Update) error {
@@ -150,7 +150,7 @@ func failureIn(chunks []llm.Chunk) *llm.Failure {
 // finish sends what says that the answer is whole. Only a stored outcome leads here.
 func (rl *relay) finish(outcome bus.Outcome, streamed bool) {
 	rl.out.close()
-	rl.answeredBy(outcome.Route, outcome.Model)
+	rl.answeredBy(outcome.Route, outcome.Member, outcome.Model)
 	answer := answerOf(outcome)
 	if rl.answered != nil {
 		rl.answered(rl.head, answer)

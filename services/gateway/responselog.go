@@ -46,8 +46,8 @@ func (l *loggedResponse) newDialect() *dialect.Responses {
 }
 
 // headOf returns the head of what an attempt says.
-func (l *loggedResponse) headOf(route, model string) codec.Head {
-	return codec.Head{CallID: l.id.Call, Created: l.created, Model: model, Elsewhere: route != l.route}
+func (l *loggedResponse) headOf(route, member, model string) codec.Head {
+	return codec.Head{CallID: l.id.Call, Created: l.created, Model: model, Elsewhere: route != l.route || member != ""}
 }
 
 // outcome returns how the response ended.
@@ -56,11 +56,11 @@ func (l *loggedResponse) outcome() bus.Outcome {
 	if m == nil {
 		return bus.Outcome{Failure: l.failure}
 	}
-	return bus.Outcome{Route: m.Route, Model: m.Model, Message: &m.Message, Finish: &m.Finish, Usage: m.Usage, Response: m.Response}
+	return bus.Outcome{Route: m.Route, Model: m.Model, Member: m.Member, Message: &m.Message, Finish: &m.Finish, Usage: m.Usage, Response: m.Response}
 }
 
 func (l *loggedResponse) answer() (codec.Head, codec.Answer) {
-	return l.headOf(l.message.Route, l.message.Model), answerOf(l.outcome())
+	return l.headOf(l.message.Route, l.message.Member, l.message.Model), answerOf(l.outcome())
 }
 
 // readResponses returns the responses of a session by call id, which are none if it does not exist or is another client's.

@@ -89,7 +89,7 @@ func newTarget(d Dialect, e llm.Endpoint) (target, error) {
 	t.echo = fault.NewEcho(slices.Concat(secrets, credentials))
 
 	// The query is left out: it may hold a key, and a new api-version is still the same provider.
-	sum := sha256.Sum256([]byte(base.Scheme + "://" + base.Host + base.Path + "\n" + e.APIKeyEnv))
+	sum := sha256.Sum256([]byte(base.Scheme + "://" + base.Host + base.Path + "\n" + e.APIKeyEnv + e.APIKeyFile))
 	t.issuer = fmt.Sprintf("%s:%x", d.Name, sum[:8])
 	return t, nil
 }
