@@ -1,15 +1,12 @@
 package timeline
 
 import (
-	"errors"
-	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/control"
-	"github.com/llmbus/llmbus/internal/keyvalue"
 	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway"
 )
 
@@ -17,42 +14,52 @@ const sessionsPerPage = 50
 
 type sessionPage struct {
 	Sessions []bus.Summary `json:"sessions"`
-	More     bool          `json:"more"`
+	// Next is where more may follow. A search may have one after a page with no sessions.
+	Next control.Cursor `json:"next,omitzero"`
+	// Command makes a first call. It is set if there are no sessions.
+	Command string `json:"command,omitempty"`
 }
 
 // list answers with one page. It begins after a given session, so it costs the same however deep it lies.
 func (s server) list(w *reply, r *http.Request) error {
-	request, err := listRequest(r)
+	request, err := listRequest(queryOf(r))
 	if err != nil {
 		return err
 	}
 	request.Filter = gateway.PrincipalOf(r.Context()).Restrict(request.Filter)
-	found, err := control.ListSessions.Ask(r.Context(), s.j, control.AnyArchive, request)
+	found, err := control.ListPage(r.Context(), s.j, control.AnyArchive, request)
 	if err != nil {
 		return err
 	}
-	shown := found.Sessions[:min(len(found.Sessions), sessionsPerPage)]
-	return w.send(sessionPage{append([]bus.Summary{}, shown...), len(shown) < len(found.Sessions) || found.Next.ID != ""})
+	page := sessionPage{Sessions: append([]bus.Summary{}, found.Sessions...), Next: found.Next}
+	if len(page.Sessions) > sessionsPerPage {
+		last := page.Sessions[sessionsPerPage-1]
+		page.Sessions, page.Next = page.Sessions[:sessionsPerPage], control.Cursor{CreatedAt: last.CreatedAt, ID: last.ID}
+	}
+	for i, summary := range page.Sessions {
+		// The list has the word that the session's own page has.
+		if summary.State == control.SessionFailed {
+			page.Sessions[i].State = control.SessionState(stateAfter(&llm.Failure{Code: summary.Failure}))
+		}
+	}
+	return w.send(page)
 }
 
-func listRequest(r *http.Request) (request control.ListRequest, err error) {
-	query := r.URL.Query()
-	slowerMs, errSlower := number(r, "slowerMs", 0)
-	withinMs, errWithin := number(r, "withinMs", 0)
-	createdAt, errAfter := number(r, "afterCreatedAt", 0)
-	if err := errors.Join(errSlower, errWithin, errAfter); err != nil {
-		return request, err
+func listRequest(q *query) (control.ListRequest, error) {
+	filter := bus.SessionFilter{
+		Failed: q.Has("failed"), Retried: q.Has("retried"), Route: q.text("route"), Code: llm.Code(q.text("code")), Grep: q.text("grep"),
+		Labels: q.labels(), SlowerThan: time.Duration(q.number("slowerMs", 0)) * time.Millisecond, Limit: sessionsPerPage + 1,
 	}
-	request.After = control.Cursor{CreatedAt: createdAt, ID: query.Get("afterId")}
-	request.Filter = bus.SessionFilter{
-		Failed: query.Has("failed"), Retried: query.Has("retried"), Route: strings.TrimSpace(query.Get("route")),
-		SlowerThan: time.UnixMilli(slowerMs).Sub(time.UnixMilli(0)), Limit: sessionsPerPage + 1,
+	since := q.number("since", 0)
+	if withinMs := q.number("withinMs", 0); withinMs > 0 {
+		since = max(since, time.Now().UnixMilli()-withinMs)
 	}
-	if withinMs > 0 {
-		request.Filter.Since = time.UnixMilli(max(time.Now().UnixMilli()-withinMs, 0))
+	if since > 0 {
+		filter.Since = time.UnixMilli(since)
 	}
-	if request.Filter.Labels, err = keyvalue.ParseLabels(query["label"]); err != nil {
-		return request, fmt.Errorf("%w: %w", errBadQuery, err)
+	if until := q.number("until", 0); until > 0 {
+		filter.Until = time.UnixMilli(until)
 	}
-	return request, nil
+	after := control.Cursor{CreatedAt: q.number("afterCreatedAt", 0), ID: q.Get("afterId")}
+	return control.ListRequest{Filter: filter, After: after}, q.err
 }

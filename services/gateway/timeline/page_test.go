@@ -2,11 +2,14 @@ package timeline_test
 
 import (
 	"bytes"
-	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,179 +18,179 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/llmbus/llmbus/internal/backoff"
-	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/llm"
 )
 
-const forecast = "Lisbon is sunny and 21 °C this afternoon, with a light wind from the north. Leave the umbrella at home, but take a jacket for the evening."
-
-// Starting a browser is what takes the time, so the cases share one.
+// Starting a browser is what takes the time, so the cases share one, and one bus. Each makes its own sessions.
 func TestPage(t *testing.T) {
+	w := start(t)
 	shared := browse(t)
-	for name, run := range map[string]func(*testing.T, *tab){
-		"a slow turn": slowTurn, "live": live, "text stays text": textStaysText, "token": token, "pages and forks": pagesAndForks,
+	for _, c := range []struct {
+		name string
+		run  func(*world, *tab)
+	}{
+		{"the empty page", emptyPage},
+		{"a slow turn", slowTurn},
+		{"the list agrees with the session", listAgrees},
+		{"filters", filters},
+		{"search", search},
+		{"a run", runTree},
+		{"approvals", approvals},
+		{"tool results name their calls", toolResults},
+		{"images and other blocks", otherBlocks},
+		{"a live call", liveCall},
+		{"long replies", longReplies},
+		{"direction", direction},
+		{"a call's address", callAddress},
+		{"going back", goingBack},
+		{"download", download},
+		{"outages", outages},
+		{"seven windows", sevenWindows},
+		{"token", token},
+		{"text stays text", textStaysText},
 	} {
-		t.Run(name, func(t *testing.T) {
-			run(t, &tab{t, shared.ctx})
-			shared.visit("about:blank")
+		t.Run(c.name, func(t *testing.T) {
+			defer shared.visit("about:blank")
+			c.run(w.in(t), &tab{t, shared.ctx})
 		})
 	}
 }
 
-func slowTurn(t *testing.T, p *tab) {
-	w := start(t, "", mock.AuthError, mock.Success,
-		mock.RateLimit.WithDelay(120*time.Millisecond), mock.PartialDisconnect.WithText(forecast).WithDelay(250*time.Millisecond).WithPace(20*time.Millisecond),
-		mock.SlowSuccess.WithText(forecast).WithDelay(450*time.Millisecond),
-		mock.ReasonThenCallTool("get_weather", `{"city":"Porto"}`).WithDelay(100*time.Millisecond), mock.Say("Porto has rain."))
+func emptyPage(w *world, p *tab) {
 	p.visit(w.url)
 	p.shows(".empty", "No sessions yet")
-	_, _ = w.session("refused", nil).Ask(w.ctx, bus.Prompt("hi"))
-	w.ask("quick", bus.Prompt("hi"))
-	_, err := w.session("trip", events.Labels{"team": "travel"}).Ask(w.ctx, bus.Prompt("Do I need an umbrella in Lisbon today?"))
-	w.Must(err)
-	p.await(`$$("tbody a").map(a => a.text).join() === "trip,quick,refused" && $("tbody .badge").textContent === "succeeded"`)
-	p.inEveryLook("sessions")
-
-	p.await(`($("[name=retried]").focus(), true)`)
-	p.press(" ")
-	p.await(`$$("tbody a").map(a => a.text).join() === "trip"`)
-	p.press("j\r")
-	p.shows("#view h1", "waiting on 2 retries (RATE_LIMIT, TRANSPORT)")
-	p.shows(".waterfall", "set by Retry-After")
-	p.shows(".waterfall", w.provider.Requests()[2].ID)
-	p.await(fmt.Sprintf(`$(".abandoned .text").textContent === %q && getComputedStyle($(".abandoned .text")).textDecorationLine === "line-through"`, w.provider.Requests()[3].Text))
-	p.shows(".reply:not(.abandoned)", forecast)
-	p.await(`$$(".pace [data-kind=streaming]").length > 0 && $$(".pace [data-kind=failed]").length > 0`)
-	// Each bar begins where the one above ends, give or take the least width of a bar.
-	p.await(`$$(".waterfall i").map(i => i.getBoundingClientRect()).every((bar, i, all) => i === 0 || Math.abs(bar.left - all[i - 1].right) < 4)`)
-	p.inEveryLook("session")
-
-	asked := w.ask("trip", bus.Prompt("And in Porto?")).Message.ToolCalls()[0]
-	w.ask("trip", bus.Request{Messages: []llm.Message{llm.ToolResult(asked.ID, llm.Text(`{"sky":"rain"}`))}})
-	p.shows(".gap", "in tools: get_weather")
-	p.shows(".reply:not(.live)", "Porto has rain.")
-	p.inEveryLook("tools")
-	p.activate("#slowest")
-	p.await(`document.activeElement.id === "call-0"`)
-
-	p.activate("#raw")
-	p.shows(".lines", `"type":"llm/retry-started"`)
-	p.inEveryLook("raw")
-	p.activate("#chunks")
-	p.shows(".lines", `"type":"text-delta"`)
+	p.inEveryLook("empty")
+	p.visit(w.url + "/#/s/100%")
+	p.shows("#notice", `"100%"`)
 }
 
-func live(t *testing.T, p *tab) {
-	gate := make(chan struct{})
-	w := start(t, "", mock.Say("First words, then the rest.").WithGate(gate), mock.RateLimit.WithRetryAfter(time.Minute))
-	p.visit(w.url + "/#/s/live")
-	p.shows("#notice", "no such session")
-	call, err := w.session("live", nil).Send(w.ctx, bus.Prompt("Go on."))
-	w.Must(err)
-	p.await(`$(".live .text").textContent.trim() === "First" && $("#notice").hidden`)
-	p.await(`($("#download").focus(), true)`)
-	close(gate)
-	p.shows(".reply:not(.live)", "then the rest.")
-	p.await(`document.activeElement.id === "download"`)
-	_, err = call.Wait(w.ctx)
-	w.Must(err)
-
-	w.stopGateway()
-	p.shows("#notice", "cannot be reached")
-	w.serve(strings.TrimPrefix(w.url, "http://"))
-	call, err = w.session("live", nil).Send(w.ctx, bus.Prompt("Again."))
-	w.Must(err)
-	p.await(`(window.left = Number($(".countdown").textContent.match(/in (\d+) s/)[1])) <= 61`)
-	p.await(`$(".countdown").textContent.match(/in (\d+) s/)[1] < window.left && $$(".call").length === 2`)
-	p.inEveryLook("waiting")
-	w.Must(call.Cancel(w.ctx))
-	p.await(`!$(".countdown") && $$(".badge").at(-1).textContent === "cancelled"`)
-}
-
-func pagesAndForks(t *testing.T, p *tab) {
-	w := start(t, "", slices.Repeat([]mock.Step{mock.Success}, 28)...)
-	for i := range 27 {
-		w.ask("long", bus.Prompt(fmt.Sprint("prompt ", i+1)))
-	}
-	fork, err := w.session("long", nil).Fork(w.ctx, bus.ForkOptions{})
-	w.Must(err)
-	w.ask(fork.ID(), bus.Prompt("the fork's own"))
-	for i := range 50 {
-		id := fmt.Sprint("z", i) // these sort as newer even within one millisecond
-		w.write(rig.JournalOf(w.client), id, header(id, nil))
-	}
-	p.visit(w.url)
-	p.await(`$$("tbody tr").length === 50`)
-	p.press("jj")
-	p.await(`(window.chosen = document.activeElement) === $$("tbody a")[1]`)
-	w.write(rig.JournalOf(w.client), "zz", header("zz", nil))
-	p.await(`$("tbody a").text === "zz" && $$("tbody a")[2] === window.chosen && document.activeElement === window.chosen`)
-	p.activate("#older")
-	p.await(`$$("tbody tr").length === 3 && !$("#older")`)
-	p.activate("#session-" + fork.ID() + " a")
-	p.shows(".overview", "not counted (calls: 27)")
-	p.await(`$$(".call").length === 1`)
-	p.activate(".overview a.id")
-	p.shows(".pager", "Calls 1 to 25 of 27")
-	p.activate("#latest")
-	p.await(`$$(".call [data-from=user] .text").map(e => e.textContent).join() === "prompt 26,prompt 27"`)
-}
-
-func textStaysText(t *testing.T, p *tab) {
-	const markup = `<img src=x onerror="window.ran=1"><b>bold</b>`
-	long := markup + strings.Repeat("W", 20_000)
-	w := start(t, "", mock.CallTool(markup, markup), mock.AuthError.WithText(markup))
-	req := bus.Prompt(long + " the end")
-	req.Model, req.System = markup, markup
-	_, err := w.session(strings.Repeat("x", events.MaxIDLength), events.Labels{markup: markup}).Ask(w.ctx, req)
-	w.Must(err)
-	_, _ = w.session(strings.Repeat("x", events.MaxIDLength), nil).Ask(w.ctx, bus.Prompt(markup))
-	inert := func(selectors ...string) {
-		t.Helper()
-		for _, selector := range selectors {
-			p.shows(selector, markup[:10])
+func download(w *world, p *tab) {
+	w.talk("saved", 1)
+	dir := w.t.TempDir()
+	_, err := chromedp.CallBrowser(p.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: browser.SetDownloadBehaviorBehaviorAllow, DownloadPath: dir})
+	p.must(err)
+	p.visit(w.url + "/#/s/saved")
+	p.click("#download span") // the word "recording"
+	var recording bytes.Buffer
+	w.Must(w.session("saved", nil).Export(w.ctx, &recording))
+	for ; ; w.Must(backoff.Sleep(w.ctx, 20*time.Millisecond)) {
+		if saved, _ := os.ReadFile(filepath.Join(dir, "saved.jsonl")); bytes.Equal(saved, recording.Bytes()) {
+			return
 		}
-		p.await(`!window.ran && $$("main img, main b").length === 0`)
-		p.inEveryLook("hostile" + selectors[0])
 	}
-	p.visit(w.url)
-	inert(".sessions")
-	p.activate("tbody a")
-	inert(".overview", ".text", ".block h3", ".note", ".abandoned")
-	p.activate("a.more")
-	p.shows(".text", "W the end")
-	p.activate("#raw")
-	inert(".lines")
 }
 
-func token(t *testing.T, p *tab) {
-	w := start(t, "sécret", mock.Success)
-	w.ask("private", bus.Prompt("hi"))
-	p.visit(w.url)
+// link is a proxy before the gateway, which can be made to fail the requests whose address has some text.
+type link struct {
+	url   string
+	fault atomic.Pointer[fault]
+}
+
+type fault struct {
+	on  string
+	act func(*http.Request)
+}
+
+func (w *world) link() *link {
+	gateway, err := url.Parse(w.url)
+	w.Must(err)
+	l, proxy := &link{}, httputil.NewSingleHostReverseProxy(gateway)
+	proxy.Transport = &http.Transport{DisableKeepAlives: true}
+	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) {} // the page has left
+	server := httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		if f := l.fault.Load(); f != nil && strings.Contains(r.RequestURI, f.on) {
+			f.act(r)
+		}
+		proxy.ServeHTTP(rw, r)
+	}))
+	w.t.Cleanup(server.Close)
+	l.url = server.URL
+	return l
+}
+
+func hangUp(*http.Request) { panic(http.ErrAbortHandler) }
+
+func outages(w *world, p *tab) {
+	w.talk("outage", 8)
+	l := w.link()
+	p.visit(l.url + "/#/s/outage?call=7")
+	p.await(`scrollY > 700`)
+	l.fault.Store(&fault{"/", hangUp})
+	p.await(`onScreen($("#notice")) && $("#notice").textContent.includes("cannot be reached") && $$(".call").length === 8 && scrollY > 700`)
+	l.fault.Store(nil)
+	p.await(`$("#notice").hidden`)
+
+	frozen := make(chan struct{})
+	l.fault.Store(&fault{"/", func(r *http.Request) {
+		select {
+		case <-frozen:
+		case <-r.Context().Done():
+		}
+	}})
+	p.await(`onScreen($("#notice")) && $("#notice").textContent.includes("not answering")`)
+	close(frozen)
+	p.await(`$("#notice").hidden`)
+
+	l.fault.Store(&fault{"/recording", hangUp})
+	p.click("#download")
+	p.shows("#mishap", "Download recording failed")
+	p.await(`$("#mishap").hidden && $("#notice").hidden`)
+}
+
+// A browser has six connections to a host, for all its windows.
+func sevenWindows(w *world, p *tab) {
+	w.talk("popular", 1)
+	windows := []*tab{p}
+	p.visit(w.url + "/#/s/popular")
+	for range 6 {
+		windows = append(windows, p.window(w.url+"/#/s/popular"))
+	}
+	w.talk("popular", 1)
+	for _, window := range windows {
+		window.await(`!document.hidden && $$(".call").length === 2`)
+	}
+}
+
+func token(w *world, p *tab) {
+	w.talk("private", 1)
+	p.visit(w.guarded)
 	p.await(`document.activeElement.name === "token" && !document.body.innerText.includes("private")`)
 	p.press("wrong\r")
 	p.shows("#notice", "did not accept")
 	p.inEveryLook("token")
-	p.press("sécret\r")
+	p.press(adminToken + "\r")
 	p.shows(".sessions", "private")
 	// press would type the character even though the page has claimed the key.
 	_, err := chromedp.Call(p.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: "/", Text: "/"})
 	p.must(err)
 	p.press("private\r")
-	p.shows(".call", "hi")
+	p.shows(".call", "prompt 1")
+}
 
-	dir := t.TempDir()
-	_, err = chromedp.CallBrowser(p.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: browser.SetDownloadBehaviorBehaviorAllow, DownloadPath: dir})
-	p.must(err)
-	p.activate("#download")
-	var recording bytes.Buffer
-	w.Must(w.session("private", nil).Export(w.ctx, &recording))
-	for ctx := rig.Context(t); ; w.Must(backoff.Sleep(ctx, 20*time.Millisecond)) {
-		if saved, _ := os.ReadFile(filepath.Join(dir, "private.jsonl")); bytes.Equal(saved, recording.Bytes()) {
-			return
+func textStaysText(w *world, p *tab) {
+	const markup = `<img src=x onerror="window.ran=1"><b>bold</b>`
+	id := strings.Repeat("x", events.MaxIDLength)
+	w.provider.Script(markup, mock.CallTool(markup, markup))
+	w.script(mock.AuthError.WithText(markup))
+	req := bus.Prompt(markup + strings.Repeat("W", 20_000))
+	req.Model, req.System, req.Labels = markup, markup, events.Labels{markup: "call"}
+	_, err := w.session(id, events.Labels{markup: markup}).Ask(w.ctx, req)
+	w.Must(err)
+	_, _ = w.session(id, nil).Ask(w.ctx, bus.Prompt(markup))
+	inert := func(view string, selectors ...string) {
+		w.t.Helper()
+		for _, selector := range selectors {
+			p.shows(selector, markup[:10])
 		}
+		p.await(`!window.ran && $$("main img, main b").length === 0`)
+		p.inEveryLook("hostile-" + view)
 	}
+	p.visit(w.url + "/#/?grep=" + url.QueryEscape(markup))
+	inert("search", ".sessions .tag", "mark")
+	p.click(".sessions a")
+	inert("calls", ".summary", ".call header", ".text", ".block h3", ".note", ".abandoned")
+	p.click("#raw")
+	inert("raw", ".lines")
 }

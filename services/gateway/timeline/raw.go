@@ -29,11 +29,11 @@ type linePage struct {
 
 // lines answers with a page of the recording, from a seq on.
 func lines(w *reply, r *http.Request, session *bus.Session) error {
-	from, err := number(r, "from", events.NoSeq)
-	if err != nil {
-		return err
+	q := queryOf(r)
+	from, withChunks := q.number("from", events.NoSeq), q.Has("chunks")
+	if q.err != nil {
+		return q.err
 	}
-	withChunks := r.URL.Query().Has("chunks")
 	page := linePage{Lines: []line{}}
 	var text []byte
 	for e, err := range session.Events(r.Context()) {

@@ -1,5 +1,5 @@
-// Package timeline is the page at the gateway's root: the list of sessions, and
-// each one's conversation beside its waterfall. It only reads.
+// Package timeline is the page at the gateway's root: an overview, the list of sessions,
+// each one's calls and runs, and the approvals that wait. A decision on one is all that it writes.
 package timeline
 
 import (
@@ -7,12 +7,10 @@ import (
 	"embed"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"mime"
 	"net/http"
 	"path"
-	"strconv"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/journal"
@@ -24,24 +22,26 @@ import (
 var assets embed.FS
 
 // policy lets the page load its own files and nothing else, and has the browser refuse any string as markup.
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
-
-var errBadQuery = errors.New("bad query")
 
 type server struct {
 	j      *journal.Journal
 	client *bus.Client
-	// serving ends the live streams, so that an open page does not hold up a shutdown.
-	serving context.Context
+	pages  *folds[int, *pageFold]
+	runs   *folds[string, *runFold]
 }
 
-// Mounts returns the page, which is public, and its data, which needs the gateway's token. Live updates end with ctx.
-func Mounts(ctx context.Context, j *journal.Journal) []gateway.Mount {
-	s := server{j, bus.On(j), ctx}
+// Mounts returns the page, which is public, and its data, which needs the gateway's token.
+func Mounts(_ context.Context, j *journal.Journal) []gateway.Mount {
+	s := server{j, bus.On(j), newFolds(j, newPageFold), newFolds(j, newRunFold)}
 	mounts := []gateway.Mount{
 		{Pattern: "GET /timeline/sessions", Handler: data(s.list), Clients: gateway.Restricted},
-		{Pattern: "GET /timeline/sessions/{id}", Handler: s.ofSession(s.follow), Clients: gateway.OwnSession},
+		{Pattern: "GET /timeline/sessions/{id}", Handler: s.ofSession(s.session), Clients: gateway.OwnSession},
+		{Pattern: "GET /timeline/sessions/{id}/run", Handler: s.ofSession(s.run), Clients: gateway.OwnSession},
+		{Pattern: "GET /timeline/sessions/{id}/images/{digest}", Handler: s.ofSession(image), Clients: gateway.OwnSession},
+		{Pattern: "POST /timeline/sessions/{id}/decisions", Handler: s.ofSession(s.decide), Clients: gateway.OwnSession},
+		{Pattern: "GET /timeline/approvals", Handler: data(s.approvals), Clients: gateway.Restricted},
 		{Pattern: "GET /timeline/sessions/{id}/lines", Handler: s.ofSession(lines), Clients: gateway.OwnSession},
 		{Pattern: "GET /timeline/sessions/{id}/recording", Handler: s.ofSession(recording), Clients: gateway.OwnSession},
 	}
@@ -81,13 +81,7 @@ func (w *reply) Write(p []byte) (int, error) {
 	return w.ResponseWriter.Write(p)
 }
 
-// send writes one line of JSON, at once.
-func (w *reply) send(value any) error {
-	if err := json.NewEncoder(w).Encode(value); err != nil {
-		return err
-	}
-	return http.NewResponseController(w.ResponseWriter).Flush()
-}
+func (w *reply) send(value any) error { return json.NewEncoder(w).Encode(value) }
 
 // data words a handler's error as the gateway's own are worded.
 func data(handle func(*reply, *http.Request) error) http.HandlerFunc {
@@ -113,8 +107,12 @@ func statusOf(err error) int {
 	switch {
 	case errors.Is(err, errBadQuery), errors.Is(err, bus.ErrInvalid):
 		return http.StatusBadRequest
-	case errors.Is(err, bus.ErrNoSession):
+	case errors.Is(err, bus.ErrNoSession), errors.Is(err, errNoRun), errors.Is(err, errNoImage):
 		return http.StatusNotFound
+	case errors.Is(err, errNotShown), errors.Is(err, bus.ErrNoToolCall):
+		return http.StatusConflict
+	case errors.Is(err, errUnsafeImage):
+		return http.StatusUnsupportedMediaType
 	default:
 		return http.StatusServiceUnavailable
 	}
@@ -128,17 +126,4 @@ func (s server) ofSession(handle func(*reply, *http.Request, *bus.Session) error
 		}
 		return handle(w, r, session)
 	})
-}
-
-// number reads a parameter that is a whole number from 0, or is absent.
-func number(r *http.Request, name string, absent int64) (int64, error) {
-	text := r.URL.Query().Get(name)
-	if text == "" {
-		return absent, nil
-	}
-	n, err := strconv.ParseUint(text, 10, 53) // what the page's script can count to
-	if err != nil {
-		return 0, fmt.Errorf("%w: %s is %.40q: want a whole number", errBadQuery, name, text)
-	}
-	return int64(n), nil
 }

@@ -1,76 +1,99 @@
-import { Refusal, download, hasToken, setToken } from "./api.js";
-import { address, patchChildren, sessionAddress } from "./dom.js";
-import { showList } from "./list.js";
+import { current, sessionAddress } from "./address.js";
+import { Refusal, getJSON, hasToken, setToken } from "./api.js";
+import { decide, showApprovals } from "./approvals.js";
+import { forgetImages, showImage } from "./block.js";
+import { patchChildren } from "./dom.js";
+import { fill, onFilter, stopTyping } from "./filters.js";
+import { download } from "./heading.js";
 import { showLines } from "./lines.js";
-import { showSession } from "./session.js";
+import { forgetSearch, showList, stopSearch } from "./list.js";
+import { arrive, followingReplies, leave } from "./place.js";
+import { showRun } from "./run.js";
+import { showMore, showSession } from "./session.js";
 
-const refreshMs = 1000;
-const [main, view, notice, filters, unlock, go] = ["main", "#view", "#notice", "#filters", "#unlock", "#go"].map((s) => document.querySelector(s));
+const [retryMs, mishapMs] = [1000, 6000];
+const [main, view, notice, mishap, unlock, go] = ["main", "#view", "#notice", "#mishap", "#unlock", "#go"].map((s) => document.querySelector(s));
+const forms = [...document.querySelectorAll("form.filters")];
 
-let visit = new AbortController();
+// What a button's data-action names. The view is drawn again after each.
+const actions = { decide, download, showImage, showMore, stopSearch };
 
-function place() {
-  const [, id, query] = location.hash.match(/^#\/(?:s\/([^?]*))?\??(.*)/) ?? [];
-  return { id: id && decodeURIComponent(id), query: new URLSearchParams(query) };
+let asking = new AbortController();
+// What the view keeps from one drawing to the next, until the reader goes elsewhere.
+let memory;
+
+function viewOf({ path, id, query }) {
+  if (id) return query.has("raw") ? showLines : query.get("view") === "run" ? showRun : showSession;
+  return path === "approvals" ? showApprovals : showList;
 }
 
-function say(message) {
-  notice.hidden = !message;
-  if (notice.textContent !== message) notice.textContent = message;
+function say(where, message) {
+  where.hidden = !message;
+  if (where.textContent !== message) where.textContent = message;
 }
 
-/** Shows what the address names, and asks again for as long as its view says that more may come. */
+/** Draws what the address names, and again after as many milliseconds as its view returns. */
 async function show() {
-  visit.abort();
-  const { signal } = (visit = new AbortController());
-  const { id, query } = place();
-  const showView = !id ? showList : query.has("raw") ? showLines : showSession;
-  const draw = (...children) => {
-    if (signal.aborted) return;
-    say("");
-    view.removeAttribute("aria-busy");
-    patchChildren(view, children.flat().filter(Boolean));
+  asking.abort();
+  const { signal } = (asking = new AbortController());
+  const place = current();
+  const get = async (path) => {
+    const answer = await getJSON(path, signal, () => say(notice, "The gateway is not answering. What you see may be out of date."));
+    signal.throwIfAborted();
+    return answer;
   };
-  document.title = id ? `${id} · llmbus` : "llmbus";
-  [unlock.hidden, filters.hidden] = [true, Boolean(id)];
-  for (let more = true; more && !signal.aborted; await new Promise((resume) => setTimeout(resume, refreshMs))) {
-    try {
-      more = await showView({ id, query, signal, draw });
-    } catch (error) {
-      more = !signal.aborted && report(error);
-    }
+  const draw = (...children) => {
+    say(notice, "");
+    view.removeAttribute("aria-busy");
+    followingReplies(() => patchChildren(view, children.flat().filter(Boolean)));
+    if (!memory.arrived) arrive(place.query);
+    memory.arrived = true;
+  };
+  while (!signal.aborted) {
+    const waitMs = await viewOf(place)({ ...place, get, draw, memory }).catch((error) => !signal.aborted && report(error));
+    if (!waitMs) return;
+    await new Promise((resume) => setTimeout(resume, waitMs));
   }
 }
 
-/** Tells the reader of an error, and returns whether asking again may help. */
+const messageOf = (error) => (error instanceof Refusal ? error.message : "The gateway cannot be reached.");
+
+/** Tells the reader why a view is missing or stale, and returns when to ask again, if that may help. */
 function report(error) {
   view.removeAttribute("aria-busy");
-  if (!(error instanceof Refusal)) {
-    say("The gateway cannot be reached.");
-    return true;
+  if (error.status < 500) {
+    view.replaceChildren();
+    memory = {};
   }
-  if (error.status < 500) view.replaceChildren();
   if (error.status === 401) {
-    say(hasToken() ? "The gateway did not accept that token." : "");
-    [unlock.hidden, filters.hidden] = [false, true];
+    say(notice, hasToken() ? "The gateway did not accept that token." : "");
+    for (const form of [unlock, ...forms]) form.hidden = form !== unlock;
     unlock.token.select();
     unlock.token.focus();
     return false;
   }
-  say(error.message);
-  return error.status === 404 || error.status >= 500;
+  say(notice, messageOf(error));
+  return (!error.status || error.status === 404 || error.status >= 500) && retryMs;
 }
 
 function navigate() {
-  const { id, query } = place();
-  for (const field of filters.elements) {
-    if (field.type === "checkbox") field.checked = query.has(field.name);
-    else field.value = query.get(field.name) ?? "";
+  const { path, id, query } = current();
+  const section = id || !document.querySelector(`.top nav [href="#/${CSS.escape(path)}"]`) ? "" : path;
+  document.title = id ? `${id} · llmbus` : "llmbus";
+  for (const link of document.querySelectorAll(".top nav a")) link.ariaCurrent = link.hash === "#/" + section ? "page" : null;
+  stopTyping();
+  unlock.hidden = true;
+  for (const form of forms) {
+    form.hidden = Boolean(id) || form.dataset.section !== section;
+    if (!form.hidden) fill(form, query);
   }
-  say("");
+  say(notice, "");
+  say(mishap, "");
   view.replaceChildren();
   view.setAttribute("aria-busy", "true");
-  if (id || !filters.contains(document.activeElement)) main.focus({ preventScroll: true });
+  forgetImages();
+  main.focus({ preventScroll: true });
+  memory = {};
   show();
 }
 
@@ -87,10 +110,33 @@ onSubmit(unlock, () => {
   setToken(unlock.token.value.trim());
   navigate();
 });
-filters.addEventListener("change", () => (location.hash = address("", Object.fromEntries(new FormData(filters)))));
+for (const form of forms) {
+  onFilter(form, () => {
+    forgetSearch();
+    memory = { arrived: true };
+    show();
+  });
+}
 
-view.addEventListener("click", ({ target }) => {
-  if (target.id === "download") download(place().id).catch(report);
+let mishapTimer;
+
+async function act(button) {
+  clearTimeout(mishapTimer);
+  say(mishap, "");
+  try {
+    await actions[button.dataset.action](button, { ...current(), memory });
+  } catch (error) {
+    say(mishap, `${button.textContent} failed. ${messageOf(error)}`);
+    mishapTimer = setTimeout(say, mishapMs, mishap, "");
+  }
+  show();
+}
+
+addEventListener("click", ({ target, ctrlKey, metaKey, shiftKey }) => {
+  const button = target.closest("[data-action]");
+  if (button) act(button);
+  // A link to the present address changes nothing that the browser would tell of.
+  else if (target.closest("a")?.href === location.href && !ctrlKey && !metaKey && !shiftKey) arrive(current().query);
 });
 
 addEventListener("keydown", (event) => {
@@ -105,7 +151,9 @@ addEventListener("keydown", (event) => {
   }
 });
 
-// A browser has only a few connections to a host, so a tab that nobody sees lets go of its own.
-document.addEventListener("visibilitychange", () => (document.hidden ? visit.abort() : show()));
-addEventListener("hashchange", navigate);
+document.addEventListener("visibilitychange", () => (document.hidden ? asking.abort() : unlock.hidden && show()));
+addEventListener("hashchange", ({ oldURL }) => {
+  leave(new URL(oldURL).hash);
+  navigate();
+});
 navigate();

@@ -21,7 +21,7 @@ export function h(name, ...children) {
 const present = (value) => value !== undefined && value !== null && value !== false;
 
 /** Makes a shown element like a fresh one. What has not changed keeps its focus, selection and scroll. */
-export function patch(shown, fresh) {
+function patch(shown, fresh) {
   if (shown.isEqualNode(fresh)) return;
   if (shown.nodeName !== fresh.nodeName) {
     shown.replaceWith(fresh);
@@ -37,7 +37,8 @@ export function patch(shown, fresh) {
 
 function patchAttributes(shown, fresh) {
   for (const name of shown.getAttributeNames()) {
-    if (!fresh.hasAttribute(name)) shown.removeAttribute(name);
+    // The reader opens and closes a <details>.
+    if (!fresh.hasAttribute(name) && name !== "open") shown.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     // The page's policy allows styles through the object model only.
@@ -56,36 +57,4 @@ export function patchChildren(parent, children) {
     else parent.insertBefore(child, shown ?? null);
   });
   while (parent.childNodes.length > children.length) parent.lastChild.remove();
-}
-
-/** Returns the address of a view. Parameters that are false, empty or absent are left out. */
-export function address(path, parameters = {}) {
-  const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => present(value) && value !== ""));
-  return "#/" + path + (query.size ? "?" + query : "");
-}
-
-export const sessionAddress = (id, parameters) => address("s/" + encodeURIComponent(id), parameters);
-
-export const badge = (state, text = state) => h("span.badge", { "data-state": state }, text);
-
-export const labelChips = (labels) => Object.entries(labels ?? {}).map(([key, value]) => h("span.tag", `${key}=${value}`));
-
-/** Keeps each number on one line with its unit. */
-export const sentence = (text) => text.replace(/(\d) (?=(ms|s|min|h)\b)/g, "$1\u00a0");
-
-export const count = (n) => n.toLocaleString("en");
-
-export const percent = (part, whole) => `${(100 * part) / Math.max(whole, 1)}%`;
-
-export function duration(ms) {
-  if (ms < 2000) return `${ms} ms`;
-  if (ms < 120_000) return `${(ms / 1000).toFixed(1)} s`;
-  const minutes = Math.floor(ms / 60_000);
-  return minutes < 60 ? `${minutes} min ${Math.floor(ms / 1000) % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
-}
-
-export function moment(unixMs) {
-  const at = new Date(unixMs);
-  const today = at.toDateString() === new Date().toDateString();
-  return h("time", { datetime: at.toISOString() }, at.toLocaleString([], { dateStyle: today ? undefined : "medium", timeStyle: "medium" }));
 }

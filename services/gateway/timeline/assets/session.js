@@ -1,69 +1,64 @@
-import { frames, get } from "./api.js";
-import { callCard } from "./call.js";
-import { count, duration, h, labelChips, sentence, sessionAddress } from "./dom.js";
+import { amend, current, sessionAddress } from "./address.js";
+import { sessionPath } from "./api.js";
+import { callCard, gap } from "./call.js";
+import { h } from "./dom.js";
+import { count, labelTexts, tags } from "./format.js";
+import { heading, timeSummary } from "./heading.js";
 
-const kindNames = {
-  wait: "waiting to retry", failed: "failed attempts", queued: "queued", firstChunk: "to first chunk",
-  streaming: "streaming", tools: "tools", closing: "closing",
-  worker: "waiting for a worker", approval: "waiting for a person", outside: "waiting for a result",
-};
+const [busyMs, idleMs] = [200, 1000];
 
-// A part that is smaller would be no more than a hairline.
-const leastShare = 0.005;
-
-export async function showSession({ id, query, signal, draw }) {
-  const page = Number(query.get("page") ?? 0);
-  const calls = [];
-  // The first drawing goes to the call that the address names. One after a reconnection leaves the reader be.
-  let target = !document.querySelector(".call") && (query.get("call") ?? query.get("open"));
-  for await (const frame of frames(await get(`/${encodeURIComponent(id)}?${query}`, signal))) {
-    const first = page * frame.perPage;
-    calls.splice(frame.from - first, Infinity, ...frame.calls);
-    const card = (call, i) => {
-      const opened = query.get("open") === String(first + i);
-      return callCard(call, { index: first + i, alone: frame.callCount === 1, openAddress: !opened && sessionAddress(id, { page: page || false, open: first + i }) });
-    };
-    draw(heading(id, false), overview(id, frame), calls.map(card), pager(id, page, frame));
-    if (target) document.getElementById("call-" + target)?.focus();
-    target = false;
-    if (frame.archived) return false;
+/** Asks only for the calls that have not ended. memory has the rest. */
+export async function showSession({ id, query, get, draw, memory }) {
+  const asked = new URLSearchParams(query);
+  if (memory.from !== undefined) asked.set("from", memory.from);
+  if (memory.watched !== undefined) asked.set("watched", memory.watched);
+  const frame = await get(sessionPath(id, "?" + asked));
+  const [first, last] = [frame.page * frame.perPage, Math.max(Math.ceil(frame.callCount / frame.perPage) - 1, 0)];
+  if (frame.page > last) {
+    location.replace(sessionAddress(id, { page: last || false }));
+    return false;
   }
-  return true;
+  memory.calls = [...(memory.calls ?? []).slice(0, frame.from - first), ...frame.calls];
+  memory.from = frame.ended;
+  memory.watched ??= frame.ended;
+  const opened = query.getAll("open");
+  draw(
+    heading(id, "calls", frame.hasRuns), summary(id, frame),
+    memory.calls.map((call, i) => callCard(call, { id, index: first + i, alone: frame.callCount === 1, opened: opened.includes(String(first + i)) })),
+    frame.page === last && gap(frame.after), pager(id, last, frame));
+  return !frame.archived && (frame.ended < frame.callCount ? busyMs : idleMs);
 }
 
-export function heading(id, raw) {
-  return h("div.heading",
-    h("p.crumbs", h("a", { href: "#/" }, "Sessions"), " / ", h("span.id", id)),
-    h("nav.tabs", { "aria-label": "Views" },
-      h("a", { href: sessionAddress(id), "aria-current": !raw && "page" }, "Timeline"),
-      h("a", { id: "raw", href: sessionAddress(id, { raw: 1 }), "aria-current": raw && "page" }, "Raw events")),
-    h("button", { id: "download", type: "button" }, "Download", h("span.wide", " recording")));
+/** Asks for the whole text of a call, and leaves the reader where the text had stopped. */
+export function showMore(button, { memory }) {
+  const text = button.parentNode.querySelector(".text");
+  text.focus({ preventScroll: true });
+  text.scrollTop = text.scrollHeight;
+  amend({ open: [...current().query.getAll("open"), button.closest(".call").dataset.index] });
+  delete memory.from;
 }
 
-function overview(id, frame) {
-  const kinds = Object.keys(kindNames).filter((kind) => frame.parts[kind] > frame.totalMs * leastShare);
-  const slowest = sessionAddress(id, { page: Math.floor(frame.slowest / frame.perPage) || false, call: frame.slowest });
-  return h("section.card.overview",
-    h("h1", sentence(frame.summary)),
-    kinds.length > 0 && [
-      h("div.stack", { "aria-hidden": "true" }, kinds.map((kind) =>
-        h("i", { "data-kind": kind, title: `${kindNames[kind]}: ${duration(frame.parts[kind])}`, style: { flexGrow: frame.parts[kind] } }))),
-      h("ul.legend", kinds.map((kind) => h("li", h("i", { "data-kind": kind }), kindNames[kind]))),
-    ],
+function summary(id, frame) {
+  return h("section.card.summary",
+    timeSummary(frame),
     h("p.facts",
       frame.tokens && h("span", "Tokens: ", frame.tokens),
-      frame.parentSession && h("span", "A fork of ", h("a.id", { href: sessionAddress(frame.parentSession) }, frame.parentSession),
-        `: what it inherited is not counted (calls: ${count(frame.inheritedCalls ?? 0)})`),
-      frame.callCount > 1 && h("a", { id: "slowest", href: slowest }, "Slowest call"),
-      frame.archived && h("span.tag", "archived"), labelChips(frame.labels)));
+      frame.parentSession && parent(frame),
+      frame.callCount > 1 && h("a", { id: "slowest", href: sessionAddress(id, { call: frame.slowest }) }, "Slowest call"),
+      tags([...(frame.archived ? ["archived"] : []), ...labelTexts(frame.labels)])));
 }
 
-function pager(id, page, { callCount, perPage }) {
-  const last = Math.max(Math.ceil(callCount / perPage) - 1, 0);
-  if (last === 0 && page === 0) return null;
+function parent({ parentSession, parentToolCall, inheritedCalls = 0 }) {
+  const link = h("a.id", { href: sessionAddress(parentSession) }, parentSession);
+  if (parentToolCall) return h("span", "A sub-agent of ", link);
+  return h("span", "A fork of ", link, `: what it inherited is not counted (calls: ${count(inheritedCalls)})`);
+}
+
+function pager(id, last, { page, callCount, perPage }) {
+  if (last === 0) return null;
   const link = (name, to, text) => h("a", { id: name, href: sessionAddress(id, { page: to || false }) }, text);
   return h("nav.pager", { id: "pages", "aria-label": "Pages" },
-    page > 0 && [link("first", 0, "First"), link("earlier", Math.min(page - 1, last), "← Earlier")],
-    page <= last && h("span.quiet", `Calls ${count(page * perPage + 1)} to ${count(Math.min((page + 1) * perPage, callCount))} of ${count(callCount)}`),
+    page > 0 && [link("first", 0, "First"), link("earlier", page - 1, "← Earlier")],
+    h("span.quiet", `Calls ${count(page * perPage + 1)} to ${count(Math.min((page + 1) * perPage, callCount))} of ${count(callCount)}`),
     page < last && [link("later", page + 1, "Later →"), link("latest", last, "Latest")]);
 }
