@@ -35,6 +35,8 @@ type Pipeline struct {
 	Gateway  gateway.Config
 	// Timeline has the gateway serve the timeline page.
 	Timeline bool
+	// FirstCall is a command that makes a call on this bus, for the page to show while there is no session.
+	FirstCall string
 	// Health is what /healthz answers by. Start sets it.
 	Health *health.Checks
 }
@@ -69,7 +71,7 @@ func (p Pipeline) Services(only ...string) ([]Service, error) {
 		{Name: "gateway", BeforeStop: func() { stopping() }, Run: func(ctx context.Context, ready func()) error {
 			config := p.Gateway
 			if p.Timeline {
-				config.Mounts = slices.Concat(config.Mounts, timeline.Mounts(ctx, j))
+				config.Mounts = slices.Concat(config.Mounts, timeline.Mounts(j, p.FirstCall))
 			}
 			return gateway.Run(ctx, j, config, ready)
 		}},

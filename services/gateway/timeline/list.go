@@ -26,7 +26,8 @@ func (s server) list(w *reply, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	request.Filter = gateway.PrincipalOf(r.Context()).Restrict(request.Filter)
+	principal := gateway.PrincipalOf(r.Context())
+	request.Filter = principal.Restrict(request.Filter)
 	found, err := control.ListPage(r.Context(), s.j, control.AnyArchive, request)
 	if err != nil {
 		return err
@@ -35,6 +36,9 @@ func (s server) list(w *reply, r *http.Request) error {
 	if len(page.Sessions) > sessionsPerPage {
 		last := page.Sessions[sessionsPerPage-1]
 		page.Sessions, page.Next = page.Sessions[:sessionsPerPage], control.Cursor{CreatedAt: last.CreatedAt, ID: last.ID}
+	}
+	if len(page.Sessions) == 0 && principal.IsAdmin() {
+		page.Command = s.firstCall
 	}
 	for i, summary := range page.Sessions {
 		// The list has the word that the session's own page has.

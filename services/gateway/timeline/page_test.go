@@ -60,7 +60,7 @@ func TestPage(t *testing.T) {
 
 func emptyPage(w *world, p *tab) {
 	p.visit(w.url)
-	p.shows(".empty", "No sessions yet")
+	p.shows(".empty code", "llmbus call --data /srv/llmbus")
 	p.inEveryLook("empty")
 	p.visit(w.url + "/#/s/100%")
 	p.shows("#notice", `"100%"`)

@@ -3,7 +3,6 @@
 package timeline
 
 import (
-	"context"
 	"embed"
 	"encoding/json"
 	"errors"
@@ -26,15 +25,17 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
 type server struct {
-	j      *journal.Journal
-	client *bus.Client
-	pages  *folds[int, *pageFold]
-	runs   *folds[string, *runFold]
+	j         *journal.Journal
+	client    *bus.Client
+	firstCall string
+	pages     *folds[int, *pageFold]
+	runs      *folds[string, *runFold]
 }
 
 // Mounts returns the page, which is public, and its data, which needs the gateway's token.
-func Mounts(_ context.Context, j *journal.Journal) []gateway.Mount {
-	s := server{j, bus.On(j), newFolds(j, newPageFold), newFolds(j, newRunFold)}
+// firstCall, if set, is a command that an empty list offers to the administrator.
+func Mounts(j *journal.Journal, firstCall string) []gateway.Mount {
+	s := server{j, bus.On(j), firstCall, newFolds(j, newPageFold), newFolds(j, newRunFold)}
 	mounts := []gateway.Mount{
 		{Pattern: "GET /timeline/sessions", Handler: data(s.list), Clients: gateway.Restricted},
 		{Pattern: "GET /timeline/sessions/{id}", Handler: s.ofSession(s.session), Clients: gateway.OwnSession},

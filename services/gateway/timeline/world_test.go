@@ -77,7 +77,7 @@ func (w *world) serve(config gateway.Config) (url string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	w.Must(err)
 	config.Listener, config.Drain = listener, time.Second
-	w.Run(host.Pipeline{Timeline: true, Gateway: config}, "gateway")
+	w.Run(host.Pipeline{Timeline: true, FirstCall: "llmbus call --data /srv/llmbus Hello", Gateway: config}, "gateway")
 	return "http://" + listener.Addr().String()
 }
 

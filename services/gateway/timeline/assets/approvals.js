@@ -38,7 +38,7 @@ function card(approval, waits) {
     h("pre.plain", inPlainSight(laidOut(approval.arguments ?? ""))),
     h("div.decision",
       h("input", { name: "reason", disabled, "aria-label": "Reason", placeholder: "Reason (the model is told it on a denial)", autocomplete: "off" }),
-      h("input", { name: "name", disabled, "aria-label": "Your name", placeholder: "Your name", maxlength: 80, value: localStorage.getItem(nameKey) }),
+      h("input", { name: "name", disabled, "aria-label": "Your name", placeholder: "Your name", maxlength: 80, value: waits && localStorage.getItem(nameKey) }),
       button("approve", "Approve"), button("deny", "Deny")),
     h("p.verdict", { role: "status" }, verdict(decided, waits)));
 }
