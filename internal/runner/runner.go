@@ -23,12 +23,13 @@ var errOwned = errors.New("another runner has the run")
 // runner drives one run, for as long as this process has it.
 type runner struct {
 	facts
-	j       *journal.Journal
-	agent   *Agent
-	session string
-	labels  events.Labels // the session's
-	client  string        // that owns the session
-	start   *Start        // until the run is known to be stored
+	j         *journal.Journal
+	agent     *Agent
+	session   string
+	labels    events.Labels // the session's
+	rootAbove string        // the RootSession of its sub-agents
+	client    string        // that owns the session
+	start     *Start        // until the run is known to be stored
 	// drain ends when the run is to be handed on. Running tools are not told.
 	drain context.Context
 	// yields says that the runner gives up, rather than waits, if another has the run.
@@ -201,7 +202,7 @@ func (r *runner) commit(ctx context.Context) (p plan, err error) {
 			err = cmp.Or(refused, err)
 		}
 		if err == nil {
-			r.labels, r.client = d.Header.Labels, d.Header.Client
+			r.labels, r.client, r.rootAbove = d.Header.Labels, d.Header.Client, d.Header.RootAbove()
 			p, err = r.agent.decide(s, d, &r.facts)
 		}
 		return err

@@ -26,7 +26,7 @@ func (r *runner) newChild(sub *Agent, parent events.RunState, c events.OpenToolC
 	root := cmp.Or(parent.Started.Root, &events.RunLink{Session: r.session, RunID: r.runID, Agent: parent.Started.Agent})
 	child := newRunner(r.j, sub, c.Child(), c.Key, r.drain)
 	child.start = &Start{
-		Header: events.Header{ID: c.Child(), ParentSession: r.session, ParentToolCall: c.Key, Labels: r.labels, Client: r.client},
+		Header: events.Header{ID: c.Child(), ParentSession: r.session, RootSession: r.rootAbove, ParentToolCall: c.Key, Labels: r.labels, Client: r.client},
 		Run: events.RunStarted{
 			RunRef: events.RunRef{RunID: c.Key, Agent: sub.Name, Root: root}, Labels: parent.Started.Labels, Deadline: parent.Deadline,
 		},

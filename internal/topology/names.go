@@ -28,6 +28,12 @@ func (n Names) Objects() string { return n.Of("objects") }
 // Cooldowns is the bucket in which callers share which routes to avoid.
 func (n Names) Cooldowns() string { return n.Of("cooldowns") }
 
+// Books is the stream that holds what budgets and route limits have used.
+func (n Names) Books() string { return n.Of("books") }
+
+// Account is the subject of one record in Books.
+func (n Names) Account(key string) string { return string(n.Namespace) + "-books." + key }
+
 // Replies is the bucket in which gateways note which session holds a reply.
 func (n Names) Replies() string { return n.Of("replies") }
 

@@ -58,6 +58,7 @@ type Plan struct {
 	Objects   jetstream.ObjectStoreConfig `json:"objects"`
 	Cooldowns jetstream.KeyValueConfig    `json:"cooldowns"`
 	Replies   jetstream.KeyValueConfig    `json:"replies"`
+	Books     jetstream.StreamConfig      `json:"books"`
 }
 
 // NewPlan describes a namespace.
@@ -90,6 +91,11 @@ func NewPlan(names Names, storage Storage) Plan {
 		Objects:   jetstream.ObjectStoreConfig{Bucket: names.Objects(), Storage: medium, Replicas: replicas},
 		Cooldowns: jetstream.KeyValueConfig{Bucket: names.Cooldowns(), Storage: medium, Replicas: replicas},
 		Replies:   jetstream.KeyValueConfig{Bucket: names.Replies(), Storage: medium, Replicas: replicas, TTL: replyLifetime},
+		// Like a bucket, but several records can be replaced at once, and only the leader answers a read.
+		Books: jetstream.StreamConfig{
+			Name: names.Books(), Subjects: []string{names.Account(">")}, Storage: medium, Replicas: replicas,
+			MaxMsgsPerSubject: 1, Discard: jetstream.DiscardNew, AllowAtomicPublish: true,
+		},
 	}
 	for _, c := range names.Consumers() {
 		plan.Consumers = append(plan.Consumers, c.Config())

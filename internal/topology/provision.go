@@ -123,6 +123,14 @@ func (p Plan) apply(ctx context.Context, conn *natsconn.Conn) error {
 			return fmt.Errorf("create bucket %s: %w", config.Bucket, err)
 		}
 	}
+	err = sizer.create(ctx, size{stream: p.Books.Name, share: bucketShare}, func(maxBytes int64) error {
+		p.Books.MaxBytes = maxBytes
+		_, err := conn.JS.CreateOrUpdateStream(ctx, p.Books)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("create stream %s: %w", p.Books.Name, err)
+	}
 	// The digest comes last, so that a run which is cut short is taken up by the next.
 	p.Stream.Metadata[planKey] = digest
 	if _, err := conn.JS.UpdateStream(ctx, p.Stream); err != nil {

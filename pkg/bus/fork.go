@@ -142,6 +142,7 @@ func forkHeader(log iter.Seq2[events.Event, error], length int64) (*events.Heade
 		}
 		if parent, ok := e.Data.(*events.Header); ok {
 			header.ParentSession, header.Labels, header.Client = parent.ID, parent.Labels, parent.Client
+			header.RootSession = parent.RootAbove()
 		} else if e.NextSeq() <= length {
 			header.SeedLength = e.NextSeq()
 			if err := seed.Add(e); err != nil {

@@ -1,6 +1,7 @@
 package events
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -25,6 +26,19 @@ type Header struct {
 	Seed []byte `json:"seed,omitempty"`
 	// ParentToolCall is set in a sub-agent's session, which inherits nothing: the key of the call in ParentSession that it serves.
 	ParentToolCall string `json:"parentToolCall,omitempty"`
+	// RootSession is the first of the session's ancestors, if that is not its parent. It holds when those in between are deleted.
+	RootSession string `json:"rootSession,omitempty"`
+}
+
+// Root returns the id of the session that this one's tree of forks, branches and sub-agents began with.
+func (h *Header) Root() string { return cmp.Or(h.RootSession, h.ParentSession, h.ID) }
+
+// RootAbove returns the RootSession of a child of this session. The header may be nil.
+func (h *Header) RootAbove() string {
+	if h == nil {
+		return ""
+	}
+	return cmp.Or(h.RootSession, h.ParentSession)
 }
 
 // Pruned is all that the stream keeps of a session that lives on only in its file.

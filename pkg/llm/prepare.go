@@ -16,6 +16,8 @@ type Preparer interface {
 // Prepared is a request that is ready to go out.
 type Prepared struct {
 	Changes []Change
+	// Body is what the provider will get. It may hold a route's secrets: do not store or change it.
+	Body []byte
 	// Failure is set if the request cannot be sent. Stream then yields only that.
 	Failure *Failure
 	// Stream makes the attempt, as Adapter.Stream does.

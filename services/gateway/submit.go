@@ -107,6 +107,9 @@ func (g *gateway) sendIn(id string, s *submission, terms control.Terms) (*submit
 			open(h)
 		}
 		h.Client = s.who.Client()
+		if h.ParentSession != "" && h.ParentSession != session.ID() { // a parent that cannot be read is taken for the root
+			_ = g.j.View(g.life, h.ParentSession, func(parent *events.State) { h.RootSession = parent.Header.RootAbove() })
+		}
 	}
 	call, err := session.SendOnTerms(g.life, s.request, terms)
 	return &submitted{Call: call}, err

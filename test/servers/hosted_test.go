@@ -64,8 +64,8 @@ func TestAnAccountThatRequiresSizesNeedsNoSetting(t *testing.T) {
 			nc := hosted(t, c.tier, c.limit, c.streamLimit)
 			useEverything(t, start(t, nc, llmbus.Config{Storage: llmbus.Storage{MaxBytes: c.maxBytes}}))
 			before := sizes(t, nc)
-			if len(before) != 6 || before["llmbus_log"] < c.maxBytes {
-				t.Errorf("sizes = %v, want six streams, and a log of at least %d", before, c.maxBytes)
+			if len(before) != 7 || before["llmbus_log"] < c.maxBytes {
+				t.Errorf("sizes = %v, want seven streams, and a log of at least %d", before, c.maxBytes)
 			}
 			if done, err := topology.Provisioned(rig.Context(t), nc, "", topology.Storage{}); !done || err != nil {
 				t.Errorf("provisioned = %t, %v", done, err)

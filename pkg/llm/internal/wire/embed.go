@@ -34,7 +34,7 @@ func (a *Adapter) prepareEmbedding(req llm.Request) llm.Prepared {
 	if err != nil {
 		out.failure, t.changes = a.refusal(err), nil
 	}
-	return llm.Prepared{Changes: t.changes, Failure: out.failure, Stream: func(ctx context.Context) iter.Seq[llm.Chunk] {
+	return llm.Prepared{Changes: t.changes, Body: out.body, Failure: out.failure, Stream: func(ctx context.Context) iter.Seq[llm.Chunk] {
 		return func(yield func(llm.Chunk) bool) {
 			var got Embeddings
 			reply, out := &Reply{yield: yield, dialect: a.dialect.Name, opened: true, meter: a.newMeter(t.Model)}, out

@@ -36,7 +36,7 @@ func (a *Adapter) Prepare(req llm.Request) llm.Prepared {
 	}
 	toolNames, allowEmpty := t.toolNames, a.allowEmpty && endsInToolResult(req.Messages)
 	oneCall, model := ForbidsParallelCalls(req.Options), req.Model
-	return llm.Prepared{Changes: t.changes, Failure: out.failure, Stream: func(ctx context.Context) iter.Seq[llm.Chunk] {
+	return llm.Prepared{Changes: t.changes, Body: out.body, Failure: out.failure, Stream: func(ctx context.Context) iter.Seq[llm.Chunk] {
 		return func(yield func(llm.Chunk) bool) {
 			reply := &Reply{
 				yield: withRealToolNames(toolNames, yield), dialect: a.dialect.Name, issuer: a.issuer, echo: a.echo,
