@@ -20,6 +20,8 @@ const (
 	// A lost last event leaves no gap to notice, so a quiet follower polls, less and less often.
 	firstPoll = 500 * time.Millisecond
 	lastPoll  = 4 * time.Second
+	// maxEarlyPolls, a second, is for all of a journal's followers that have yet to reach lastPoll.
+	maxEarlyPolls = 100
 )
 
 // ErrQuiet is what Follower.Next returns now and then while nothing happens. Call it again.
@@ -154,7 +156,8 @@ func (f *Follower) wait(ctx context.Context) error {
 	if f.timer == nil {
 		f.timer = time.NewTimer(lastPoll)
 	}
-	f.timer.Reset(f.polls.Next())
+	quiet := f.polls.Next()
+	f.timer.Reset(quiet)
 	defer f.timer.Stop()
 	select {
 	case <-f.wake:
@@ -162,6 +165,10 @@ func (f *Follower) wait(ctx context.Context) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	case <-f.timer.C:
+	}
+	// When many are quiet at once, events are more likely late than lost, and polls would make them later.
+	if quiet < lastPoll && !f.j.earlyPolls.Allow() {
+		return nil
 	}
 	if err := f.catchUp(ctx); err != nil || len(f.ready) > 0 {
 		return err

@@ -18,6 +18,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/time/rate"
 
 	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/internal/natsconn"
@@ -57,6 +58,7 @@ type Journal struct {
 	cache      cache
 	recent     recent
 	readers    chan struct{}
+	earlyPolls *rate.Limiter
 	transfers  *memory.Limiter // of objects
 	largeFolds *memory.Limiter
 	onAppend   atomic.Pointer[[]AppendObserver]
@@ -75,7 +77,7 @@ func Open(ctx context.Context, nc *nats.Conn, opts Options) (*Journal, error) {
 	}
 	j := &Journal{
 		names: topology.NamesOf(opts.Namespace), conn: conn,
-		logger: cmp.Or(opts.Logger, slog.Default()), readers: make(chan struct{}, maxReaders),
+		logger: cmp.Or(opts.Logger, slog.Default()), readers: make(chan struct{}, maxReaders), earlyPolls: rate.NewLimiter(maxEarlyPolls, maxEarlyPolls),
 		transfers: memory.NewLimiter(memory.Target() / 32), largeFolds: memory.NewLimiter(memory.Target() / 32),
 	}
 	if j.stream, err = topology.OpenStream(ctx, conn, j.names); err != nil {
