@@ -77,6 +77,9 @@ const claimRoute = "main"
 
 // Open reads a recording. To replay, it must exist: the error is otherwise fs.ErrNotExist.
 func Open(o Options) (*Recording, error) {
+	if o.Mode == Missing && o.Matching.Speed > 0 {
+		o.Matching.Speed = 1 // the calls that are kept are stored with the times of this run
+	}
 	r := &Recording{Options: o, named: namedRoutes{}, volatile: newVolatileTexts(time.Now())}
 	paths, err := files(o.Path)
 	if o.Mode != Replay && errors.Is(err, fs.ErrNotExist) {
@@ -93,7 +96,7 @@ func Open(o Options) (*Recording, error) {
 	}
 	r.calls, err = replayer.LoadFiles(o.Path, paths, o.Matching, r.load)
 	if err == nil && o.Mode == Replay && o.Matching.Speed > 0 && !r.timed {
-		err = fmt.Errorf("%s has no times, so it has no pace to keep: use sessions from `llmbus export`", o.Path)
+		err = fmt.Errorf("%s has no times, so it has no pace to keep: record it again with the speed set", o.Path)
 	}
 	return r, err
 }

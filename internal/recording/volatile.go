@@ -44,11 +44,16 @@ const (
 // volatileKinds are in the order to look for them in: each is taken out of a text before the next.
 func volatileKinds() []volatileKind {
 	temp := regexp.QuoteMeta(strings.TrimRight(os.TempDir(), `/\`) + string(os.PathSeparator))
+	boundary := `\B` // not in the middle of another path
+	if !strings.HasPrefix(temp, "/") {
+		boundary = ""
+	}
 	return []volatileKind{
-		{"a temporary path", regexp.MustCompile(temp + `[^\s"]+`), nil},
+		{"a temporary path", regexp.MustCompile(boundary + temp + `[^\s"]+`), nil},
 		{"a random id", regexp.MustCompile(`(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`), nil},
 		{now, regexp.MustCompile(`\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:?\d\d)?`), shows("2006-01-02T15:04", "2006-01-02 15:04")},
-		{today, regexp.MustCompile(weekday + `\d{4}-\d\d-\d\d`), shows(time.DateOnly)},
+		{today, regexp.MustCompile(`\d{4}-\d\d-\d\d`), shows(time.DateOnly)},
+		{now, regexp.MustCompile(weekday + month + ` +\d\d? [\d:]{8}( \S+)? \d{4}`), shows("Jan _2 15:04")},
 		{today, regexp.MustCompile(weekday + month + ` +\d\d?,? \d{4}`), shows("January 2, 2006", "Jan 2, 2006", "January 02, 2006", "Jan 02 2006", "Jan 2 2006")},
 		{today, regexp.MustCompile(weekday + `\d\d? ` + month + ` \d{4}`), shows("2 January 2006", "02 January 2006", "2 Jan 2006", "02 Jan 2006")},
 		{today, regexp.MustCompile(`\d{1,4}[/.]\d\d?[/.]\d{1,4}`), shows("1/2/2006", "01/02/2006", "02/01/2006", "2/1/2006", "2006/01/02", "02.01.2006", "2.1.2006")},
