@@ -47,7 +47,7 @@ func send(t *testing.T, kit *bustest.Kit, body string) (r receipt) {
 }
 
 // The committed recording was made against a scripted provider.
-// To record against a real model: OPENAI_API_KEY=... LLMBUS_RECORD=1 go test -count=1 ./examples/desk
+// To record against a real model: OPENAI_API_KEY=... LLMBUS_RECORD=1 go test -count=1 -v ./examples/desk
 func TestALostOrderIsRefundedOnceAfterApproval(t *testing.T) {
 	ctx, kit := t.Context(), bustest.Start(t, bustest.Recording("testdata"))
 	serveOrders(t, kit)

@@ -10,7 +10,7 @@ import (
 )
 
 // The committed recording was made against `llmbus mock`, which throttled the first attempt.
-// To record against a real model: OPENAI_API_KEY=... LLMBUS_RECORD=1 go test -count=1 ./examples/weather
+// To record against a real model: OPENAI_API_KEY=... LLMBUS_RECORD=1 go test -count=1 -v ./examples/weather
 func TestAdviceRestsOnTheForecast(t *testing.T) {
 	kit := bustest.Start(t, bustest.Recording("testdata/session.jsonl"), bustest.Ignore(`\d{4}-\d\d-\d\d`))
 

@@ -21,7 +21,7 @@ var notRun = map[string]string{
 	`^docker (build|run|exec) `:               "it needs Docker; test/stack runs the image as a chroot",
 	`nats\.example\.com`:                      "it needs the reader's own cluster",
 	`^nats consumer rm .*_recorder-`:          "it names the reader's own archive",
-	`npm install`:                             "it needs Node and its registry",
+	`npm (install|test)`:                      "it needs Node and its registry",
 }
 
 // endless has what each command that runs until it is stopped must print.
