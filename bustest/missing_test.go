@@ -83,7 +83,7 @@ func TestOnlyWhatIsMissingIsBought(t *testing.T) {
 	}
 	record("missing", 1, "1 new call, 5 kept, 1 dropped", 1)
 	prompts = prompts[:4]
-	record("missing", 0, "4 kept, 2 dropped", 2)
+	record("missing", 0, "4 kept, 2 dropped", 3) // one of the two was session.jsonl, which another replaces
 	record("", 0, "", 0)
 	if files := contents(t, dir); len(files) != 5 || files["notes.txt"] != "mine" {
 		t.Errorf("files = %v", slices.Collect(maps.Keys(files)))

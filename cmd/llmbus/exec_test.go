@@ -61,12 +61,12 @@ func everyDialect(question string) {
 		return reply
 	}
 	user := func(text string) string { return fmt.Sprintf(`{"role":"user","content":%q}`, text) }
-	post(openai+"/chat/completions", `{"model":"gpt","messages":[`+user(question)+`]}`, "choices")
+	post(openai+"/chat/completions", `{"model":"gpt","messages":[`+user("ask "+question)+`]}`, "choices")
 	first := post(openai+"/responses", `{"model":"gpt","input":"first"}`, "status")
 	post(openai+"/responses", `{"model":"gpt","input":"second","previous_response_id":`+string(first["id"])+`}`, "usage")
 	post(openai+"/embeddings", `{"model":"vectors","input":"a","dimensions":2}`, "data")
-	post(anthropic+"/messages/count_tokens", `{"model":"claude","messages":[`+user("count "+question)+`]}`, "input_tokens")
-	post(anthropic+"/messages", `{"model":"claude","max_tokens":9,"messages":[`+user("hi")+`]}`, "content")
+	post(anthropic+"/messages/count_tokens", `{"model":"opus","messages":[`+user("count "+question)+`]}`, "input_tokens")
+	post(anthropic+"/messages", `{"model":"opus","max_tokens":9,"messages":[`+user("hi")+`]}`, "content")
 	var together sync.WaitGroup
 	for _, text := range []string{"left", "right"} {
 		together.Go(func() {
@@ -109,7 +109,7 @@ func TestExecRecordsAndReplaysEveryDialect(t *testing.T) {
 	}})
 	go func() {
 		defer close(both)
-		_, _ = provider.WaitArrived(t.Context(), 7)
+		_, _ = provider.WaitArrived(t.Context(), 8)
 	}()
 	dir, file := filepath.Join(t.TempDir(), "recording"), filepath.Join(t.TempDir(), "llmbus.yaml")
 	text := fmt.Sprintf(`
@@ -136,28 +136,31 @@ clients: {team: {tokenEnv: LLMBUS_TEST_UNSET}}`, provider.URL, testKeyVariable)
 	recorded := run("why", "--record", "all", "--config", file).exits(0)
 	says(recorded, "8 new calls", "leaked: false")
 	var paths []string
-	for _, r := range provider.Requests()[:5] {
+	for _, r := range provider.Requests()[:6] {
 		paths = append(paths, r.Path)
 	}
-	if want := []string{"/chat/completions", "/responses", "/responses", "/embeddings", "/v1/messages"}; !slices.Equal(paths, want) {
+	if want := []string{"/chat/completions", "/responses", "/responses", "/embeddings", "/v1/messages/count_tokens", "/v1/messages"}; !slices.Equal(paths, want) {
 		t.Errorf("the provider was asked at %v, want %v", paths, want)
 	}
 	good, bought := readFolder(t, dir), len(provider.Requests())
 	if strings.Contains(fmt.Sprint(good), rig.Key) || strings.Contains(recorded.stdout.String(), "refused") {
 		t.Fatalf("a key is in the files, or a call was refused:\n%s", &recorded.stdout)
 	}
+	if !strings.Contains(fmt.Sprint(good), `"parentSession":"busy"`) {
+		t.Error("the busy session's branch was not recorded")
+	}
 
 	replayed := run("why", "--config", file).exits(0)
 	if diff := cmp.Diff(recorded.stdout.String(), replayed.stdout.String()+replayed.stderr.String()); diff != "" {
 		t.Errorf("the replay differs:\n%s", diff)
 	}
-	says(run("how").exits(1), "refused 400 false", "-message 1, user text: why\n+message 1, user text: how", "+message 1, user text: count how", "2 requests missed")
+	says(run("how").exits(1), "refused 400 false", "-message 1, user text: ask why\n+message 1, user text: ask how", "+message 1, user text: count how", "2 requests missed")
 	if len(provider.Requests()) != bought || !cmp.Equal(good, readFolder(t, dir)) {
 		t.Error("a replay called the provider, or changed the files")
 	}
 	says(run("how", "--record", "missing", "--config", file, "--redact", "how=>what").exits(0), "1 new call, 7 kept, 1 dropped", `rule 1 put "what"`)
-	if sent := provider.Requests()[bought:]; len(sent) != 1 || !bytes.Contains(sent[0].Body, []byte(`"how"`)) {
-		t.Errorf("it bought %d calls, want the one that changed, as it was asked", len(sent))
+	if sent := provider.Requests()[bought:]; len(sent) != 2 || !bytes.Contains(sent[0].Body, []byte(`"ask how"`)) {
+		t.Errorf("it made %d requests, want the call and the count that changed, as they were asked", len(sent))
 	}
 	run("how", "--redact", "how=>what", "--config", "gone.yaml").exits(0)
 	spawn(t, "", append([]string{"verify"}, slices.Collect(maps.Keys(readFolder(t, dir)))...)...).exits(0)

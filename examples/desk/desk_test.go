@@ -46,10 +46,14 @@ func send(t *testing.T, kit *bustest.Kit, body string) (r receipt) {
 	return r
 }
 
-// The committed recording was made against a scripted provider.
+// The committed recording was made against the script in recording_test.go.
 // To record against a real model: OPENAI_API_KEY=... LLMBUS_RECORD=1 go test -count=1 -v ./examples/desk
 func TestALostOrderIsRefundedOnceAfterApproval(t *testing.T) {
-	ctx, kit := t.Context(), bustest.Start(t, bustest.Recording("testdata"))
+	resolveTickets(t, bustest.Start(t, bustest.Recording("testdata")), "Buy cheap watches!")
+}
+
+func resolveTickets(t *testing.T, kit *bustest.Kit, spam string) {
+	ctx := t.Context()
 	serveOrders(t, kit)
 	_, err := takeTickets(ctx, kit.Conn, kit.Client)
 	check(t, err)
@@ -60,7 +64,7 @@ func TestALostOrderIsRefundedOnceAfterApproval(t *testing.T) {
 	}
 	stop := startWorker(t, kit, pay)
 
-	if r := send(t, kit, `{"id":"6","text":"Buy cheap watches!"}`); !r.Spam {
+	if r := send(t, kit, `{"id":"6","text":"`+spam+`"}`); !r.Spam {
 		t.Errorf("receipt = %+v, want spam", r)
 	}
 	const lost = `{"id":"7","text":"Order A1 never arrived."}`
