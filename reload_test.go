@@ -145,6 +145,7 @@ func TestAReloadDropsNoCallAndABadOneChangesNothing(t *testing.T) {
 		"LLMBUS_TEST_UNSET": {Routes: map[string]llmbus.Route{"renamed": {Dialect: llm.OpenAIChat, BaseURL: old.URL, APIKeyEnv: "LLMBUS_TEST_UNSET"}}},
 		"no such file":      {Routes: config.Routes, Clients: map[string]llmbus.Client{"team": {TokenFile: tokenFile + "s"}}},
 		"the same token":    {Routes: config.Routes, Clients: map[string]llmbus.Client{"a": {TokenFile: tokenFile}, "b": {TokenFile: tokenFile}}},
+		"has no routes":     {},
 		"there is no route": {DefaultRoute: "main"},
 	} {
 		if err := pipeline.Reload(bad); err == nil || !strings.Contains(err.Error(), want) {

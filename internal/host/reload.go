@@ -14,6 +14,9 @@ func (p *Pipeline) makeReloadable() func(next Pipeline) error {
 	p.Caller.Live = live.New(p.Caller.Routes)
 	return func(next Pipeline) error {
 		old := p.Caller.Live.Load()
+		if len(next.Caller.Routes.ByName) == 0 && len(old.ByName) > 0 { // as in a file that is still being written
+			return errors.New("the new configuration has no routes")
+		}
 		for name, route := range next.Caller.Routes.ByName {
 			// A start only warns of a missing key. Here it would break calls that work.
 			for _, reason := range route.MissingKeys() {
