@@ -8,6 +8,7 @@ import (
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/internal/replay"
+	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
@@ -49,7 +50,7 @@ func (c *caller) serveCounts(ctx context.Context) (stop func(), err error) {
 	}, nil
 }
 
-// liveCounter counts on the route that has a name at the time.
+// liveCounter counts on the route that has a name at the time, and passes over the members of its pool that are refused.
 type liveCounter struct {
 	caller *caller
 	name   string
@@ -57,10 +58,23 @@ type liveCounter struct {
 
 func (l liveCounter) CountTokens(ctx context.Context, req llm.Request) (llm.TokenCount, *llm.Failure) {
 	routes := l.caller.Routes()
-	if counter := routes.counter(l.name, routes.ByName[l.name]); counter != nil {
-		return counter.CountTokens(ctx, req)
+	route, choice := routes.ByName[l.name], choice{route: l.name}
+	for {
+		var member Member
+		if len(route.Pool) > 0 {
+			member = choice.best(route, routes.cooldowns).Member
+			route = route.on(member)
+		}
+		counter := routes.counter(l.name, route)
+		if counter == nil {
+			return llm.TokenCount{}, llm.Failf(llm.CodeNoRoute, "route %s no longer counts tokens", l.name)
+		}
+		count, failure := counter.CountTokens(ctx, req)
+		if failure == nil || !isRefusal(*failure) || len(choice.failures)+1 >= len(route.Pool) {
+			return count, failure
+		}
+		choice.failures = append(choice.failures, events.AttemptFailure{Route: l.name, Member: member.Name, Failure: *failure})
 	}
-	return llm.TokenCount{}, llm.Failf(llm.CodeNoRoute, "route %s no longer counts tokens", l.name)
 }
 
 // counter returns nil for a route that cannot count.
