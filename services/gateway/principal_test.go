@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -10,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/llmbus/llmbus/internal/config"
@@ -19,7 +21,6 @@ import (
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
-	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/gateway"
 	"github.com/llmbus/llmbus/services/gateway/timeline"
 )
@@ -47,7 +48,7 @@ func startTeams(t *testing.T) teams {
 	p.Gateway.Mounts = []gateway.Mount{{Pattern: "GET /new", Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, classified) })}}
 	p.Gateway.Listener, err = net.Listen("tcp", "127.0.0.1:0")
 	s.Must(err)
-	s.url, s.mounts = "http://"+p.Gateway.Listener.Addr().String(), slices.Concat(p.Gateway.Mounts, timeline.Mounts(s.ctx, p.Journal))
+	s.url, s.mounts = "http://"+p.Gateway.Listener.Addr().String(), slices.Concat(p.Gateway.Mounts, timeline.Mounts(p.Journal, ""))
 	s.Run(p, "recorder", "gateway")
 	t.Cleanup(s.http.CloseIdleConnections)
 	return s
@@ -91,6 +92,7 @@ func TestNoEndpointShowsAClientAnothersSession(t *testing.T) {
 	s.pruneAll()
 	_, stored, _ := s.respond("red", secretIn, sessionHeader, "red-live", "X-Llmbus-Labels", "team=blue,client=blue")
 	_, admins, _ := s.respond("admin", secretIn, sessionHeader, "admin-live", "X-Llmbus-Labels", "team=blue,client=blue")
+	s.awaitApproval("red-live")
 	theirs := []string{"red-live", "red-pruned", "admin-live", stored, pruned, admins}
 	s.respond("blue", `"input":"hi"`, sessionHeader, "blue-live")
 	for !strings.Contains(s.as("blue", "GET", "/timeline/sessions", "").want(200), "blue-live") {
@@ -134,6 +136,26 @@ func TestNoEndpointShowsAClientAnothersSession(t *testing.T) {
 
 	if session, _, _ := s.respond("blue", `"input":"hi"`, sessionHeader, "red-pruned"); session == "red-pruned" {
 		t.Error("blue took the name of a pruned session")
+	}
+}
+
+// awaitApproval leaves a session with a run that waits for a person.
+func (s teams) awaitApproval(session string) {
+	s.up.Script("agent", mock.CallTool("launch", `{"when":"`+classified+`"}`))
+	launch := bus.NewTool("launch", "launches", func(context.Context, struct {
+		When string `json:"when"`
+	}) (string, error) {
+		return "", nil
+	})
+	launch.Approval = true
+	ctx, stop := context.WithCancel(s.ctx)
+	var worker sync.WaitGroup
+	worker.Go(func() { _ = bus.Agent{Name: "desk", Tools: []bus.Tool{launch}}.Serve(ctx, s.bus) })
+	defer worker.Wait()
+	defer stop()
+	_, err := s.session(session).Start(s.ctx, "desk", bus.Request{Model: "agent", Messages: bus.Prompt("go").Messages})
+	s.Must(err)
+	for !strings.Contains(s.as("red", "GET", "/timeline/approvals", "").want(200), classified) {
 	}
 }
 
@@ -235,7 +257,7 @@ func TestOwnershipOutlastsATokenAndPassesToChildren(t *testing.T) {
 
 	s.up.Script("parent", mock.CallTool("helper", `{"task":"help"}`), mock.Say("done"))
 	helper := bus.Agent{Name: "helper"}
-	_, err = (&bus.Agent{Name: "desk", Tools: []bus.Tool{helper.AsTool("helps")}}).Run(s.ctx, fork, bus.Request{Model: "parent", Messages: []llm.Message{llm.User(llm.Text("go"))}})
+	_, err = (&bus.Agent{Name: "desk", Tools: []bus.Tool{helper.AsTool("helps")}}).Run(s.ctx, fork, bus.Request{Model: "parent", Messages: bus.Prompt("go").Messages})
 	s.Must(err)
 	subAgent := rig.DataOf[*events.ToolCall](rig.LogOf(t, fork))[0].Child
 	for _, child := range []string{branch, fork.ID(), subAgent} {
