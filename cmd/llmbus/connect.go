@@ -18,6 +18,7 @@ import (
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/services/caller"
 )
 
 // connection is a command's connection to the bus, and whatever the command runs on it.
@@ -27,9 +28,10 @@ type connection struct {
 	local    *embedded.Local // nil with an outside server
 
 	// Set by start.
-	Journal  *journal.Journal
-	client   *bus.Client
-	pipeline *llmbus.Pipeline // nil if the command runs no service
+	Journal   *journal.Journal
+	client    *bus.Client
+	pipeline  *llmbus.Pipeline // nil if the command runs no service
+	ownCaller *caller.Config   // nil if another process makes the command's calls
 
 	cleanups []func() // run in reverse, after the services have stopped
 }
@@ -153,6 +155,9 @@ func (s settings) withBus(ctx context.Context, callerSession string, use func(co
 	} else {
 		err = conn.start(ctx, func(p *host.Pipeline) error {
 			p.Caller.Session, p.Caller.Drain = callerSession, ownCallerDrain
+			if slices.Contains(conn.settings.Services, "caller") {
+				conn.ownCaller = new(p.Caller)
+			}
 			return nil
 		})
 	}

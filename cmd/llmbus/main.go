@@ -51,6 +51,8 @@ func commands() []*cli.Command {
 		rewindCommand(),
 		execCommand(),
 		explainCommand(),
+		rerunCommand(),
+		diffCommand(),
 
 		pruneCommand(),
 		deleteCommand(),

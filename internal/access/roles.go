@@ -41,7 +41,7 @@ func Roles(n topology.Names) []Role {
 		files = Grant{Name: "read files", Publish: []string{n.Control("archive.*.list"), n.Control("archive.*.search"), n.Control("archive.*.sum"), n.Control("archive.*.read"), api("CONSUMER.LIST", log)}}
 		// An append that loses its race erases its object.
 		spill  = Grant{Name: "store large data", Publish: []string{"$O." + n.Objects() + ".>", api("STREAM.MSG.DELETE", objects)}}
-		call   = Grant{Name: "call", Publish: []string{n.Subject("*", events.KindInput), n.Stop("*"), n.Control("ping.>")}}
+		call   = Grant{Name: "call", Publish: []string{n.Subject("*", events.KindInput), n.Stop("*"), n.Control("ping.>"), n.Control("price")}}
 		drive  = Grant{Name: "run agents", Publish: []string{n.Subject("*", events.KindRun), n.Control("runner.*")}, Subscribe: []string{n.Control("runner.*")}}
 		scan   = ownConsumers(n)
 		ask    = Grant{Name: "use the NATS API", Publish: []string{endpoint(n, "call"), endpoint(n, "cancel"), endpoint(n, "routes"), endpoint(n, "run"), endpoint(n, "resolve"), endpoint(n, "usage")}}
@@ -87,7 +87,7 @@ func exceptServices(n topology.Names, g Grant) Grant {
 
 func caller(n topology.Names) Grant {
 	g := worker(n, control.Caller, n.Requests("*"), n.DueRetries("*"))
-	g.Subscribe = append(g.Subscribe, n.Control("owner.*"), n.Quotas(), n.Control("callers"), n.Stop("*"), n.Control("count.*"))
+	g.Subscribe = append(g.Subscribe, n.Control("owner.*"), n.Quotas(), n.Control("callers"), n.Stop("*"), n.Control("count.*"), n.Control("price"))
 	g.Publish = slices.Concat(g.Publish,
 		[]string{n.Control("owner.*"), n.Control("callers"), n.Control("ping.caller"), "$KV." + n.Cooldowns() + ".*"}, watch("KV_"+n.Cooldowns()),
 		[]string{"$JS.API.INFO", n.Control("archive.any.usage")}, // how full storage is

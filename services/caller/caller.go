@@ -104,6 +104,10 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 		return err
 	}
 	defer c.cooldowns.close()
+	if done, err = control.ServePrices(j, c.quote); err != nil {
+		return err
+	}
+	defer done()
 	if done, err = c.serveCounts(ctx); err != nil {
 		return err
 	}

@@ -1,0 +1,3 @@
+package rerun
+
+var SessionID = sessionID
