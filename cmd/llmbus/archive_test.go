@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -25,7 +26,7 @@ func TestASessionFromCallToDelete(t *testing.T) {
 	}
 	d.spawn("call", "--session", "good", "--label", "team=a", "hi").exits(0)
 	path := recorder.Path(d.data, events.DefaultNamespace, "good")
-	file, err := os.ReadFile(path)
+	file, err := rig.Unpacked(path)
 	if err != nil || prints("assistant/message", "export", "good") != string(file) {
 		t.Fatalf("right after the call, the file is not the export (%v)", err)
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 )
 
@@ -27,13 +28,13 @@ func (p *process) stop() {
 	p.exits(0)
 }
 
-// files returns the contents of a session's files by their paths.
+// files returns the contents of a session's files, unpacked, by their paths.
 func (d workspace) files(session string) map[string][]byte {
 	d.t.Helper()
 	paths, _ := filepath.Glob(filepath.Join(d.data, "sessions", "*", "*", session, "*"))
 	files := map[string][]byte{}
 	for _, path := range paths {
-		text, err := os.ReadFile(path)
+		text, err := rig.Unpacked(path)
 		must(d.t, err)
 		files[path] = text
 	}

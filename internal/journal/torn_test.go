@@ -2,7 +2,6 @@ package journal_test
 
 import (
 	"bytes"
-	"os"
 	"slices"
 	"strconv"
 	"testing"
@@ -89,7 +88,7 @@ func (p *pipeline) wantEverywhere(live func() (events.Event, error), prompts ...
 	}
 	var file []byte
 	for len(file) < len(stored) && backoff.Sleep(ctx, 5*time.Millisecond) == nil {
-		file, err = os.ReadFile(recorder.Path(p.data, p.Namespace, "s"))
+		file, err = rig.Unpacked(recorder.Path(p.data, p.Namespace, "s"))
 	}
 	if err != nil || !bytes.Equal(file, stored) || !bytes.Equal(followed, stored) {
 		p.t.Errorf("the stream has\n%s\nthe file (%v)\n%s\nand a follower\n%s", stored, err, file, followed)

@@ -125,7 +125,7 @@ func TestPruneReadsAFileBackFirst(t *testing.T) {
 	w.Ask("s")
 	w.List(bus.SessionFilter{})
 	want := w.File("s")
-	w.Must(os.WriteFile(w.Path("s"), bytes.Replace(want, []byte("question"), []byte("QUESTION"), 1), 0o600))
+	w.Must(os.WriteFile(w.Path("s"), bytes.Replace(w.Raw("s"), []byte("question"), []byte("QUESTION"), 1), 0o600))
 	if report := w.Prune(0); report.Purged != 1 || !bytes.Equal(w.Export("s"), want) {
 		t.Errorf("prune = %+v, and the only copy is\n%s", report, w.File("s"))
 	}

@@ -80,12 +80,27 @@ func (w *Store) Ask(ids ...string) {
 // Path returns where Record keeps a session's file.
 func (w *Store) Path(id string) string { return recorder.Path(w.Data, w.Namespace, id) }
 
-// File returns a session's file.
-func (w *Store) File(id string) []byte {
+// Raw returns the bytes of a session's file.
+func (w *Store) Raw(id string) []byte {
 	w.T.Helper()
 	text, err := os.ReadFile(w.Path(id))
 	w.Must(err)
 	return text
+}
+
+// File returns a session's file, unpacked.
+func (w *Store) File(id string) []byte {
+	w.T.Helper()
+	text, err := Unpacked(w.Path(id))
+	w.Must(err)
+	return text
+}
+
+// Unpacked returns a session file with one line for each chunk, as an export has them.
+func Unpacked(path string) ([]byte, error) {
+	var text bytes.Buffer
+	err := events.WriteLog(&text, events.ReadPath(path))
+	return text.Bytes(), err
 }
 
 // Export also checks that an export, which may be the file, is what the stream holds.

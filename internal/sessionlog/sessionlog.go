@@ -13,9 +13,6 @@ import (
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
-// writeBytes is how many bytes of lines are gathered for one write.
-const writeBytes = 64 << 10
-
 // Log is a session's log as it stood when it was opened. It may be read more than once.
 type Log struct {
 	// Last is the position of its last event, from which to follow it. It is 0 if the stream no longer has the session.
@@ -29,13 +26,8 @@ type Log struct {
 // Open finds a session's log. Its errors include journal.ErrNoSession, and journal.ErrPruned if no recorder has the file.
 func Open(ctx context.Context, j *journal.Journal, id string) (*Log, error) {
 	f, fileErr := openFile(ctx, j, id)
-	if f != nil && f.Last != 0 {
-		if f.Current {
-			return &Log{Last: f.Last, j: j, file: f}, nil
-		}
-		if tail, err := j.Trail(ctx, id, f.Last); err == nil && tail.Follows(f.Last) {
-			return &Log{Last: max(f.Last, tail.Last()), j: j, file: f, tail: tail}, nil
-		}
+	if log := f.withTail(ctx); log != nil {
+		return log, nil
 	}
 	whole, err := j.Trail(ctx, id, 0)
 	if !OnlyInFile(err) {
@@ -48,6 +40,27 @@ func Open(ctx context.Context, j *journal.Journal, id string) (*Log, error) {
 	}
 	f.Last = 0
 	return &Log{j: j, file: f}, nil
+}
+
+// OpenFile is Open for a session that is both in a recorder's file and in the stream. It returns nil for any other.
+func OpenFile(ctx context.Context, j *journal.Journal, id string) (*Log, error) {
+	f, err := openFile(ctx, j, id)
+	return f.withTail(ctx), err
+}
+
+// withTail returns nil unless there is a file, and the stream goes on from it.
+func (f *file) withTail(ctx context.Context) *Log {
+	switch {
+	case f == nil || f.Last == 0:
+		return nil
+	case f.Current:
+		return &Log{Last: f.Last, j: f.j, file: f}
+	}
+	tail, err := f.j.Trail(ctx, f.session, f.Last)
+	if err != nil || !tail.Follows(f.Last) {
+		return nil
+	}
+	return &Log{Last: max(f.Last, tail.Last()), j: f.j, file: f, tail: tail}
 }
 
 // OnlyInFile reports whether an error from the stream means that the log, or a part of it, may be left in a file alone.
@@ -70,60 +83,39 @@ func Read(ctx context.Context, j *journal.Journal, id string) iter.Seq2[events.E
 // Events yields the log as its file has it: the header, what a fork inherited, then the session's own events.
 func (l *Log) Events(ctx context.Context) iter.Seq2[events.Event, error] {
 	return func(yield func(events.Event, error) bool) {
-		yieldAll := func(log iter.Seq2[events.Event, error]) bool {
-			for e, err := range log {
-				if !yield(e, err) || err != nil {
-					return false
-				}
-			}
-			return true
+		if l.file == nil || yieldAll(l.file.events(ctx), yield) {
+			yieldAll(stored(ctx, l.j, l.tail.Records(ctx)), yield)
 		}
-		if l.file != nil {
-			lines := l.file.open(ctx)
-			defer lines.Close()
-			if !yieldAll(events.ReadFile(lines)) {
-				return
-			}
-		}
-		for e, err := range l.j.DecodeAll(ctx, l.tail.Records(ctx)) {
+	}
+}
+
+// stored yields the events of records, with a fork's seed after its header.
+func stored(ctx context.Context, j *journal.Journal, records iter.Seq2[journal.Record, error]) iter.Seq2[events.Event, error] {
+	return func(yield func(events.Event, error) bool) {
+		for e, err := range j.DecodeAll(ctx, records) {
 			header, isHeader := e.Data.(*events.Header)
 			var inherited iter.Seq2[events.Event, error]
 			if isHeader {
 				inherited, header.Seed = header.Inherited(), nil
 			}
-			if !yield(e, err) || isHeader && !yieldAll(inherited) {
+			if !yield(e, err) || isHeader && !yieldAll(inherited, yield) {
 				return
 			}
 		}
 	}
 }
 
-// Export writes the log as session.jsonl. The bytes are the same wherever they come from.
-func (l *Log) Export(ctx context.Context, w io.Writer) error {
-	if l.file != nil {
-		lines := l.file.open(ctx)
-		defer lines.Close()
-		if _, err := io.Copy(w, lines); err != nil {
-			return err
+// yieldAll stops at an error, and reports whether to go on.
+func yieldAll(log iter.Seq2[events.Event, error], yield func(events.Event, error) bool) bool {
+	for e, err := range log {
+		if !yield(e, err) || err != nil {
+			return false
 		}
 	}
-	return writeLines(w, l.j.DecodeAll(ctx, l.tail.Records(ctx)))
+	return true
 }
 
-func writeLines(w io.Writer, log iter.Seq2[events.Event, error]) error {
-	var lines []byte
-	for e, err := range log {
-		if err == nil {
-			lines, err = events.AppendLines(lines, e)
-		}
-		if err == nil && len(lines) >= writeBytes {
-			_, err = w.Write(lines)
-			lines = lines[:0]
-		}
-		if err != nil {
-			return err
-		}
-	}
-	_, err := w.Write(lines)
-	return err
+// Export writes the log with one line for each chunk. The bytes are the same wherever they come from.
+func (l *Log) Export(ctx context.Context, w io.Writer) error {
+	return events.WriteLog(w, l.Events(ctx))
 }

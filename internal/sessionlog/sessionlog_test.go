@@ -57,6 +57,25 @@ func (s streaming) stream(t testing.TB, runs, chunksEach int) uint64 {
 	return stored[len(stored)-1].Position
 }
 
+// finish ends the call, and returns the position of its message.
+func (s streaming) finish(t testing.TB) uint64 {
+	var last uint64
+	for _, next := range []func(*events.Call) events.Data{
+		func(c *events.Call) events.Data {
+			return c.NewRun(llm.Chunk{Type: llm.ChunkFinish, Reason: &llm.Finish{Kind: llm.FinishStop}})
+		},
+		func(c *events.Call) events.Data {
+			reply := c.Reply()
+			return &events.Message{AttemptEnd: c.End(reply), Message: llm.Message{Role: llm.RoleAssistant, Content: reply.Content}, Finish: *reply.Finish, SourceEventSeqs: c.ChunkSeqs()}
+		},
+	} {
+		stored, err := s.j.Update(t.Context(), s.session.ID(), func(state *events.State) ([]events.Event, error) { return journal.Data(next(state.Call)), nil })
+		s.Must(err)
+		last = stored[0].Position
+	}
+	return last
+}
+
 func (s streaming) record(dir string) (stop func()) {
 	return s.Run(host.Pipeline{Recorder: recorder.Config{Dir: dir}}, "recorder")
 }
@@ -92,14 +111,18 @@ func TestTheLogIsTheSameFromAFileAsFromTheStream(t *testing.T) {
 	for _, err := range bus.On(s.j).Sessions(t.Context(), bus.SessionFilter{}) { // waits for the recorder
 		s.Must(err)
 	}
-	check("with a recorder", last, 0)
-	last = s.stream(t, 3, 5)
-	check("straight after more chunks", last, 0, 1, 2, 3) // a busy machine's recorder may not catch up in time
+	check("with a recorder, while the attempt runs", last, 10)
+	last = s.finish(t)
+	check("straight after its end", last, 0, 12) // a busy machine's recorder may not catch up in time
+	for _, err := range bus.On(s.j).Sessions(t.Context(), bus.SessionFilter{}) {
+		s.Must(err)
+	}
+	check("once the recorder has caught up", last, 0)
 
 	path := recorder.Path(dir, s.Namespace, s.session.ID())
 	file, err := os.ReadFile(path)
 	s.Must(errors.Join(err, os.WriteFile(path, bytes.Replace(file, []byte(`"hi"`), []byte(`"ho"`), 1), 0o600)))
-	check("with a file that was edited", last, 17)
+	check("with a file that was edited", last, 16)
 
 	stop()
 	s.Must(errors.Join(os.WriteFile(path, file, 0o600), retention.Purge(t.Context(), s.j, s.j.Names().Subject(s.session.ID(), events.KindAny), last+1)))
@@ -116,6 +139,7 @@ func BenchmarkReadLoneChunks(b *testing.B) {
 	for range 40 {
 		s.stream(b, 500, 1)
 	}
+	s.finish(b)
 	for b.Loop() {
 		for _, err := range s.session.Events(b.Context()) {
 			s.Must(err)
@@ -135,6 +159,7 @@ func TestTheStreamSuppliesWhatTheFileLacks(t *testing.T) {
 	for name, reply := range map[string]control.ReadReply{
 		"behind":            {Data: start, Size: int64(len(start)), Last: last},
 		"of another log":    {Data: []byte("other\n"), Size: 6, Last: last + 100},
+		"gone within a run": {Data: start[:len(start)-150], Size: int64(len(start)), Last: last, Archive: "gone"},
 		"gone after a page": {Data: start[:50], Size: int64(len(start)), Last: last, Archive: "gone"},
 	} {
 		body, _ := json.Marshal(reply)

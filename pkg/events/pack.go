@@ -68,12 +68,17 @@ func (p *Packer) Append(dst []byte, e Event) ([]byte, error) {
 
 // Flush appends the chunks that are held back. It is for the end of a log.
 func (p *Packer) Flush(dst []byte) ([]byte, error) {
-	held := p.chunks
+	dst, err := p.AppendHeld(dst)
 	p.chunks = nil
-	if held == nil {
+	return dst, err
+}
+
+// AppendHeld appends the line that Flush would, and goes on holding its chunks.
+func (p *Packer) AppendHeld(dst []byte) ([]byte, error) {
+	if p.chunks == nil {
 		return dst, nil
 	}
-	return held.appendLine(dst, !p.Unnumbered)
+	return p.chunks.appendLine(dst, !p.Unnumbered)
 }
 
 // Held returns about how many bytes are held back: 0 if the lines so far have every event.

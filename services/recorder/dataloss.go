@@ -56,6 +56,9 @@ func (r *recorder) checkStream(ctx context.Context) (restart bool, err error) {
 func (r *recorder) restart(at checkpoint) {
 	r.lockWithoutRepairs("")
 	defer r.mu.Unlock()
+	for id := range r.buffers {
+		r.releaseSession(id)
+	}
 	for _, e := range slices.Clone(r.index.byAge) {
 		detached := *e
 		detached.detach()
@@ -91,6 +94,7 @@ func (r *recorder) findLosses(ctx context.Context, entries []*entry) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, id := range damaged {
+		r.releaseSession(id)
 		if e := r.index.get(id); e.Last != 0 {
 			e.Messages = counts[id]
 			r.index.put(e)

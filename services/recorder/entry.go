@@ -28,6 +28,8 @@ type entry struct {
 	Behind uint64 `json:",omitempty"`
 	// Lost says that the session was pruned and its file is missing or incomplete.
 	Lost bool `json:",omitempty"`
+	// Compressed says that the file is, as after a prune. Size and Sum are of its bytes on disk.
+	Compressed bool `json:",omitempty"`
 
 	CreatedAt, UpdatedAt, RequestedAt int64
 	DurationMs, SlowestMs             int64 `json:",omitempty"`
@@ -53,7 +55,7 @@ func (e *entry) follows(event events.Event) bool {
 	if event.Type() == events.TypeHeader {
 		return e.Size == 0
 	}
-	return e.Size > 0 && event.Seq == e.Next
+	return e.Size > 0 && !e.Compressed && event.Seq == e.Next
 }
 
 // detach forgets where the session was in the stream.

@@ -32,10 +32,10 @@ func (r *recorder) eraseOne(ctx context.Context, id string) (had bool, err error
 	if err := events.ValidateID("session", id); err != nil {
 		return false, err
 	}
+	r.compressing.Lock() // so that no copy is being written
+	defer r.compressing.Unlock()
 	r.lockWithoutRepairs(id)
-	if b := r.buffers[id]; b != nil {
-		r.flush(b)
-	}
+	r.releaseSession(id)
 	known := r.index.byID[id] != nil
 	if had, err = r.files.erase(id); err == nil {
 		r.index.remove(id)

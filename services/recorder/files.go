@@ -1,7 +1,6 @@
 package recorder
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"encoding/hex"
@@ -16,7 +15,6 @@ import (
 	"runtime"
 	"syscall"
 
-	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/disk"
 	"github.com/llmbus/llmbus/pkg/events"
 )
@@ -114,15 +112,18 @@ func makeFolder(path string) error {
 	return nil
 }
 
-// read fills part from offset on.
-func (f files) read(id string, offset int64, part []byte) error {
-	file, err := os.Open(f.path(id))
+// read fills part from offset on. A file that is shorter than its entry says may be another.
+func (f files) read(e *entry, offset int64, part []byte) error {
+	file, err := os.Open(f.path(e.ID))
 	if err == nil {
 		defer file.Close()
+		_, err = file.ReadAt(make([]byte, 1), e.Size-1)
+	}
+	if err == nil {
 		_, err = file.ReadAt(part, offset)
 	}
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, io.EOF) {
-		return fmt.Errorf("%s: %w", f.path(id), errMismatch)
+		return fmt.Errorf("%s: %w", f.path(e.ID), errMismatch)
 	}
 	return err
 }
@@ -154,64 +155,6 @@ func startsWith(path string, e *entry) bool {
 	return err == nil && sum.Sum32() == e.Sum
 }
 
-// survey works out a session's entry from its file alone, up to the first line that is torn or out of order.
-// A missing file gives an empty entry.
-func (f files) survey(id string) (entry, error) {
-	e := entry{ID: id, State: control.SessionIdle}
-	file, err := os.Open(f.path(id))
-	if errors.Is(err, fs.ErrNotExist) {
-		return e, nil
-	} else if err != nil {
-		return e, err
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return e, cmp.Or(err, fmt.Errorf("%s is not a regular file", file.Name()))
-	}
-	var seedLength int64
-	for in := bufio.NewReader(file); ; {
-		line, err := in.ReadBytes('\n')
-		if errors.Is(err, io.EOF) {
-			return e, nil
-		} else if err != nil {
-			return e, err
-		}
-		event, err := events.ParseLine(line)
-		inherited := e.Size > 0 && event.Seq >= 0 && event.Seq < seedLength
-		if err != nil || !inherited && !e.follows(event) {
-			return e, nil
-		}
-		if header, ok := event.Data.(*events.Header); ok {
-			seedLength = header.SeedLength
-		}
-		if !inherited {
-			e.apply(event)
-		}
-		e.Size, e.Sum = e.Size+int64(len(line)), crc32.Update(e.Sum, castagnoli, line)
-	}
-}
-
-// surveyAll works out the entries of all the files.
-func (f files) surveyAll(skipped func(id string, why error)) map[string]*entry {
-	entries := map[string]*entry{}
-	shards, _ := os.ReadDir(f.root) // a new archive has none
-	for _, s := range shards {
-		sessions, _ := os.ReadDir(filepath.Join(f.root, s.Name())) // nor has a stray file
-		for _, session := range sessions {
-			id := session.Name()
-			if events.ValidateID("session", id) != nil || shard(id) != s.Name() {
-				continue
-			}
-			if e, err := f.survey(id); err != nil {
-				skipped(id, err)
-			} else if e.Size > 0 {
-				entries[id] = &e
-			}
-		}
-	}
-	return entries
-}
-
 // erase removes a session's folder for good, and reports whether there was one.
 func (f files) erase(id string) (bool, error) {
 	if _, err := os.Lstat(f.folder(id)); errors.Is(err, fs.ErrNotExist) {
@@ -223,15 +166,15 @@ func (f files) erase(id string) (bool, error) {
 	return true, syncDirectory(filepath.Dir(f.folder(id)))
 }
 
-// syncEach puts the entries' files on disk, and their names.
-func (f files) syncEach(entries []*entry) error {
+// syncEach puts the entries' files of that name on disk, and their names.
+func (f files) syncEach(entries []*entry, name string) error {
 	folders := map[string]bool{}
 	for _, e := range entries {
 		if e.Size == 0 {
 			continue
 		}
 		// A file that has gone was erased, or will be rebuilt.
-		if err := syncPath(f.path(e.ID), os.O_WRONLY); errors.Is(err, fs.ErrNotExist) {
+		if err := syncPath(filepath.Join(f.folder(e.ID), name), os.O_WRONLY); errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
 			return err

@@ -26,15 +26,20 @@ func (r *recorder) read(ctx context.Context, q control.ReadRequest) (control.Rea
 	if !e.whole() {
 		return reply, nil
 	}
-	if q.Offset < 0 || q.Offset > e.Size {
-		return reply, fmt.Errorf("offset %d is outside a file of %d bytes", q.Offset, e.Size)
+	if q.Offset < 0 {
+		return reply, fmt.Errorf("offset %d is outside the file", q.Offset)
 	}
+	reply.Current = reply.Current && !e.busy() // the stream alone has a running attempt's chunks
 	if q.Offset == 0 && r.matchesStream(ctx, e) {
 		reply.Last = e.Last
 	}
 	// JSON takes four bytes for three.
-	reply.Size, reply.Data = e.Size, make([]byte, min(e.Size-q.Offset, int64(r.j.InlineLimit()/4*3)))
-	return reply, r.files.read(e.ID, q.Offset, reply.Data)
+	reply.Size, reply.Data = e.Size, make([]byte, min(max(e.Size-q.Offset, 0), int64(r.j.InlineLimit()/4*3)))
+	err := r.files.read(e, q.Offset, reply.Data)
+	if err != nil && r.entry(e.ID).Compressed != e.Compressed {
+		return r.read(ctx, q)
+	}
+	return reply, err
 }
 
 // catchUpSession writes what the recorder has of a session to its file, and reports whether that was all that the stream holds.

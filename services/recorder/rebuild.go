@@ -3,6 +3,7 @@ package recorder
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -48,7 +49,7 @@ func (r *recorder) repairFile(ctx context.Context, e entry) (entry, error) {
 	return e, err
 }
 
-// copyLog appends the log after e.Last, up to last, to a file.
+// copyLog appends the log after e.Last, up to last, to a file. It leaves out the chunks of an attempt that has not ended.
 func (r *recorder) copyLog(ctx context.Context, e entry, last journal.Record, path string) (entry, error) {
 	b := &buffer{entry: e}
 	for record, err := range r.j.UpTo(ctx, last, e.Last) {
@@ -82,10 +83,11 @@ func (r *recorder) rebuild(ctx context.Context, e entry, last journal.Record) (e
 	if err != nil {
 		return e, err
 	}
-	// The old file can go if the new one has all that was recorded, and all the old
-	// one's valid lines too, unless those were edited since they were recorded.
-	edited := !startsWith(path, &e) && rebuilt.Next >= found.Next
-	if !startsWith(temporary, &e) || !startsWith(temporary, &found) && !edited {
+	superseded, err := r.supersedes(ctx, last, temporary, &rebuilt, &e, &found)
+	if err != nil {
+		return e, err
+	}
+	if !superseded {
 		if err := r.setAside(e.ID); err != nil {
 			return e, err
 		}
@@ -98,6 +100,46 @@ func (r *recorder) rebuild(ctx context.Context, e entry, last journal.Record) (e
 	}
 	return rebuilt, os.Rename(temporary, path)
 }
+
+// supersedes reports whether a rebuilt file has all that was recorded, and all the
+// valid lines that were found in the old file too, unless those were edited since.
+func (r *recorder) supersedes(ctx context.Context, last journal.Record, path string, rebuilt, recorded, found *entry) (bool, error) {
+	old := r.files.path(recorded.ID)
+	edited := !startsWith(old, recorded) && rebuilt.Next >= found.Next
+	hasRecorded := startsWith(path, recorded)
+	if hasRecorded && (edited || startsWith(path, found)) {
+		return true, nil
+	}
+	// The old file may be unpacked, in whole or in part, or compressed: compare the logs as exports.
+	var oldExport digest
+	if found.Size > 0 {
+		file, err := os.Open(old)
+		if err != nil {
+			return false, err
+		}
+		defer file.Close()
+		if events.WriteLog(&oldExport, events.ReadFile(io.LimitReader(file, found.Size))) != nil {
+			oldExport.size = -1 // which no export begins with
+		}
+	}
+	asOld, asRecorded := prefix{want: oldExport}, prefix{want: digest{recorded.Size, recorded.Sum}}
+	if err := events.WriteLog(io.MultiWriter(&asOld, &asRecorded), r.j.DecodeAll(ctx, r.j.UpTo(ctx, last, 0))); err != nil {
+		return false, err
+	}
+	noMoreInOld := found.Next >= recorded.Next || r.files.size(recorded.ID) == found.Size && rebuilt.Next >= recorded.Next
+	hasRecorded = hasRecorded || asRecorded.matches()
+	return hasRecorded && edited || asOld.matches() && (hasRecorded || noMoreInOld), nil
+}
+
+// prefix tells whether what is written to it begins with the bytes of a digest.
+type prefix struct{ want, got digest }
+
+func (p *prefix) Write(b []byte) (int, error) {
+	_, err := p.got.Write(b[:max(min(int64(len(b)), p.want.size-p.got.size), 0)])
+	return len(b), err
+}
+
+func (p *prefix) matches() bool { return p.got == p.want }
 
 // setAside renames a file that the stream cannot give back.
 func (r *recorder) setAside(id string) error {

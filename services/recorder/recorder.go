@@ -5,6 +5,9 @@
 // all files are synced at once, and the index records how long each is and which
 // stream position that amounts to. After a crash the recorder goes on from there.
 //
+// The files are packed, so an attempt's chunks are held in memory until it has ended.
+// The stream is their durable copy meanwhile.
+//
 // The consumer only appends an event that follows its file and is whole in its message.
 // Everything else needs reads from the stream, and is left to a repair (repair.go).
 package recorder
@@ -51,8 +54,11 @@ type recorder struct {
 	dir     string // holds the id, the lock and the index
 	files   files
 	gap     chan struct{} // a delivery was lost
+	pruned  chan struct{} // a file can be compressed
 	pool    sync.Pool     // of buffers
 	warning rate.Sometimes
+
+	compressing sync.Mutex // held while pruned files are replaced, and locked before the others
 
 	saving    sync.Mutex // guards what follows, and is locked before mu
 	saved     checkpoint // in the index file
@@ -67,7 +73,8 @@ type recorder struct {
 	writes   journal.WholeWrites
 	index    *index
 	buffers  map[string]*buffer
-	buffered int // bytes
+	buffered int // bytes of lines
+	held     int // bytes of chunks
 	repairs  repairs
 	// The errors of the latest write to a file, save of the index and opening of the consumer.
 	writeErr, saveErr, openErr error
@@ -83,7 +90,7 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 	namespace := j.Names().Namespace
 	r := &recorder{
 		j: j, dir: filepath.Join(config.Dir, "recorder", string(namespace)), files: filesOf(config.Dir, namespace),
-		gap: make(chan struct{}, 1), warning: rate.Sometimes{First: 10, Interval: 10 * time.Second},
+		gap: make(chan struct{}, 1), pruned: make(chan struct{}, 1), warning: rate.Sometimes{First: 10, Interval: 10 * time.Second},
 		buffers: map[string]*buffer{}, repairs: repairs{byID: map[string]*repair{}, wake: make(chan struct{}, maxRepairs)},
 	}
 	if err := os.MkdirAll(r.dir, directoryMode); err != nil {
@@ -173,6 +180,7 @@ func (r *recorder) run(ctx context.Context, ready func()) error {
 		tasks.Go(func() { r.runRepairs(working) })
 	}
 	tasks.Go(func() { r.watchConsumer(working) })
+	tasks.Go(func() { r.runCompression(working) })
 	stopFlushing, stopSaving := backoff.Every(working, flushEvery, r.flushDue), backoff.Every(working, saveEvery, r.saveOrWarn)
 	// The newest files are checked before anybody is told to look, and the rest in the background.
 	unchecked := r.checkSizes(control.Cursor{})
@@ -192,6 +200,7 @@ func (r *recorder) run(ctx context.Context, ready func()) error {
 			r.j.Logger().Warn("the recorder stops behind the stream, and catches up at its next start", "why", err)
 		}
 	}
+	r.compressPruned(working)
 	stopWork()
 	stopFlushing()
 	stopSaving()

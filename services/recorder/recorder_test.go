@@ -87,7 +87,7 @@ func TestFilesAreExactAfterACrash(t *testing.T) {
 		stop()
 		w.Must(os.WriteFile(index, saved, 0o600))
 		for _, id := range ids {
-			text := w.File(id)
+			text := w.Raw(id)
 			torn := text[:synced[id]+random.IntN(len(text)-synced[id]+1)]
 			if random.IntN(2) == 0 {
 				clear(text[len(torn):]) // the size reached the disk, and the data did not
@@ -112,7 +112,7 @@ func TestDamagedFilesAreRebuilt(t *testing.T) {
 	damage := func() {
 		w.Must(os.RemoveAll(filepath.Dir(w.Path("gone"))))
 		w.Must(os.Truncate(w.Path("short"), 100))
-		w.Must(os.WriteFile(w.Path("torn"), append(w.File("torn"), bytes.Repeat([]byte(`{"type":"assist`), 1000)...), 0o600))
+		w.Must(os.WriteFile(w.Path("torn"), append(w.Raw("torn"), bytes.Repeat([]byte(`{"type":"assist`), 1000)...), 0o600))
 	}
 	ids := []string{"gone", "short", "torn"}
 	stop := w.Record()
@@ -157,7 +157,7 @@ func TestANewStreamOverwritesNoFile(t *testing.T) {
 	stop := old.Record()
 	old.Ask("same", "same", "only-before")
 	stop()
-	before := old.File("same")
+	before := old.Raw("same")
 
 	w := rig.InMemory(t)
 	w.Data = old.Data

@@ -58,9 +58,7 @@ func (q *repairs) retryNow(job *repair) {
 
 // markBehind hands a session's file to a repair, which must reach at least that position. It needs the lock.
 func (r *recorder) markBehind(id string, position uint64) {
-	if b := r.buffers[id]; b != nil {
-		r.flush(b)
-	}
+	r.releaseSession(id)
 	e := r.index.get(id)
 	e.CreatedAt = cmp.Or(e.CreatedAt, time.Now().UnixMilli()) // until its header is read
 	e.Behind = max(e.Behind, position, 1)
@@ -135,6 +133,9 @@ func (r *recorder) runNextRepair(ctx context.Context) bool {
 		r.index.remove(job.id)
 	} else {
 		r.index.put(after)
+	}
+	if after.compressible() {
+		signal(r.pruned)
 	}
 	if delivered > max(before.Behind, after.Last, after.Tombstone) {
 		r.markBehind(job.id, delivered)

@@ -61,7 +61,7 @@ func TestASlowReadHoldsUpOnlyItsOwnSession(t *testing.T) {
 			w.Ask("slow")
 			w.List(bus.SessionFilter{})
 			recorded := func(id string) bool {
-				file, _ := os.ReadFile(w.Path(id))
+				file, _ := rig.Unpacked(w.Path(id))
 				log, err := rig.Lines(w.Ctx, rig.JournalOf(w.Bus), id)
 				return err == nil && bytes.Equal(file, log)
 			}

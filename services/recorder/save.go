@@ -54,7 +54,7 @@ func (r *recorder) save() (synced uint64, err error) {
 	if at == r.saved && len(dirty) == 0 && !rewrite {
 		return at.Position, nil
 	}
-	if err = r.files.sync(dirty); err == nil {
+	if err = r.files.sync(dirty, fileName); err == nil {
 		r.synced = at.Position
 		err = write(r.dir, entries, at)
 	}

@@ -1,6 +1,7 @@
 package recorder
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -64,7 +65,7 @@ func (s *searcher) searchPage(ctx context.Context, q control.ListRequest) (contr
 			break
 		}
 		last = e.cursor()
-		if !e.matches(&q.Filter, began.UnixMilli()) {
+		if e.Lost || !e.matches(&q.Filter, began.UnixMilli()) {
 			continue
 		}
 		place, err := phrase.Find(s.eventsOf(ctx, e))
@@ -88,11 +89,11 @@ func (s *searcher) searchPage(ctx context.Context, q control.ListRequest) (contr
 }
 
 // entriesAfter yields the entries that follow a cursor, without holding the lock meanwhile.
-func (s *searcher) entriesAfter(after control.Cursor) iter.Seq[*entry] {
+func (r *recorder) entriesAfter(after control.Cursor) iter.Seq[*entry] {
 	return func(yield func(*entry) bool) {
 		for more := true; more; more = after.ID != "" {
 			var batch []*entry
-			batch, after = s.page(after, searchBatch)
+			batch, after = r.page(after, searchBatch)
 			for _, e := range batch {
 				if !yield(e) {
 					return
@@ -113,7 +114,7 @@ func (s *searcher) eventsOf(ctx context.Context, e *entry) iter.Seq2[events.Even
 			return
 		}
 		defer file.Close()
-		for event, err := range events.ReadFile(io.LimitReader(file, e.Size)) {
+		for event, err := range events.ReadFile(io.MultiReader(io.LimitReader(file, e.Size), bytes.NewReader(s.heldLine(e)))) {
 			if err == nil && time.Since(s.restedAt) > searchWork {
 				err = backoff.Sleep(ctx, searchRest)
 				s.restedAt = time.Now()

@@ -60,7 +60,7 @@ func TestAStaleReadIsNotTakenForLostData(t *testing.T) {
 		}
 	}
 
-	w.Must(os.Truncate(w.Path("s"), int64(len(w.File("s"))-1)))
+	w.Must(os.Truncate(w.Path("s"), int64(len(w.Raw("s"))-1)))
 	w.Must(w.Session("s").Export(w.Ctx, io.Discard)) // which has the file repaired
 	w.Eventually("a read is stale", func() bool { return link.answer.Load() == 0 })
 	w.List(bus.SessionFilter{})

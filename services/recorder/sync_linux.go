@@ -12,9 +12,9 @@ import (
 const fewFiles = 32
 
 // sync puts the entries' files on disk. Thousands take one call.
-func (f files) sync(entries []*entry) error {
+func (f files) sync(entries []*entry, name string) error {
 	if len(entries) <= fewFiles {
-		return f.syncEach(entries)
+		return f.syncEach(entries, name)
 	}
 	root, err := os.Open(f.root)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -3,4 +3,4 @@
 package recorder
 
 // sync puts the entries' files on disk.
-func (f files) sync(entries []*entry) error { return f.syncEach(entries) }
+func (f files) sync(entries []*entry, name string) error { return f.syncEach(entries, name) }

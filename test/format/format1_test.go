@@ -61,15 +61,28 @@ func openFormat1(t *testing.T) (*site, map[string]string) {
 	return s, files
 }
 
-func (s *site) file(session string) string {
+func (s *site) path(session string) string {
 	s.t.Helper()
 	paths, _ := filepath.Glob(filepath.Join(s.data, "sessions", "llmbus", "*", session, "*"))
 	if len(paths) != 1 {
 		s.t.Fatalf("the files of %s: %v", session, paths)
 	}
-	text, err := os.ReadFile(paths[0])
+	return paths[0]
+}
+
+func (s *site) file(session string) string {
+	s.t.Helper()
+	text, err := os.ReadFile(s.path(session))
 	s.must(err)
 	return string(text)
+}
+
+// unpacked returns a session file with one line for each chunk.
+func (s *site) unpacked(path string) string {
+	s.t.Helper()
+	var text strings.Builder
+	s.must(events.WriteLog(&text, events.ReadPath(path)))
+	return text.String()
 }
 
 // ask makes a call, and returns what the provider was sent.
@@ -144,7 +157,8 @@ func TestADataDirectoryOfFormat1(t *testing.T) {
 
 	stop()
 	for _, id := range sessions1 {
-		if export, _ := s.run(0, "export", id); s.file(id) != export || !strings.HasPrefix(export, files[id]) {
+		export, _ := s.run(0, "export", id)
+		if s.unpacked(s.path(id)) != export || !strings.HasPrefix(export, files[id]) || id != "pruned" && !strings.HasPrefix(s.file(id), files[id]) {
 			t.Errorf("the file of %s was not continued", id)
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -160,7 +159,7 @@ func (s *stack) checkFiles(sessions []string) {
 				return fmt.Errorf("it has %d files for %d sessions", len(files), len(sessions))
 			}
 			for _, file := range files {
-				if !bytes.Equal(must(os.ReadFile(file)), logs[filepath.Base(filepath.Dir(file))]) {
+				if text, err := rig.Unpacked(file); err != nil || !bytes.Equal(text, logs[filepath.Base(filepath.Dir(file))]) {
 					return fmt.Errorf("%s differs from the stream", file)
 				}
 			}

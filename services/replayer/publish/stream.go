@@ -13,6 +13,7 @@ import (
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/input"
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/internal/sessionlog"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -20,6 +21,9 @@ import (
 
 // rememberedPicks is for how many sessions a replay keeps which of their calls have its labels.
 const rememberedPicks = 16 << 10
+
+// maxCopied is how many messages of chunks a session may have for a replay to copy them. Each takes a request.
+const maxCopied = 2000
 
 func (r *replay) fromStream(ctx context.Context, j *journal.Journal, source string) error {
 	id, kind := source, events.KindAny
@@ -38,11 +42,25 @@ func (r *replay) fromStream(ctx context.Context, j *journal.Journal, source stri
 	if err := events.ValidateID("session", id); err != nil {
 		return input.Invalid(err)
 	}
+	if log := longLog(ctx, j, id); log != nil {
+		return r.publishAll(ctx, r.loggedItems(log.Events(ctx), kind))
+	}
 	err := r.publishAll(ctx, r.storedItems(ctx, j, j.Records(ctx, id, 0), func(_ string, k events.Kind) bool { return kind == events.KindAny || k == kind }))
 	if r.result.Events == 0 && sessionlog.OnlyInFile(err) {
-		return r.publishAll(ctx, r.archivedItems(ctx, j, id, kind))
+		return r.publishAll(ctx, r.loggedItems(sessionlog.Read(ctx, j, id), kind))
 	}
 	return err
+}
+
+// longLog returns a session's log if it is in a recorder's file, and the stream would be slow to supply it.
+func longLog(ctx context.Context, j *journal.Journal, id string) *sessionlog.Log {
+	// Reading the stream will report any error.
+	stored, _ := retention.Count(ctx, j, j.Names().Subject(id, events.KindChunk))
+	if stored[id] <= maxCopied {
+		return nil
+	}
+	log, _ := sessionlog.OpenFile(ctx, j, id)
+	return log
 }
 
 // fromAllSessions replays the stream, and among its events, by time, those of pruned sessions.
@@ -56,7 +74,7 @@ func (r *replay) fromAllSessions(ctx context.Context, j *journal.Journal, kind e
 		}
 		if s.Pruned {
 			pruned[s.ID] = true
-			archived = append(archived, laterItems{s.CreatedAt, r.archivedItems(ctx, j, s.ID, kind)})
+			archived = append(archived, laterItems{s.CreatedAt, r.loggedItems(sessionlog.Read(ctx, j, s.ID), kind)})
 		}
 	}
 	slices.Reverse(archived)
@@ -104,17 +122,18 @@ func (r *replay) storedItems(ctx context.Context, j *journal.Journal, records it
 	}
 }
 
-func (r *replay) archivedItems(ctx context.Context, j *journal.Journal, id string, kind events.Kind) items {
+// loggedItems reads the log twice if there are labels to pick by.
+func (r *replay) loggedItems(log iter.Seq2[events.Event, error], kind events.Kind) items {
 	return func(yield func(item, error) bool) {
 		picked := wholeLog
 		if len(r.Labels) > 0 {
 			var err error
-			if picked, err = pickByLabels(sessionlog.Read(ctx, j, id), r.Labels); err != nil {
+			if picked, err = pickByLabels(log, r.Labels); err != nil {
 				yield(item{}, err)
 				return
 			}
 		}
-		r.logItems(sessionlog.Read(ctx, j, id), picked, kind)(yield)
+		r.logItems(log, picked, kind)(yield)
 	}
 }
 
