@@ -154,6 +154,8 @@ clients: {team: {tokenEnv: LLMBUS_TEST_UNSET}}`, provider.URL, testKeyVariable)
 	if diff := cmp.Diff(recorded.stdout.String(), replayed.stdout.String()+replayed.stderr.String()); diff != "" {
 		t.Errorf("the replay differs:\n%s", diff)
 	}
+	says(run("why", "--record", "missing").exits(0), "0 new calls, 8 kept") // with no route at all
+	good = readFolder(t, dir)                                               // in which the calls of the busy session may have changed places
 	says(run("how").exits(1), "refused 400 false", "-message 1, user text: ask why\n+message 1, user text: ask how", "+message 1, user text: count how", "2 requests missed")
 	if len(provider.Requests()) != bought || !cmp.Equal(good, readFolder(t, dir)) {
 		t.Error("a replay called the provider, or changed the files")
@@ -171,12 +173,13 @@ func TestTheProgramGetsNoKey(t *testing.T) {
 	file, err := config.Parse("", []byte(`
 routes:
   a: {dialect: anthropic, apiKeyEnv: A, headers: {X-Secret: "Bearer ${B}", X-Plain: "$${HOME}"}, mcpTokens: {"https://mcp.example.com": "${C}"}}
+  b: {dialect: anthropic, pool: [{apiKeyEnv: E}, {apiKeyEnv: F}]}
 clients: {team: {tokenEnv: D}}`))
 	if err != nil {
 		t.Fatal(err)
 	}
 	inherited := []string{"HOME=/home/a", "MAX_TOKENS=9", "CLAUDE_CODE_MAX_OUTPUT_TOKENS=9", "no_proxy=corp", "LLMBUS_NAMESPACE=gone", "COPY=Bearer gone-0123456789", "A=gone-0123456789"}
-	for name := range strings.FieldsSeq("B C D OPENAI_API_KEY OPENAI_API_KEY_2 AZURE_OPENAI_API_KEY ANTHROPIC_AUTH_TOKEN GEMINI_API_KEY GOOGLE_API_KEY DEEPSEEK_API_KEY OPENROUTER_API_KEY LLMBUS_NATS_PASSWORD") {
+	for name := range strings.FieldsSeq("B C D E F OPENAI_API_KEY OPENAI_API_KEY_2 AZURE_OPENAI_API_KEY ANTHROPIC_AUTH_TOKEN GEMINI_API_KEY GOOGLE_API_KEY DEEPSEEK_API_KEY OPENROUTER_API_KEY LLMBUS_NATS_PASSWORD") {
 		inherited = append(inherited, name+"=gone")
 	}
 	env := programEnvironment(inherited, file.Variables(), endpoints{nats: "nats://n", http: "http://h", token: "t"})

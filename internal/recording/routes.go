@@ -8,6 +8,7 @@ import (
 
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/retry"
 	"github.com/llmbus/llmbus/services/caller"
 	"github.com/llmbus/llmbus/services/replayer"
 )
@@ -25,23 +26,30 @@ func (n namedRoutes) add(route string, o llm.Options) {
 	n[route][o.Native.Dialect]++
 }
 
-// Install puts the recording before the pipeline's routes. To replay, it makes the routes itself:
-// the given names, of which the first is the default, and all that the recorded requests named.
+// Install puts the recording before the pipeline's routes. To replay, it makes routes of the given
+// names, of which the first is the default. It adds any that the recorded requests named.
 func (r *Recording) Install(p *host.Pipeline, names ...string) error {
 	routes := &p.Caller.Routes
 	if r.Mode == Replay {
-		*routes = caller.Routes{Default: claimRoute, ByName: map[string]caller.Route{}}
-		if len(names) > 0 {
-			routes.Default = names[0]
+		if len(names) == 0 {
+			names = []string{claimRoute}
 		}
-		for _, name := range slices.AppendSeq(append([]string{routes.Default}, names...), maps.Keys(r.named)) {
+		*routes = caller.Routes{Default: names[0], ByName: map[string]caller.Route{}}
+		for _, name := range names {
 			routes.ByName[name] = caller.Route{Dialect: replayer.Dialect}
 		}
 		p.Retrier.SkipWaits = r.Matching.Speed == 0
 	}
 	routes.Cache = r
-	if r.Mode == All { // nothing may be missing in the other mode, which then needs no key
+	if r.Mode == All {
 		return checkRecordable(*routes)
+	}
+	// A route is needed only for what is missing, so one whose key is not set still has its recorded calls.
+	configured := caller.Routes{ByName: maps.Clone(routes.ByName)}
+	for name := range r.named {
+		if _, ok := routes.ByName[name]; !ok {
+			routes.ByName[name] = caller.Route{Dialect: replayer.Dialect, Policy: retry.Normal(), Unusable: configured.Unknown(name)}
+		}
 	}
 	return nil
 }
@@ -68,11 +76,7 @@ var clientDialects = map[llm.Dialect][]llm.Dialect{
 func (r *Recording) DialectRoutes(routes caller.Routes) map[llm.Dialect]string {
 	chosen := map[llm.Dialect]string{}
 	for client := range clientDialects {
-		if r.Mode == Replay {
-			chosen[client] = r.named.busiest(client)
-		} else {
-			chosen[client] = routeFor(client, routes)
-		}
+		chosen[client] = cmp.Or(routeFor(client, routes), r.named.busiest(client))
 	}
 	return chosen
 }
@@ -97,9 +101,11 @@ func routeFor(client llm.Dialect, routes caller.Routes) string {
 
 // busiest returns the route that a dialect's clients used most. Routes are not compared, but the
 // gateway gives a client the provider's own signatures only from the route that it named.
-func (n namedRoutes) busiest(client llm.Dialect) string {
-	if len(n) == 0 {
-		return ""
+func (n namedRoutes) busiest(client llm.Dialect) (route string) {
+	for _, name := range slices.Sorted(maps.Keys(n)) {
+		if n[name][client] > n[route][client] {
+			route = name
+		}
 	}
-	return slices.MaxFunc(slices.Sorted(maps.Keys(n)), func(a, b string) int { return cmp.Compare(n[a][client], n[b][client]) })
+	return route
 }
