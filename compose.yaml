@@ -170,6 +170,15 @@ services:
       LLMBUS_NATS_USER: replayer
       LLMBUS_NATS_PASSWORD: ${REPLAYER_PASSWORD:-local-replayer}
 
+  # Idle unless storage.retention is set. No role may remove events, so it is the administrator.
+  retention:
+    <<: *llmbus
+    command: [serve, --only, retention]
+    environment:
+      <<: *llmbus-environment
+      LLMBUS_NATS_USER: admin
+      LLMBUS_NATS_PASSWORD: ${ADMIN_PASSWORD:-local-admin}
+
   gateway:
     <<: *llmbus
     command: [serve, --only, gateway, --http, "0.0.0.0:8080"]

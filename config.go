@@ -12,6 +12,7 @@ import (
 	"github.com/llmbus/llmbus/internal/guard"
 	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/live"
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/llm/models"
 	"github.com/llmbus/llmbus/services/caller"
 )
@@ -29,7 +30,7 @@ type Config struct {
 	Namespace string
 	// Domain is the JetStream domain, if the server is a leaf node and JetStream is elsewhere.
 	Domain string
-	// Services picks from caller, assembler, retrier, recorder, replayer and gateway. The default is all.
+	// Services picks from caller, assembler, retrier, recorder, replayer, retention and gateway. The default is all.
 	Services []string
 	// DataDir is where the recorder keeps session files. Without it, no recorder runs.
 	DataDir string
@@ -54,8 +55,10 @@ type (
 	Retry = config.Retry
 	// Client is a team that has its own token for the gateway, and sees only its own sessions.
 	Client = config.Client
-	// Storage sizes the namespace's streams.
+	// Storage sizes the namespace's streams, and says how long sessions are kept.
 	Storage = config.Storage
+	// Retention says how long after its last event a session is pruned, and deleted. Zero means never.
+	Retention = retention.Policy
 )
 
 // LoadConfig reads and checks a configuration file. With an empty path, it
@@ -84,7 +87,7 @@ func (c Config) services() (p host.Pipeline, err error) {
 			return p, err
 		}
 	}
-	p.Recorder.Dir = c.DataDir
+	p.Recorder.Dir, p.Retention = c.DataDir, c.Storage.Retention
 	p.Caller.Drain = cmp.Or(c.Drain, caller.DefaultDrain)
 	p.Gateway.Drain = p.Caller.Drain
 	if c.Listener != nil {

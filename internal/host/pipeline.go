@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/llmbus/llmbus/internal/health"
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/live"
+	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/internal/worker"
 	"github.com/llmbus/llmbus/services/assembler"
@@ -33,12 +36,16 @@ type Pipeline struct {
 	// Recorder runs only if it has a directory.
 	Recorder recorder.Config
 	Gateway  gateway.Config
+	// Retention says how long sessions are kept. Start makes it reloadable.
+	Retention retention.Policy
 	// Timeline has the gateway serve the timeline page.
 	Timeline bool
 	// FirstCall is a command that makes a call on this bus, for the page to show while there is no session.
 	FirstCall string
 	// Health is what /healthz answers by. Start sets it.
 	Health *health.Checks
+
+	retention *live.Value[retention.Policy]
 }
 
 // Services returns the services with the given names, or all if there are none, in the order to start them in.
@@ -63,6 +70,11 @@ func (p Pipeline) Services(only ...string) ([]Service, error) {
 		}},
 		{Name: "replayer", Run: func(ctx context.Context, ready func()) error {
 			return replayer.Run(ctx, j, ready)
+		}},
+		{Name: "retention", Run: func(ctx context.Context, ready func()) error {
+			ready()
+			retention.Enforce(ctx, j, cmp.Or(p.retention, live.New(p.Retention)).Load)
+			return nil
 		}},
 		{Name: "caller", Run: func(ctx context.Context, ready func()) error {
 			run := func(ctx context.Context) error { return caller.Run(ctx, j, p.Caller, ready) }

@@ -11,7 +11,7 @@ import (
 
 // makeReloadable returns what gives the running services the settings of another Pipeline, as far as those can change.
 func (p *Pipeline) makeReloadable() func(next Pipeline) error {
-	p.Caller.Live = live.New(p.Caller.Routes)
+	p.Caller.Live, p.retention = live.New(p.Caller.Routes), live.New(p.Retention)
 	return func(next Pipeline) error {
 		old := p.Caller.Live.Load()
 		if len(next.Caller.Routes.ByName) == 0 && len(old.ByName) > 0 { // as in a file that is still being written
@@ -25,6 +25,7 @@ func (p *Pipeline) makeReloadable() func(next Pipeline) error {
 				}
 			}
 		}
+		_ = p.retention.Store(next.Retention) // nothing watches it
 		if running := p.Gateway.Clients; running != nil {
 			table := next.Gateway.Clients.Load()
 			if table == nil && running.Load() != nil {
@@ -39,5 +40,5 @@ func (p *Pipeline) makeReloadable() func(next Pipeline) error {
 	}
 }
 
-// Reload puts next's routes and clients in force, in a group that [Pipeline.Start] returned.
+// Reload puts next's routes, clients and retention in force, in a group that [Pipeline.Start] returned.
 func (g *Group) Reload(next Pipeline) error { return g.reload(next) }
