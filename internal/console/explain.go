@@ -61,6 +61,7 @@ func Explain(w io.Writer, a explain.Analysis, colour bool) error {
 	if a.Tokens != "" {
 		fmt.Fprintln(v, "tokens:", a.Tokens)
 	}
+	v.money("cost:", a.Money)
 	if a.ParentToolCall != "" {
 		fmt.Fprintln(v, "a sub-agent of", Line(a.ParentSession, noteLimit))
 	} else if a.ParentSession != "" {
@@ -129,6 +130,15 @@ func (v explainView) call(call explain.Call, oneOfMany bool) {
 	}
 	if oneOfMany && call.Tokens != "" {
 		fmt.Fprintln(v, "  tokens:", call.Tokens)
+	}
+	if oneOfMany {
+		v.money("  cost:", call.Money)
+	}
+}
+
+func (v explainView) money(heading, sentence string) {
+	if sentence != "" {
+		fmt.Fprintln(v, heading, sentence)
 	}
 }
 

@@ -21,6 +21,7 @@ func ExplainTree(w io.Writer, tree explain.Tree, colour bool) error {
 	if tree.Tokens != "" {
 		fmt.Fprintf(v, "tokens, over %s: %s\n", english.Plural(len(tree.Sessions), "session", ""), tree.Tokens)
 	}
+	v.money("cost:", tree.Money)
 	for _, session := range tree.Missing {
 		fmt.Fprintf(v, "not counted: the sub-agent's session %s has no log\n", Line(session, noteLimit))
 	}

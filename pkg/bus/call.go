@@ -13,6 +13,7 @@ import (
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 // Call is a call that has been accepted. It is safe for concurrent use.
@@ -42,6 +43,8 @@ type Outcome struct {
 	Message *llm.Message `json:"message,omitempty"`
 	Finish  *llm.Finish  `json:"finish,omitempty"`
 	Usage   *llm.Usage   `json:"usage,omitempty"` // of the winning attempt; nil if unknown
+	// Bill is the cost of all the call's attempts or, in the outcome of a run, of all its steps and sub-agents.
+	money.Bill
 	// Response has the provider's own ids, model name, stop reason and account of usage.
 	Response *llm.Response `json:"response,omitempty"`
 
@@ -114,7 +117,7 @@ func (c *Call) conclude(ctx context.Context, r journal.Record) (Outcome, error) 
 		return Outcome{}, err
 	}
 	c.session.client.j.Observe(&r)
-	outcome := Outcome{Session: c.session.id}
+	outcome := Outcome{Session: c.session.id, Bill: events.CallSpent(e.Data).Bill()}
 	var last events.AttemptRef
 	switch d := e.Data.(type) {
 	case *events.Message:

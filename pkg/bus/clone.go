@@ -15,7 +15,7 @@ func (o Outcome) clone() Outcome {
 		o.Message = new(cloneMessage(*o.Message))
 	}
 	o.Finish, o.Usage, o.Failure, o.Failures = clonePointer(o.Finish), clonePointer(o.Usage), clonePointer(o.Failure), slices.Clone(o.Failures)
-	o.Response = clonePointer(o.Response)
+	o.Response, o.CostUSD = clonePointer(o.Response), clonePointer(o.CostUSD)
 	return o
 }
 

@@ -124,6 +124,9 @@ func (s *Session) outcomeOfRun(ctx context.Context, ended *events.RunEnded) (Out
 			return Outcome{}, fmt.Errorf("read the outcome of run %s: %w", ended.RunID, err)
 		}
 	}
+	if ended.Cost != nil {
+		outcome.Bill = ended.Cost.Cost().Bill() // a copy
+	}
 	switch {
 	case ended.Failure == nil:
 	case ended.Failure.Code == events.CodeTooManySteps:

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 // CodeTooManySteps ends a run whose model was still calling tools at the step limit.
@@ -84,6 +85,8 @@ type RunEnded struct {
 	// Cancelled makes the failure final. After any other, the run may be resumed.
 	Cancelled bool   `json:"cancelled,omitempty"`
 	Labels    Labels `json:"labels,omitempty"`
+	// Cost is that of its calls and its sub-agents, from its first start.
+	Cost *money.Bill `json:"cost,omitempty"`
 }
 
 // EventType implements Data.

@@ -76,14 +76,6 @@ type AttemptEnd struct {
 	Timing   Timing `json:"timing,omitzero"`
 }
 
-// Spent returns the attempt's cost as a sum of one.
-func (e *AttemptEnd) Spent() money.Total {
-	if e.Replayed { // format 1 has no cost
-		return money.Total{}
-	}
-	return e.Total()
-}
-
 // Timing says when an attempt ran, in Unix milliseconds.
 type Timing struct {
 	RequestedAt  int64 `json:"requestedAt"` // its call's llm/request
@@ -98,6 +90,8 @@ type Message struct {
 	Message  llm.Message   `json:"message"`
 	Finish   llm.Finish    `json:"finish"`
 	Response *llm.Response `json:"response,omitempty"`
+	// CallCost is that of all the call's attempts, this one included.
+	CallCost *money.Bill `json:"callCost,omitempty"`
 	// SourceEventSeqs are the seqs of the winning attempt's chunks.
 	SourceEventSeqs []int64 `json:"sourceEventSeqs,omitempty"`
 	// Interrupted marks what DeepSeek Harness keeps of a cancelled reply. llmbus never sets it.
@@ -141,6 +135,8 @@ type Failed struct {
 	Failure  llm.Failure      `json:"failure"`
 	Failures []AttemptFailure `json:"failures,omitempty"`
 	Reason   retry.Reason     `json:"reason"` // why no retry follows
+	// CallCost is that of all its attempts.
+	CallCost *money.Bill `json:"callCost,omitempty"`
 	// RequestedAt is the time of the call's llm/request, in Unix milliseconds.
 	RequestedAt int64 `json:"requestedAt,omitempty"`
 }

@@ -39,7 +39,8 @@ type Call struct {
 	Attempt  *Attempt // the latest; nil before the first
 	Timing   Timing   // of the latest attempt
 	Failures []AttemptFailure
-	Retry    *Retry // the latest; nil before the first
+	Spent    money.Total // on the attempts that failed
+	Retry    *Retry      // the latest; nil before the first
 	// RouteRetries counts the retries charged to the current route's budget.
 	RouteRetries int
 	FellBack     bool // it has left its first route
@@ -121,6 +122,7 @@ func (c *Call) Apply(e Event) error {
 			return c.outOfPlace(e)
 		}
 		c.Phase, c.assembler = Errored, llm.Assembler{}
+		c.Spent = c.Spent.Add(d.Spent())
 		c.Failures = append(c.Failures, AttemptFailure{d.Attempt, d.Route, d.Model, d.Member, d.Failure})
 	case *Retry:
 		skipsRoute := c.Phase == Queued && d.Reason == retry.Cooldown && d.Fallback != ""

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 // RunState is the state of an agent's run.
@@ -20,8 +21,9 @@ type RunState struct {
 	Waiting *RunWaiting // nil unless it waits
 	Ended   *RunEnded   // nil while it is under way
 
-	Steps    int    // its model calls that succeeded
-	LastCall string // the id of its latest call that has an outcome
+	Spent    money.Total // on its calls and its sub-agents
+	Steps    int         // its model calls that succeeded
+	LastCall string      // the id of its latest call that has an outcome
 	// Failure is that call's. A new runner clears it, and so tries the step again.
 	Failure *llm.Failure
 
@@ -45,7 +47,7 @@ func (r *RunState) Resumable() bool {
 
 // End returns the event that ends the run with that failure, unless it has its answer already.
 func (r *RunState) End(failure *llm.Failure, cancelled bool) *RunEnded {
-	ended := &RunEnded{RunRef: r.Ref(), CallID: r.LastCall, Steps: r.Steps, Labels: r.Labels}
+	ended := &RunEnded{RunRef: r.Ref(), CallID: r.LastCall, Steps: r.Steps, Labels: r.Labels, Cost: new(r.Spent.Bill())}
 	if r.answer != nil {
 		ended.Text = r.answer.Text()
 	} else {
@@ -79,7 +81,13 @@ func (s *State) takeRunEvent(e Event) error {
 	case *RunEnded:
 		return s.inRun(e, d.RunID, func() error { return s.endRun(d) })
 	case *ToolCall:
-		return s.inToolCall(e, d.RunID, d.ToolRef, func(c *OpenToolCall) error { return c.start(d, s.Run.Owner) })
+		return s.inToolCall(e, d.RunID, d.ToolRef, func(c *OpenToolCall) error {
+			err := c.start(d, s.Run.Owner)
+			if err == nil {
+				s.Run.noteSubAgent(c)
+			}
+			return err
+		})
 	case *ToolSuspended:
 		return s.inToolCall(e, d.RunID, d.ToolRef, func(c *OpenToolCall) error { return c.suspend(d) })
 	case *ApprovalRequested:
@@ -171,7 +179,7 @@ func (s *State) retireRun() {
 // concludeStep folds the outcome of one of the run's calls into it.
 func (s *State) concludeStep(outcome Event) {
 	r := s.Run
-	r.LastCall = s.Call.Request.CallID
+	r.LastCall, r.Spent = s.Call.Request.CallID, r.Spent.Add(CallSpent(outcome.Data))
 	if failed, ok := outcome.Data.(*Failed); ok {
 		r.Failure = &failed.Failure
 		return

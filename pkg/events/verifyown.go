@@ -149,6 +149,7 @@ func (r *ownRules) checkMessage(call *Call, m *Message) {
 	}
 	r.checkAgainstChunks(m, reply, spans{{call.firstSeq, call.firstSeq + call.chunks - 1}})
 	r.checkEnd(call, reply, m.AttemptEnd)
+	r.checkBill(m.CallCost, call.Spent.Add(m.Spent()))
 	r.require(m.Finish == *reply.Finish, "the message's finish is %.40q, and its chunks' %.40q", m.Finish.Kind, reply.Finish.Kind)
 	r.require(m.Message.Source.Provider == m.Route && m.Message.Source.Model == m.Model, "the message's source is not its attempt's route and model")
 	r.require(!m.Interrupted, "the message is marked as interrupted: a reply cut short is never a message")
@@ -190,6 +191,7 @@ func (r *ownRules) checkFailed(call *Call, d *Failed) {
 	r.require(d.AttemptRef == last, "llm/failed does not name the call's last attempt, %d on route %.140q", last.Attempt, last.Route)
 	r.require(slices.Equal(d.Failures, call.Failures), "the %d failures listed are not the call's %d request errors", len(d.Failures), len(call.Failures))
 	r.require(maps.Equal(d.Labels, call.Labels), "the labels are not those of the session and the call")
+	r.checkBill(d.CallCost, call.Spent)
 	if call.Phase == Errored && d.Reason != retry.Stopped {
 		r.checkFailure(d.Failure, call.Cause())
 	}
@@ -203,7 +205,7 @@ func withoutText(d Data) Data {
 	case *ToolResult:
 		return &ToolResult{Message: toolPairsOf(d.Message), RunID: d.RunID, Outcome: d.Outcome}
 	case *Message:
-		return &Message{AttemptEnd: d.AttemptEnd, Message: toolPairsOf(d.Message), Finish: d.Finish}
+		return &Message{AttemptEnd: d.AttemptEnd, Message: toolPairsOf(d.Message), Finish: d.Finish, CallCost: d.CallCost}
 	default:
 		return d
 	}

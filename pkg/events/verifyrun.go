@@ -21,6 +21,7 @@ func (r *ownRules) checkRunEnded(d *RunEnded) {
 	}
 	r.require(d.CallID == run.LastCall && d.Steps == run.Steps,
 		"run/ended names call %.140q after %d steps: want %.140q after %d", d.CallID, d.Steps, run.LastCall, run.Steps)
+	r.checkBill(d.Cost, run.Spent)
 	inherited := r.state.Next <= r.Header.SeedLength // and so it has the parent's labels
 	r.require(inherited || maps.Equal(d.Labels, run.Labels), "the labels are not those of the session and the run")
 }

@@ -9,6 +9,7 @@ package explain
 import (
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 	"github.com/llmbus/llmbus/pkg/retry"
 )
 
@@ -47,6 +48,9 @@ type Cost struct {
 	Unmetered int `json:"unmeteredAttempts"`
 	// Tokens gives Usage, FailedUsage and Unmetered as a sentence.
 	Tokens string `json:"tokens,omitempty"`
+	// Bill is the money of the attempts that have ended. Money gives it in words, unless it is all free or unknown.
+	money.Bill
+	Money string `json:"money,omitempty"`
 }
 
 // Kind says what a stretch of time went on.
@@ -116,6 +120,7 @@ type Attempt struct {
 	// WaitMs is the wait that followed the attempt, as it passed.
 	WaitMs Ms         `json:"waitMs"`
 	Usage  *llm.Usage `json:"usage,omitempty"` // absent means unknown
+	money.Cost
 
 	// Changes says how what the provider got differs from what was asked.
 	Changes []llm.Change `json:"changes,omitempty"`

@@ -6,6 +6,7 @@ import (
 
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 	"github.com/llmbus/llmbus/pkg/retry"
 )
 
@@ -184,6 +185,9 @@ func (c *openCall) markFailed(finish *llm.Finish) {
 func (c *openCall) meterAttempt(end events.AttemptEnd) {
 	attempt := c.latest()
 	attempt.Usage, attempt.Replayed = cmp.Or(end.Usage, attempt.Usage), attempt.Replayed || end.Replayed
+	if attempt.Cost = end.Cost; attempt.Replayed {
+		attempt.Cost = money.Free()
+	}
 }
 
 func (c *openCall) fail(failure *llm.Failure, reason retry.Reason) {

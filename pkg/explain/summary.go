@@ -56,6 +56,7 @@ func (t *tally) add(a *Attempt) {
 func (c *Cost) summarize(calls []Call) {
 	t := count(calls)
 	c.Tokens = c.tokensText(t)
+	c.Bill, c.Money = bill(calls)
 	switch {
 	case len(calls) == 0 && c.TotalMs <= 0:
 		c.Summary = "No calls"

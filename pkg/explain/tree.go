@@ -161,6 +161,9 @@ func callNote(call Call) string {
 	if call.Tokens != "" {
 		said = append(said, call.Tokens)
 	}
+	if call.Money != "" {
+		said = append(said, call.Bill.Cost().Display())
+	}
 	return strings.TrimPrefix(strings.Join(said, "; ")+count([]Call{call}).ending([]Call{call}), "; ")
 }
 

@@ -75,6 +75,7 @@ func Decide(s *events.State) []events.Data {
 	}
 	return []events.Data{&events.Message{
 		AttemptEnd: end, Finish: *reply.Finish, Response: reply.Response, SourceEventSeqs: call.ChunkSeqs(),
+		CallCost: new(call.Spent.Add(end.Spent()).Bill()),
 		Message: llm.Message{
 			Role: llm.RoleAssistant, Content: reply.Content, ID: s.Header.ID + ":" + strconv.FormatInt(s.Next, 10),
 			Source: llm.Source{Kind: "model", Provider: end.Route, Model: end.Model, ReplayState: reply.ReplayState},

@@ -50,7 +50,7 @@ func Stop(s *events.State, why llm.Failure) []events.Data {
 func failed(call *events.Call, failure llm.Failure, reason retry.Reason) *events.Failed {
 	return &events.Failed{
 		AttemptRef: call.LastAttempt(), Labels: call.Labels, RequestedAt: call.Timing.RequestedAt,
-		Failure: failure, Failures: call.Failures, Reason: reason,
+		Failure: failure, Failures: call.Failures, Reason: reason, CallCost: new(call.Spent.Bill()),
 	}
 }
 

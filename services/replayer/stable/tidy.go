@@ -38,6 +38,7 @@ func (s *session) tidy(ids replacements, keepTimes bool) {
 		e := &s.log[i]
 		e.Trace = ""
 		dropTokens(e.Data)
+		dropTotals(e.Data)
 		if !keepTimes {
 			dropTimes(e)
 		}
@@ -83,6 +84,18 @@ func dropTokens(data events.Data) {
 		d.Owner = owner
 	case *events.ToolCall:
 		d.Owner = owner
+	}
+}
+
+// dropTotals removes the sums of costs, which differ once a call is replayed. Each attempt keeps its own.
+func dropTotals(data events.Data) {
+	switch d := data.(type) {
+	case *events.Message:
+		d.CallCost = nil
+	case *events.Failed:
+		d.CallCost = nil
+	case *events.RunEnded:
+		d.Cost = nil
 	}
 }
 
