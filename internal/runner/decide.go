@@ -93,7 +93,9 @@ func (p *planner) record() {
 		})
 		switch {
 		case r.result != nil && open:
-			p.d.add(p.d.NewResult(*r.result, r.outcome))
+			result := p.d.NewResult(*r.result, r.outcome)
+			result.Cost = r.cost
+			p.d.add(result)
 		case r.result != nil:
 			p.dropped = append(p.dropped, r)
 		case r.waitsFor != "" && open && p.d.Run.UnderWay():

@@ -54,7 +54,11 @@ func (r *runner) serveParent(ctx context.Context, call events.ToolRef) report {
 	case err != nil:
 		return report{call: call, err: err}
 	default:
-		return reportOfChild(call, run)
+		ended := reportOfChild(call, run)
+		if run.Ended != nil {
+			ended.cost = run.Ended.Cost
+		}
+		return ended
 	}
 }
 

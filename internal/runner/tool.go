@@ -12,6 +12,7 @@ import (
 
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 // maxResultBytes leaves room in a write for the request that follows a result.
@@ -45,6 +46,7 @@ type report struct {
 	result  *llm.Message
 	outcome events.ToolOutcome
 	size    int
+	cost    *money.Bill // of a sub-agent that has ended
 
 	waitsFor events.WaitKind
 	until    time.Time

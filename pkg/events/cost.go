@@ -35,6 +35,13 @@ func (r *RunState) noteSubAgent(c *OpenToolCall) {
 	}
 }
 
+func (r *RunState) settleSubAgent(c OpenToolCall, result *ToolResult) {
+	if c.Child() != "" && result.Cost != nil {
+		r.Spent = r.Spent.Add(result.Cost.Cost())
+		r.Spent.Unknown--
+	}
+}
+
 // checkBill passes over a bill that is absent, as in format 1 and in a recording.
 func (r *ownRules) checkBill(got *money.Bill, want money.Total) {
 	if got != nil && got.Cost() != want {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 // Header opens a session.
@@ -57,6 +58,8 @@ type ToolResult struct {
 	// RunID is set if the tool call is a run's. The history then has the results in the order of their calls.
 	RunID   string      `json:"runId,omitempty"`
 	Outcome ToolOutcome `json:"outcome,omitempty"`
+	// Cost is that of the sub-agent's run that gave the result.
+	Cost *money.Bill `json:"cost,omitempty"`
 }
 
 // HistoryReplace puts Messages in the place of history[Start:End] from now on.

@@ -187,6 +187,7 @@ func (s *State) takeResult(d *ToolResult) (err error) {
 	var call OpenToolCall
 	if i := s.findToolCall(id); i >= 0 {
 		call = s.ToolCalls[i]
+		s.Run.settleSubAgent(call, d)
 		s.ToolCalls = slices.Delete(s.ToolCalls, i, i+1)
 	} else if d.Outcome == ToolUnknown {
 		open := before.unansweredCalls()

@@ -203,7 +203,7 @@ func withoutText(d Data) Data {
 	case *UserMessage:
 		return new(UserMessage(toolPairsOf(llm.Message(*d))))
 	case *ToolResult:
-		return &ToolResult{Message: toolPairsOf(d.Message), RunID: d.RunID, Outcome: d.Outcome}
+		return &ToolResult{Message: toolPairsOf(d.Message), RunID: d.RunID, Outcome: d.Outcome, Cost: d.Cost}
 	case *Message:
 		return &Message{AttemptEnd: d.AttemptEnd, Message: toolPairsOf(d.Message), Finish: d.Finish, CallCost: d.CallCost}
 	default:

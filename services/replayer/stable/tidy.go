@@ -96,6 +96,8 @@ func dropTotals(data events.Data) {
 		d.CallCost = nil
 	case *events.RunEnded:
 		d.Cost = nil
+	case *events.ToolResult:
+		d.Cost = nil
 	}
 }
 
