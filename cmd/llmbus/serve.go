@@ -61,7 +61,7 @@ func serve(c *cli.Context) (err error) {
 	url := conn.nc.ConnectedUrlRedacted()
 	var checks *health.Checks
 	err = conn.start(c.Context, func(p *host.Pipeline) error {
-		checks = p.Health
+		checks, p.FirstCall = p.Health, s.firstCall()
 		if s.runs("caller") {
 			warnOfRoutes(s.Logger, p.Caller.Routes)
 		}

@@ -30,6 +30,9 @@ func PrincipalOf(ctx context.Context) Principal { return ctx.Value(principalKey{
 // Client returns the client's name, which is empty for the administrator.
 func (p Principal) Client() string { return p.client.Name }
 
+// Labels returns those that the configuration puts on each of the client's calls.
+func (p Principal) Labels() events.Labels { return p.client.Labels }
+
 // IsAdmin reports whether the principal may see every session.
 func (p Principal) IsAdmin() bool { return p.Client() == "" }
 

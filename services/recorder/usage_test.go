@@ -13,73 +13,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/money"
-	"github.com/llmbus/llmbus/pkg/retry"
-	"github.com/llmbus/llmbus/services/assembler"
-	"github.com/llmbus/llmbus/services/retrier"
 )
-
-// try is an attempt of 10 tokens in and 2 out. It succeeds unless it has a code, and an empty cost is unknown.
-type try struct {
-	route, cost  string
-	code         llm.Code
-	firstChunkMs int
-}
-
-// storeCall stores a whole call at a time of the test's choice. Each attempt but the last falls back to the next.
-func storeCall(w *rig.Store, header events.Header, at time.Time, labels events.Labels, tries ...try) error {
-	header.Version, header.CreatedAt = events.FormatVersion, at.UnixMilli()
-	var err error
-	step := func(next func(*events.State) []events.Data) {
-		_, failed := rig.JournalOf(w.Bus).Update(w.Ctx, header.ID, func(s *events.State) ([]events.Event, error) {
-			log := journal.Data(next(s)...)
-			for i := range log {
-				log[i].Time = at
-			}
-			return log, nil
-		})
-		err = errors.Join(err, failed)
-	}
-	step(func(s *events.State) (log []events.Data) {
-		if s.Header == nil {
-			log = append(log, &header)
-		}
-		request := &events.Request{CallRef: events.CallRef{CallID: events.NewID(), Turn: 1, Step: 1}, Labels: labels}
-		return append(log, new(events.UserMessage(llm.User(llm.Text("a question")))), request)
-	})
-	for i, t := range tries {
-		step(func(s *events.State) []events.Data {
-			ref := events.AttemptRef{CallRef: s.Call.Request.CallRef, Attempt: i + 1, Route: t.route, Model: "vendor/" + t.route}
-			attempt := &events.Attempt{AttemptRef: ref, Policy: retry.Policy{Mode: "normal"}}
-			if i+1 < len(tries) {
-				attempt.Fallback = []string{tries[i+1].route}
-			}
-			finish := llm.Chunk{Type: llm.ChunkFinish, Reason: &llm.Finish{Kind: llm.FinishStop}}
-			if t.code != "" {
-				finish = llm.FailedChunk(llm.Failf(t.code, "no"))
-			}
-			if t.cost != "" {
-				finish.Cost = money.Exactly(money.MustParse(t.cost))
-			}
-			ms := int64(t.firstChunkMs)
-			return []events.Data{attempt, &events.Run{Turn: 1, Step: 1, Attempt: i + 1, OffsetsMs: []int64{ms, ms, ms}, Chunks: []llm.Chunk{
-				{Type: llm.ChunkTextDelta, Text: "a"}, {Type: llm.ChunkUsage, Usage: &llm.Usage{InputTokens: 10, OutputTokens: 2}}, finish,
-			}}}
-		})
-		step(assembler.Decide)
-		if t.code != "" {
-			step(func(s *events.State) []events.Data { return retrier.Decide(s, 0) })
-			step(retrier.Resume)
-		}
-	}
-	return err
-}
 
 // brief is a row as "values: calls, money".
 func brief(w *rig.Store, filter bus.SessionFilter, by ...string) (lines []string) {
@@ -105,11 +45,11 @@ func TestUsage(t *testing.T) {
 	before, after := midnight.Add(-time.Millisecond), midnight.Add(61*time.Minute)
 	acme := events.Header{ID: "acme", Labels: events.Labels{"customer": "acme", "day": "one"}, Client: "support"}
 	w.Must(errors.Join(
-		storeCall(w, acme, before, nil, try{"main", "0.1", "", 100}),
-		storeCall(w, acme, midnight, nil, try{"main", "0.2", llm.CodeServer, 200}, try{"backup", "0.000000000001", "", 900}),
-		storeCall(w, acme, after, events.Labels{"customer": "zeta"}, try{"main", "5", "", 300}),
-		storeCall(w, events.Header{ID: "bare"}, after, nil, try{"main", "", llm.CodeAuth, 400}),
-		storeCall(w, events.Header{ID: "empty"}, after, events.Labels{"customer": ""}, try{"backup", "0", "", 0}),
+		w.StoreCall(acme, before, nil, rig.Try{Route: "main", Cost: "0.1", FirstChunkMs: 100}),
+		w.StoreCall(acme, midnight, nil, rig.Try{Route: "main", Cost: "0.2", Code: llm.CodeServer, FirstChunkMs: 200}, rig.Try{Route: "backup", Cost: "0.000000000001", FirstChunkMs: 900}),
+		w.StoreCall(acme, after, events.Labels{"customer": "zeta"}, rig.Try{Route: "main", Cost: "5", FirstChunkMs: 300}),
+		w.StoreCall(events.Header{ID: "bare"}, after, nil, rig.Try{Route: "main", Code: llm.CodeAuth, FirstChunkMs: 400}),
+		w.StoreCall(events.Header{ID: "empty"}, after, events.Labels{"customer": ""}, rig.Try{Route: "backup", Cost: "0"}),
 	))
 	_, err := w.Session("acme").Fork(w.Ctx, bus.ForkOptions{ID: "fork"})
 	w.Must(err)
@@ -187,7 +127,7 @@ func TestUsageTakesSeveralMessages(t *testing.T) {
 		for _, key := range keys {
 			labels[key] = fmt.Sprintf("%03d", i) + strings.Repeat("\x00", 250)
 		}
-		w.Must(storeCall(w, events.Header{ID: fmt.Sprint("s", i)}, time.Now(), labels, try{route: "main", cost: "1"}))
+		w.Must(w.StoreCall(events.Header{ID: fmt.Sprint("s", i)}, time.Now(), labels, rig.Try{Route: "main", Cost: "1"}))
 	}
 	rows, err := w.Bus.Usage(w.Ctx, bus.UsageQuery{By: keys})
 	if err != nil || len(rows) != calls {
@@ -210,7 +150,7 @@ func BenchmarkUsage(b *testing.B) {
 		fill.Go(func() error {
 			id, at := fmt.Sprint("s", i), time.Now().Add(-30*24*time.Hour/time.Duration(b.N)*time.Duration(b.N-i))
 			header := events.Header{ID: id, Labels: events.Labels{"customer": fmt.Sprint(i % 100), "team": "a", "user": id}}
-			return storeCall(w, header, at, nil, try{route: fmt.Sprint("r", i%3), cost: "0.0123", firstChunkMs: i % 1000})
+			return w.StoreCall(header, at, nil, rig.Try{Route: fmt.Sprint("r", i%3), Cost: "0.0123", FirstChunkMs: i % 1000})
 		})
 	}
 	w.Must(fill.Wait())

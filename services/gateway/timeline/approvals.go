@@ -55,18 +55,15 @@ type approvalList struct {
 
 // approvals answers with what waits for a person, the oldest session first.
 func (s server) approvals(w *reply, r *http.Request) error {
-	var waiting []string
 	filter := gateway.PrincipalOf(r.Context()).Restrict(bus.SessionFilter{AwaitingApproval: true, Limit: maxWaitingSessions + 1})
-	for summary, err := range s.client.Sessions(r.Context(), filter) {
-		if err != nil {
-			return err
-		}
-		waiting = append(waiting, summary.ID)
+	waiting, err := s.summaries(r.Context(), filter)
+	if err != nil {
+		return err
 	}
 	list := approvalList{Approvals: []approval{}, More: len(waiting) > maxWaitingSessions}
 	listed := map[string]bool{} // a sub-agent's call is its parent's too
-	for _, id := range slices.Backward(waiting[:min(len(waiting), maxWaitingSessions)]) {
-		session, err := s.client.Session(id, nil)
+	for _, summary := range slices.Backward(waiting[:min(len(waiting), maxWaitingSessions)]) {
+		session, err := s.client.Session(summary.ID, nil)
 		if err != nil {
 			return err
 		}

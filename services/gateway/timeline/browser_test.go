@@ -26,11 +26,11 @@ var (
 
 // tab is a page in a real Chromium. Its test fails if the page throws, or tries what its policy forbids.
 type tab struct {
-	t   *testing.T
+	t   testing.TB
 	ctx context.Context
 }
 
-func browse(t *testing.T) *tab {
+func browse(t testing.TB) *tab {
 	t.Helper()
 	path, err := exec.LookPath("chromium")
 	if err != nil {

@@ -89,6 +89,9 @@ func statuses(w *world) {
 	for path, want := range map[string][2]int{
 		"/":                                 {200, 200},
 		"/timeline/assets/app.js":           {200, 200},
+		"/timeline/overview":                {401, 200},
+		"/timeline/overview?by=calls":       {401, 400},
+		"/timeline/budgets":                 {401, 200},
 		"/timeline/approvals":               {401, 200},
 		"/timeline/sessions":                {401, 200},
 		"/timeline/sessions/s":              {401, 200},
@@ -206,7 +209,7 @@ func clientsOwn(w *world) {
 	for ; len(list.Approvals) == 0; w.Must(backoff.Sleep(w.ctx, 10*time.Millisecond)) {
 		w.Must(json.Unmarshal([]byte(w.open("/timeline/approvals", "red").body), &list))
 	}
-	for _, path := range []string{"sessions", "sessions?grep=red+secret", "approvals"} {
+	for _, path := range []string{"sessions", "sessions?grep=red+secret", "approvals", "overview?by=label:about"} {
 		if red, blue := w.open("/timeline/"+path, "red"), w.open("/timeline/"+path, "blue"); !strings.Contains(red.body, "of-red") || blue.status != 200 || strings.Contains(blue.body, "of-red") {
 			w.t.Errorf("%s gives its owner %s, and another %d %s", path, red.body, blue.status, blue.body)
 		}

@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"context"
 	"net/http"
 	"time"
 
@@ -47,6 +48,16 @@ func (s server) list(w *reply, r *http.Request) error {
 		}
 	}
 	return w.send(page)
+}
+
+func (s server) summaries(ctx context.Context, filter bus.SessionFilter) (all []bus.Summary, err error) {
+	for summary, err := range s.client.Sessions(ctx, filter) {
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, summary)
+	}
+	return all, nil
 }
 
 func listRequest(q *query) (control.ListRequest, error) {

@@ -34,6 +34,7 @@ func TestPage(t *testing.T) {
 		{"the empty page", emptyPage},
 		{"a slow turn", slowTurn},
 		{"the list agrees with the session", listAgrees},
+		{"the overview", overview},
 		{"filters", filters},
 		{"search", search},
 		{"a run", runTree},

@@ -42,6 +42,8 @@ func Mounts(j *journal.Journal, firstCall string) []gateway.Mount {
 		{Pattern: "GET /timeline/sessions/{id}/run", Handler: s.ofSession(s.run), Clients: gateway.OwnSession},
 		{Pattern: "GET /timeline/sessions/{id}/images/{digest}", Handler: s.ofSession(image), Clients: gateway.OwnSession},
 		{Pattern: "POST /timeline/sessions/{id}/decisions", Handler: s.ofSession(s.decide), Clients: gateway.OwnSession},
+		{Pattern: "GET /timeline/overview", Handler: data(s.overview), Clients: gateway.Restricted},
+		{Pattern: "GET /timeline/budgets", Handler: data(s.budgets), Clients: gateway.Restricted},
 		{Pattern: "GET /timeline/approvals", Handler: data(s.approvals), Clients: gateway.Restricted},
 		{Pattern: "GET /timeline/sessions/{id}/lines", Handler: s.ofSession(lines), Clients: gateway.OwnSession},
 		{Pattern: "GET /timeline/sessions/{id}/recording", Handler: s.ofSession(recording), Clients: gateway.OwnSession},

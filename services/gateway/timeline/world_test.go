@@ -32,7 +32,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // world is the whole pipeline, with the page.
 type world struct {
 	*rig.Rig
-	t        *testing.T
+	t        testing.TB
 	ctx      context.Context
 	provider *mock.Server
 	client   *bus.Client
@@ -42,9 +42,14 @@ type world struct {
 
 const adminToken = "sécret"
 
-func start(t *testing.T) *world {
+// start first lets each of fills store what no service has a part in.
+func start(t testing.TB, fills ...func(*rig.Store)) *world {
 	t.Helper()
 	w := &world{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: t.Context(), provider: mock.Start(t, mock.Success)}
+	w.client = w.Client()
+	for _, fill := range fills {
+		fill(&rig.Store{Rig: w.Rig, T: t, Ctx: w.ctx, Bus: w.client})
+	}
 	var p host.Pipeline
 	p.Caller.Routes = rig.Routes(t, fmt.Sprintf(`
 defaultRoute: main
@@ -56,7 +61,6 @@ routes:
 	teams, err := clients.NewTable([]clients.Client{{Name: "red", Token: "red"}, {Name: "blue", Token: "blue"}}, adminToken)
 	w.Must(err)
 	w.url, w.guarded = w.serve(gateway.Config{}), w.serve(gateway.Config{Token: adminToken, Clients: live.New(teams)})
-	w.client = w.Client()
 	return w
 }
 

@@ -7,6 +7,7 @@ import { fill, onFilter, stopTyping } from "./filters.js";
 import { download } from "./heading.js";
 import { showLines } from "./lines.js";
 import { forgetSearch, showList, stopSearch } from "./list.js";
+import { showOverview } from "./overview.js";
 import { arrive, followingReplies, leave } from "./place.js";
 import { showRun } from "./run.js";
 import { showMore, showSession } from "./session.js";
@@ -18,13 +19,15 @@ const forms = [...document.querySelectorAll("form.filters")];
 // What a button's data-action names. The view is drawn again after each.
 const actions = { decide, download, showImage, showMore, stopSearch };
 
+const sections = new Map([["overview", showOverview], ["approvals", showApprovals]]);
+
 let asking = new AbortController();
 // What the view keeps from one drawing to the next, until the reader goes elsewhere.
 let memory;
 
 function viewOf({ path, id, query }) {
   if (id) return query.has("raw") ? showLines : query.get("view") === "run" ? showRun : showSession;
-  return path === "approvals" ? showApprovals : showList;
+  return sections.get(path) ?? showList;
 }
 
 function say(where, message) {
@@ -78,7 +81,7 @@ function report(error) {
 
 function navigate() {
   const { path, id, query } = current();
-  const section = id || !document.querySelector(`.top nav [href="#/${CSS.escape(path)}"]`) ? "" : path;
+  const section = sections.has(path) ? path : "";
   document.title = id ? `${id} · llmbus` : "llmbus";
   for (const link of document.querySelectorAll(".top nav a")) link.ariaCurrent = link.hash === "#/" + section ? "page" : null;
   stopTyping();

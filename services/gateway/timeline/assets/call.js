@@ -1,7 +1,7 @@
 import { sessionAddress } from "./address.js";
 import { block } from "./block.js";
 import { h } from "./dom.js";
-import { badge, clip, count, duration, durationsLike, labelTexts, moment, sentence, tags } from "./format.js";
+import { badge, clip, cost, count, duration, durationsLike, labelTexts, moment, sentence, tags } from "./format.js";
 import { pace, track } from "./waterfall.js";
 
 // A call that retries without limit shows its first and last attempts.
@@ -34,6 +34,7 @@ export function callCard(call, { id, index, alone, opened }) {
           call.retryInMs !== undefined && h("p.countdown", { role: "timer" }, countdown(call.retryInMs)),
           pace(call, attempts),
           !alone && call.tokens && h("p.quiet", "Tokens: ", call.tokens),
+          !alone && call.attempts.some(({ finish }) => finish) && h("p.quiet", "Cost: ", call.money ?? cost(call)),
           changes(attempts)))));
 }
 

@@ -13,7 +13,7 @@ export const clip = (text, length = 500) => (text.length > length ? text.slice(0
 
 export const count = (n, decimals = 0) => n.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
 
-export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const plural = (n, one, many = one + "s") => `${count(n)} ${n === 1 ? one : many}`;
 
 export const percent = (part, whole) => `${(100 * part) / Math.max(whole, 1)}%`;
 
@@ -26,6 +26,18 @@ export function duration(ms) {
 
 /** Returns a format for a column of durations, which gives them all one unit. */
 export const durationsLike = (all) => (all.every((ms) => ms < 10_000) ? (ms) => `${count(ms)} ms` : (ms) => `${count(ms / 1000, 2)} s`);
+
+/** Dollars to the cent, or to three digits if there is less than one, as the commands give them. */
+export function dollars(usd) {
+  const small = usd < 1 && Number(usd.toPrecision(3));
+  return "$" + (small && small !== Number(small.toFixed(2)) ? small.toLocaleString("en", { maximumSignificantDigits: 3 }) : count(usd, 2));
+}
+
+/** What is unknown is never shown as nothing. */
+export function cost({ costUsd, costUnknown }) {
+  if (costUsd === undefined) return costUnknown ? "unknown" : "";
+  return dollars(costUsd) + (costUnknown ? ` + ${count(costUnknown)} unknown` : "");
+}
 
 export const size = (bytes) => (bytes < 1024 ? `${bytes} bytes` : bytes < 1 << 20 ? `${count(bytes / 1024)} KiB` : `${count(bytes / (1 << 20), 1)} MiB`);
 

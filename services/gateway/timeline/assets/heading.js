@@ -3,7 +3,7 @@
 import { lastList, sessionAddress } from "./address.js";
 import { blobAddress, sessionPath } from "./api.js";
 import { h } from "./dom.js";
-import { duration, sentence } from "./format.js";
+import { cost, duration, sentence } from "./format.js";
 
 const kindNames = {
   wait: "waiting to retry", failed: "failed attempts", queued: "queued", firstChunk: "to first chunk",
@@ -33,7 +33,9 @@ export async function download(_, { id }) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-export const legend = (kinds) => h("ul.legend", kinds.map((kind) => h("li", h("i", { "data-kind": kind }), kindNames[kind] ?? kind)));
+export const costFact = (bill) => cost(bill) && h("span", "Cost: ", h("strong.cost", bill.money ?? cost(bill)));
+
+const legend = (kinds) => h("ul.legend", kinds.map((kind) => h("li", h("i", { "data-kind": kind }), kindNames[kind] ?? kind)));
 
 /** Where the time went, as a sentence and as a bar. */
 export function timeSummary({ summary, parts, totalMs }) {

@@ -1,6 +1,6 @@
 import { address, parametersOf, rememberList, sessionAddress } from "./address.js";
 import { h } from "./dom.js";
-import { badge, count, durationsLike, labelTexts, moment, plural, tags } from "./format.js";
+import { badge, cost, count, durationsLike, labelTexts, moment, plural, tags } from "./format.js";
 
 const refreshMs = 1000;
 const perPage = 50;
@@ -73,7 +73,7 @@ function table(sessions, query) {
   return h("table.card.sessions", { id: "sessions" },
     h("thead", h("tr",
       head("th", "Session"), head("th", "State"), head("th.wide", "Started"), head("th.wide", "Route"),
-      head("th.number.wide", "Calls"), head("th.number.wide", "Retries"), head("th.number", "Duration"), head("th.number.wide", "Tokens in / out"))),
+      head("th.number.wide", "Calls"), head("th.number.wide", "Retries"), head("th.number", "Duration"), head("th.number.wide", "Tokens in / out"), head("th.number", "Cost"))),
     h("tbody", sessions.map((s) => row(s, took, query))));
 }
 
@@ -89,7 +89,8 @@ function row(s, took, query) {
     h("td.number.wide", count(s.calls)),
     h(s.retries ? "td.number.wide.retried" : "td.number.wide.quiet", count(s.retries)),
     h("td.number", took(s.totalMs)),
-    h("td.number.wide", `${count(input)} / ${count(s.usage.outputTokens)}`));
+    h("td.number.wide", `${count(input)} / ${count(s.usage.outputTokens)}`),
+    h("td.number.cost", cost(s)));
 }
 
 /** The labels that the filter asks for come first, so that a row shows why it is listed. */

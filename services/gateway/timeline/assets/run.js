@@ -4,7 +4,7 @@ import { approvalCards } from "./approvals.js";
 import { block } from "./block.js";
 import { h } from "./dom.js";
 import { badge, clip, durationsLike, labelTexts, tags } from "./format.js";
-import { heading, timeSummary } from "./heading.js";
+import { costFact, heading, timeSummary } from "./heading.js";
 import { track } from "./waterfall.js";
 
 const [busyMs, idleMs] = [400, 1000];
@@ -29,7 +29,7 @@ function summary(id, run, waits) {
     blocks(first?.input?.filter(({ from }) => from === "user"), id, first?.call),
     timeSummary(run),
     h("p.facts",
-      run.tokens && h("span", "Tokens: ", run.tokens),
+      costFact(run), run.tokens && h("span", "Tokens: ", run.tokens),
       run.root && h("span", "Part of a run in ", h("a.id", { href: runAddress(run.root.session, run.root.runId) }, run.root.session)),
       run.earlier && h("a", { id: "earlier", href: runAddress(id, run.earlier) }, "← Earlier run"),
       run.later && h("a", { id: "later", href: runAddress(id, run.later) }, "Later run →")));

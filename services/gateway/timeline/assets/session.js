@@ -3,7 +3,7 @@ import { sessionPath } from "./api.js";
 import { callCard, gap } from "./call.js";
 import { h } from "./dom.js";
 import { count, labelTexts, tags } from "./format.js";
-import { heading, timeSummary } from "./heading.js";
+import { costFact, heading, timeSummary } from "./heading.js";
 
 const [busyMs, idleMs] = [200, 1000];
 
@@ -42,7 +42,7 @@ function summary(id, frame) {
   return h("section.card.summary",
     timeSummary(frame),
     h("p.facts",
-      frame.tokens && h("span", "Tokens: ", frame.tokens),
+      costFact(frame), frame.tokens && h("span", "Tokens: ", frame.tokens),
       frame.parentSession && parent(frame),
       frame.callCount > 1 && h("a", { id: "slowest", href: sessionAddress(id, { call: frame.slowest }) }, "Slowest call"),
       tags([...(frame.archived ? ["archived"] : []), ...labelTexts(frame.labels)])));
