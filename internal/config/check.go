@@ -42,6 +42,9 @@ func (c Config) Check() error {
 			return c.errorAt(err, slices.DeleteFunc([]string{"routes", name, key}, func(key string) bool { return key == "" })...)
 		}
 	}
+	if err := c.checkBudgets(); err != nil {
+		return err
+	}
 	return c.checkClients()
 }
 
@@ -51,7 +54,7 @@ func (c Config) checkRoute(name string) (string, error) {
 	if err := events.ValidateID("route", name); err != nil {
 		return "", err
 	}
-	if r.MaxConcurrent < 0 || min(r.IdleTimeout, r.AttemptTimeout, r.FirstChunkTimeout, r.Cooldown) < 0 {
+	if min(r.MaxConcurrent, r.Limits.RequestsPerMinute, r.Limits.TokensPerMinute) < 0 || min(r.IdleTimeout, r.AttemptTimeout, r.FirstChunkTimeout, r.Cooldown) < 0 {
 		return "", errNegative
 	}
 	if r.AllowEmpty != "" && r.AllowEmpty != afterToolResult {

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/llmbus/llmbus/internal/books"
 	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -33,6 +34,7 @@ type Config struct {
 	Routes       map[string]Route  `yaml:"routes"`
 	Models       models.Table      `yaml:"models"`
 	Clients      map[string]Client `yaml:"clients"`
+	Budgets      []books.Budget    `yaml:"budgets"`
 	Storage      Storage           `yaml:"storage"`
 
 	path   string // empty if there is no file
@@ -54,6 +56,7 @@ type Route struct {
 	IdleTimeout    time.Duration     `yaml:"idleTimeout"`
 	AttemptTimeout time.Duration     `yaml:"attemptTimeout"`
 	MaxConcurrent  int               `yaml:"maxConcurrent"`
+	Limits         books.Limits      `yaml:"limits"`
 	Retry          Retry             `yaml:"retry"`
 	Fallback       []string          `yaml:"fallback"`
 	Cooldown       time.Duration     `yaml:"cooldown"`

@@ -47,7 +47,7 @@ func fromEnvironment(getenv func(string) string) Config {
 // Build makes the caller's routes, and reads their keys. A
 // route whose key variable is not set is kept, and fails its calls by naming the variable.
 func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
-	routes := caller.Routes{Default: c.defaultRoute(), ByName: map[string]caller.Route{}}
+	routes := caller.Routes{Default: c.defaultRoute(), ByName: map[string]caller.Route{}, Budgets: slices.Clone(c.Budgets)}
 	for name, r := range c.Routes {
 		policy, err := r.Retry.policy()
 		if err != nil {
@@ -55,7 +55,7 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 		}
 		route := caller.Route{
 			Dialect: r.dialect(), Model: r.Model, Models: c.Models, Price: r.Price, Policy: policy, Fallback: r.Fallback,
-			EmbeddingFallback: r.EmbeddingFallback, Cooldown: r.Cooldown, MaxConcurrent: r.MaxConcurrent, FirstChunkTimeout: r.FirstChunkTimeout,
+			EmbeddingFallback: r.EmbeddingFallback, Cooldown: r.Cooldown, MaxConcurrent: r.MaxConcurrent, Limits: r.Limits, FirstChunkTimeout: r.FirstChunkTimeout,
 		}
 		if route.Dialect == replayer.Dialect {
 			if route.Replay, err = c.loadRecording(name); err != nil {

@@ -27,6 +27,7 @@ const (
 	CodeStorageFull       Code = "STORAGE_FULL"
 	CodeNoRoute           Code = "NO_ROUTE"
 	CodeMissingCredential Code = "MISSING_CREDENTIAL"
+	CodeBudgetExceeded    Code = "BUDGET_EXCEEDED"
 	CodeReplayMismatch    Code = "REPLAY_MISMATCH"
 )
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/books"
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/internal/topology"
@@ -31,9 +32,17 @@ type job struct {
 	deadline        time.Time
 	gateway         string
 
-	owner string // of the attempt, if that has begun
-	route string // or else the route that it needs,
-	size  int    // and the bytes of its request
+	owner  string      // of the attempt, if that has begun
+	route  string      // or else the route that it needs,
+	size   int         // and the bytes of its request
+	heldBy events.Hold // what it last had to wait for
+
+	payers    payers
+	claim     books.Claim // the latest
+	claimedAt time.Time
+	accounts  []books.Account // in which it may have a reservation
+	usage     *llm.Usage
+	ending    *ending // nil until the attempt's finish is known to be stored
 }
 
 // in reports whether the job's call is in a phase of the job's attempt.
@@ -41,12 +50,20 @@ func (j *job) in(s *events.State, phase events.Phase) bool {
 	return s.Phase() == phase && s.Call.QueuedAt == j.trigger.Position
 }
 
-// handle sees to the attempt that its trigger made due, and holds the trigger until that has a finish.
+// handle sees to the attempt that its trigger made due, and holds the trigger until that has a finish and is settled.
 func (c *caller) handle(ctx context.Context, t worker.Trigger) error {
 	job, err := c.readJob(ctx, t)
-	if job == nil || err != nil {
+	if job != nil && err == nil {
+		err = c.do(ctx, job)
+	}
+	if err != nil {
 		return err
 	}
+	return c.settle(t, job)
+}
+
+// do returns nil only once the job's attempt has a finish, or can no longer be made.
+func (c *caller) do(ctx context.Context, job *job) error {
 	if job.owner != "" && control.Alive(ctx, c.j, job.owner) {
 		return errOwned // a trigger also comes again when nothing is wrong, as after a server's restart
 	}
@@ -178,7 +195,8 @@ func (c *caller) run(ctx, call context.Context, hangUp func(), job *job) error {
 	defer c.j.Hold(job.session)()
 	var plan *Plan
 	_, err := c.update(ctx, job, events.Queued, func(s *events.State) []events.Data {
-		plan = new(c.Routes().Plan(s))
+		routes := c.Routes()
+		plan, job.payers = new(routes.Plan(s)), payersOf(routes.Budgets, s)
 		return nil
 	})
 	switch {
@@ -196,10 +214,14 @@ func (c *caller) attempt(call context.Context, hangUp func(), job *job, plan Pla
 	if cutoff := c.quotas.Current(c.storing).Cutoff(); cutoff != nil {
 		plan.Route.Unusable = cutoff
 	}
-	if err := c.checkHold(&plan); err != nil {
+	if err := c.checkHold(job, &plan); err != nil {
 		return err
 	}
 	plan.prepare()
+	if err := c.reserve(call, job, &plan); err != nil {
+		return err
+	}
+	plan.Attempt.HeldBy = job.heldBy
 	var release func()
 	plan.Attempt.Owner, release = c.owner.NewToken()
 	defer release()
@@ -208,6 +230,7 @@ func (c *caller) attempt(call context.Context, hangUp func(), job *job, plan Pla
 	if len(stored) == 0 {
 		return err
 	}
+	c.renewTurn(call, job, &plan)
 	err = c.stream(call, hangUp, job, plan)
 	if errors.Is(err, errFenced) {
 		return nil

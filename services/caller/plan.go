@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/books"
 	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/images"
 	"github.com/llmbus/llmbus/internal/replay"
@@ -35,6 +36,7 @@ type Route struct {
 	EmbeddingFallback []string
 	Cooldown          time.Duration
 	MaxConcurrent     int
+	Limits            books.Limits
 	FirstChunkTimeout time.Duration // 0 for none
 }
 
@@ -42,6 +44,7 @@ type Route struct {
 type Routes struct {
 	Default   string
 	ByName    map[string]Route
+	Budgets   []books.Budget
 	removed   map[string]removedRoute
 	cooldowns *cooldowns // of the members of pools; nil outside a caller
 	// Cache, if set, is asked first for every call, whatever route that names.

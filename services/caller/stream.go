@@ -84,6 +84,9 @@ func (c *caller) stream(ctx context.Context, hangUp func(), job *job, plan Plan)
 				hangUp()
 				return store(run{chunks: []llm.Chunk{llm.FailedChunk(llm.Failf(llm.CodeStorageFull, "%v", err))}})
 			}
+			if err == nil {
+				job.stored(plan, r.chunks)
+			}
 			if err != nil || finish != nil {
 				return err
 			}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/internal/backoff"
+	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/retry"
 )
@@ -28,12 +29,13 @@ func await(service, call context.Context, w wait) error {
 
 // checkHold returns a wait if the provider has asked for one. If that is longer
 // than the route's policy would wait, it makes the plan fail as the provider would.
-func (c *caller) checkHold(plan *Plan) error {
+func (c *caller) checkHold(job *job, plan *Plan) error {
 	held := c.cooldowns.held(plan.target())
 	if held == 0 || plan.Route.Unusable != nil || plan.Attempt.Replayed {
 		return nil
 	}
 	if most := plan.Attempt.Policy.MaxRetryAfterMs; most == retry.Unlimited || held.Milliseconds() <= most {
+		job.heldBy = events.HoldRetryAfter
 		return wait(func(ctx context.Context) error { return backoff.Sleep(ctx, held) })
 	}
 	plan.Route.Unusable = llm.Failf(llm.CodeRateLimit, "the provider of route %s asked for no requests for another %s", plan.Attempt.Route, held.Round(time.Second))

@@ -72,6 +72,7 @@ var statuses = map[llm.Code][]int{
 
 	llm.CodeAborted:           {statusClientClosed},
 	llm.CodeStorageFull:       {http.StatusInsufficientStorage},
+	llm.CodeBudgetExceeded:    {http.StatusPaymentRequired},
 	llm.CodeNoRoute:           {http.StatusNotFound},
 	llm.CodeMissingCredential: {http.StatusInternalServerError},
 	llm.CodeReplayMismatch:    {http.StatusBadRequest}, // some SDKs retry a 409, whatever X-Should-Retry says
