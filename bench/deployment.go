@@ -13,8 +13,9 @@ import (
 
 // deployment is one `llmbus serve` with every service on, and what runs beside it.
 type deployment struct {
-	nodes       int // of an outside NATS server or cluster that syncs every write; 0 for the embedded server
-	moreCallers int // processes that run only a caller
+	nodes       int    // of an outside NATS server or cluster that syncs every write; 0 for the embedded server
+	moreCallers int    // processes that run only a caller
+	settings    string // more lines of the configuration file
 }
 
 // serve starts a deployment in a data directory of its own.
@@ -27,7 +28,7 @@ func (l *lab) serve(d deployment) (*child, error) {
 	urls, err := rest.startNodes(data, d.nodes)
 	serve := func(args ...string) (*child, error) {
 		config := filepath.Join(data, "llmbus.yaml")
-		if err := os.WriteFile(config, fmt.Appendf(nil, "storage: {replicas: %d}\n%s", max(d.nodes, 1), l.routes), 0o600); err != nil {
+		if err := os.WriteFile(config, fmt.Appendf(nil, "storage: {replicas: %d}\n%s%s", max(d.nodes, 1), d.settings, l.routes), 0o600); err != nil {
 			return nil, err
 		}
 		return start(exec.Command(l.binary, append([]string{"serve", "--data", data, "--config", config, "--nats", strings.Join(urls, ",")}, args...)...))

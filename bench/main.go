@@ -37,6 +37,7 @@ var rows = []row{
 	{name: "disk", run: diskRow, once: true},
 	{name: "long", run: gatewayLoad{model: "burst-500", clients: 64}.measure},
 	{name: "short", run: gatewayLoad{model: "burst-20", clients: 64}.measure},
+	{name: "budget", run: budgetRow},
 	{name: "lone", run: gatewayLoad{model: "burst-20", clients: 1}.measure},
 	{name: "outside", run: deployed(deployment{nodes: 1})},
 	{name: "cluster", run: deployed(deployment{nodes: 3})},

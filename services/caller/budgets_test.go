@@ -9,8 +9,8 @@ import (
 
 	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/books"
+	"github.com/llmbus/llmbus/internal/host"
 	"github.com/llmbus/llmbus/internal/journal"
-	"github.com/llmbus/llmbus/internal/live"
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
@@ -28,20 +28,35 @@ const (
 
 type budgeted struct {
 	*rig.World
-	t *testing.T
+	t       *testing.T
+	callers []*host.Group
 }
 
-func withBudget(t *testing.T, settings, budgets string, script ...mock.Step) budgeted {
+func withBudget(t *testing.T, settings, budgets string, script ...mock.Step) *budgeted {
 	t.Parallel()
-	w := budgeted{rig.Idle(t, "", script...), t}
-	w.Pipeline.Caller.Live = live.New(w.Pipeline.Caller.Routes)
+	w := &budgeted{World: rig.Idle(t, "", script...), t: t}
 	w.configure(settings, budgets)
 	return w
 }
 
-func (w budgeted) configure(settings, budgets string) {
+func (w *budgeted) configure(settings, budgets string) {
 	w.Pipeline.Caller.Routes = rig.Routes(w.t, "budgets: ["+budgets+"]\nroutes:\n"+rig.MockRoute("main", w.Provider, settings))
-	w.Must(w.Pipeline.Caller.Live.Store(w.Pipeline.Caller.Routes))
+	for _, group := range w.callers {
+		w.Must(group.Reload(w.Pipeline))
+	}
+}
+
+// startReloadable runs the services, with callers that configure reloads.
+func (w *budgeted) startReloadable(callers int) {
+	w.Start("retrier", "assembler")
+	for range callers {
+		p := w.Pipeline
+		p.Journal = w.Journal()
+		group, err := p.Start(rig.Context(w.t), "caller")
+		w.Must(err)
+		w.t.Cleanup(func() { w.Must(group.Stop()) })
+		w.callers = append(w.callers, group)
+	}
 }
 
 func upTo(tokens int) bus.Request {
@@ -50,12 +65,12 @@ func upTo(tokens int) bus.Request {
 	return req
 }
 
-func (w budgeted) send(customer string, tokens int) *bus.Call {
+func (w *budgeted) send(customer string, tokens int) *bus.Call {
 	return rig.Send(w.t, w.Bus.NewSession(events.Labels{"customer": customer}), upTo(tokens))
 }
 
 // wantSpent waits until nothing is reserved for a value.
-func (w budgeted) wantSpent(value string, dollars int64) {
+func (w *budgeted) wantSpent(value string, dollars int64) {
 	w.t.Helper()
 	for ctx := rig.Context(w.t); ; w.Must(backoff.Sleep(ctx, 10*time.Millisecond)) {
 		balances, err := w.Bus.Budgets(ctx, bus.BudgetQuery{Value: &value})
@@ -69,7 +84,7 @@ func (w budgeted) wantSpent(value string, dollars int64) {
 	}
 }
 
-func (w budgeted) wantRefused(call *bus.Call, words ...string) {
+func (w *budgeted) wantRefused(call *bus.Call, words ...string) {
 	w.t.Helper()
 	outcome := rig.WantFailure(w.t, call, llm.CodeBudgetExceeded, 1)
 	for _, word := range words {
@@ -93,7 +108,7 @@ func wantHeld(t *testing.T, call *bus.Call, note string) {
 func TestCallsAtOnceOverTwoCallersBuyWhatTheBudgetCovers(t *testing.T) {
 	say := mock.Say(oneToken)
 	w := withBudget(t, dollarAToken, "{per: customer, usd: 5.5, period: day}", say, say, say, say, say, say)
-	w.Start("retrier", "assembler", "caller", "caller")
+	w.startReloadable(2)
 	var calls []*bus.Call
 	for range 40 {
 		calls = append(calls, w.send("acme", 1))
@@ -197,7 +212,7 @@ func TestAModelWithNoPriceIsRefused(t *testing.T) {
 
 func TestARunGoesOnOnceItsBudgetIsRaised(t *testing.T) {
 	w := withBudget(t, dollarAToken, "{per: session, usd: 0}", mock.Say(oneToken))
-	w.Start()
+	w.startReloadable(1)
 	agent, session, req := bus.Agent{Name: "desk"}, w.Bus.NewSession(nil), upTo(1)
 	req.ID = "run"
 	_, err := agent.Run(rig.Context(t), session, req)
@@ -213,7 +228,7 @@ func TestARunGoesOnOnceItsBudgetIsRaised(t *testing.T) {
 func TestCallsQueueUnderARoutesLimits(t *testing.T) {
 	say := mock.Say(oneToken)
 	w := withBudget(t, "limits: {requestsPerMinute: 2}", "", say, say, say)
-	w.Start("retrier", "assembler", "caller", "caller")
+	w.startReloadable(2)
 	rig.WantText(t, w.send("", 1), oneToken, 1)
 	rig.WantText(t, w.send("", 1), oneToken, 1)
 	cancelled, queued, overdue := w.send("", 1), w.send("", 1), upTo(1)

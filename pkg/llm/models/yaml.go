@@ -10,7 +10,7 @@ import (
 	"github.com/goccy/go-yaml/ast"
 )
 
-var dollars = regexp.MustCompile(`^(\d{0,6})(?:\.(\d{1,6})0*)?$`)
+var dollars = regexp.MustCompile(`^(\d{0,9})(?:\.(\d{1,6})0*)?$`)
 
 // UnmarshalYAML reads dollars from the digits as typed, so that no float rounds them.
 func (r *Rate) UnmarshalYAML(node ast.Node) error {
