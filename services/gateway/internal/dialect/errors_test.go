@@ -13,6 +13,7 @@ import (
 func TestErrors(t *testing.T) {
 	for failure, want := range map[llm.Failure]string{
 		{Code: llm.CodeQuota, Status: 400}:          "429 insufficient_quota insufficient_quota, 402 billing_error",
+		{Code: llm.CodeBudgetExceeded}:              "402 invalid_request_error budget_exceeded, 402 billing_error",
 		{Code: llm.CodeRateLimit}:                   "429 rate_limit_error rate_limit_exceeded, 429 rate_limit_error",
 		{Code: llm.CodeServer, Status: 529}:         "503 server_error server, 529 overloaded_error",
 		{Code: llm.CodeServer, Status: 200}:         "502 server_error server, 502 api_error",
