@@ -44,6 +44,7 @@ func commands() []*cli.Command {
 		cancelCommand(),
 		tailCommand(),
 		sessionsCommand(),
+		budgetsCommand(),
 		exportCommand(),
 		verifyCommand(),
 		replayCommand(),

@@ -40,19 +40,20 @@ func Roles(n topology.Names) []Role {
 		// The list of consumers names the archives. The gateway's metrics take the backlog from it too.
 		files = Grant{Name: "read files", Publish: []string{n.Control("archive.*.list"), n.Control("archive.*.search"), n.Control("archive.*.sum"), n.Control("archive.*.read"), api("CONSUMER.LIST", log)}}
 		// An append that loses its race erases its object.
-		spill  = Grant{Name: "store large data", Publish: []string{"$O." + n.Objects() + ".>", api("STREAM.MSG.DELETE", objects)}}
-		call   = Grant{Name: "call", Publish: []string{n.Subject("*", events.KindInput), n.Stop("*"), n.Control("ping.>"), n.Control("price")}}
-		drive  = Grant{Name: "run agents", Publish: []string{n.Subject("*", events.KindRun), n.Control("runner.*")}, Subscribe: []string{n.Control("runner.*")}}
-		scan   = ownConsumers(n)
-		ask    = Grant{Name: "use the NATS API", Publish: []string{endpoint(n, "call"), endpoint(n, "cancel"), endpoint(n, "routes"), endpoint(n, "run"), endpoint(n, "resolve"), endpoint(n, "usage")}}
-		decide = Grant{Name: "decide", Publish: []string{n.Subject("*", events.KindRun), endpoint(n, "approve"), endpoint(n, "deny")}}
+		spill   = Grant{Name: "store large data", Publish: []string{"$O." + n.Objects() + ".>", api("STREAM.MSG.DELETE", objects)}}
+		call    = Grant{Name: "call", Publish: []string{n.Subject("*", events.KindInput), n.Stop("*"), n.Control("ping.>"), n.Control("price")}}
+		drive   = Grant{Name: "run agents", Publish: []string{n.Subject("*", events.KindRun), n.Control("runner.*")}, Subscribe: []string{n.Control("runner.*")}}
+		scan    = ownConsumers(n)
+		budgets = Grant{Name: "read budgets", Publish: append(readBooks(n), manage(n.Books(), "*")...)}
+		ask     = Grant{Name: "use the NATS API", Publish: []string{endpoint(n, "call"), endpoint(n, "cancel"), endpoint(n, "routes"), endpoint(n, "run"), endpoint(n, "resolve"), endpoint(n, "usage")}}
+		decide  = Grant{Name: "decide", Publish: []string{n.Subject("*", events.KindRun), endpoint(n, "approve"), endpoint(n, "deny")}}
 	)
 	return []Role{
-		{"agent", []Grant{read, follow, files, spill, call, drive, ask}},
+		{"agent", []Grant{read, follow, files, budgets, spill, call, drive, ask}},
 		{"worker", []Grant{read, follow, spill, call, drive, takeRuns(n), {Name: "call tools", Publish: []string{n.Tool("*")}}}},
 		{"tool", []Grant{{Name: "serve tools", Publish: []string{inboxes}, Subscribe: []string{"$SRV.>", n.Tool("*")}}}},
 		{"approver", []Grant{read, follow, files, spill, write(events.KindApproval), decide}},
-		{"observer", []Grant{read, follow, files, scan, watchReplays(n)}},
+		{"observer", []Grant{read, follow, files, budgets, scan, watchReplays(n)}},
 		{"caller", []Grant{read, spill, write(events.KindChunk), write(events.KindRetry), caller(n)}},
 		{"assembler", []Grant{read, spill, write(events.KindRetry), write(events.KindOutcome), worker(n, control.Assembler, n.Chunks())}},
 		{"retrier", []Grant{
@@ -61,7 +62,7 @@ func Roles(n topology.Names) []Role {
 		}},
 		{"recorder", []Grant{read, scan, recorder(n)}},
 		{"replayer", []Grant{read, files, scan, replayer(n)}},
-		{"gateway", []Grant{read, follow, files, spill, call, drive, write(events.KindApproval), gateway(n, slices.Concat(ask.Publish, []string{endpoint(n, "approve"), endpoint(n, "deny")}))}},
+		{"gateway", []Grant{read, follow, files, budgets, spill, call, drive, write(events.KindApproval), gateway(n, slices.Concat(ask.Publish, []string{endpoint(n, "approve"), endpoint(n, "deny")}))}},
 	}
 }
 
@@ -92,8 +93,13 @@ func caller(n topology.Names) Grant {
 		[]string{n.Control("owner.*"), n.Control("callers"), n.Control("ping.caller"), "$KV." + n.Cooldowns() + ".*"}, watch("KV_"+n.Cooldowns()),
 		[]string{"$JS.API.INFO", n.Control("archive.any.usage")}, // how full storage is
 		[]string{n.Claims("*"), n.Stop("*")},                     // a replay route; a call whose gateway is gone
+		append(readBooks(n), n.Account(">")),
 	)
 	return g
+}
+
+func readBooks(n topology.Names) []string {
+	return []string{api("STREAM.INFO", n.Books()), api("STREAM.MSG.GET", n.Books())}
 }
 
 // recorder may request a stop, for a call whose end the store has lost, and ask whether a runner is alive.

@@ -22,7 +22,7 @@ const (
 	poll = 100 * time.Millisecond
 	// settleDelay is how long a settlement waits for a claim whose write it can share.
 	settleDelay = 20 * time.Millisecond
-	// maxGroup bounds the new claims and settlements of one write, by their accounts. A batch has at most 1,000 messages.
+	// maxGroup bounds the accounts of the new requests in one write, and those of the waiting ones. A batch has at most 1,000 messages.
 	maxGroup = 400
 	maxReads = 32
 	maxYield = 10 * time.Millisecond
@@ -40,16 +40,15 @@ type Keeper struct {
 	requests []*request
 
 	// These belong to run.
-	store       *store
-	cache       map[string]*cached
-	waiting     []*request
-	contendedAt time.Time // when another caller last wrote first
+	store   *store
+	cache   map[string]*cached
+	waiting []*request
 }
 
 type cached struct {
 	record   *record
 	sequence uint64
-	at       time.Time
+	at       time.Time // when it was read or written; zero for a guess that there is none
 }
 
 // request is a claim, or else some settlements.
@@ -136,25 +135,30 @@ func (k *Keeper) run(ctx context.Context) {
 		start := time.Now()
 		k.answer(ctx, k.take())
 		// Writes back to back would never let another caller's through.
-		if took := time.Since(start); time.Since(k.contendedAt) < queueLifetime {
-			_ = backoff.Sleep(ctx, min(took, maxYield))
-		}
+		_ = backoff.Sleep(ctx, min(time.Since(start), maxYield))
 	}
 }
 
 func (k *Keeper) take() []*request {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	n := 0
-	for size := 0; n < len(k.requests) && size < maxGroup; n++ {
-		size += len(k.requests[n].accounts())
-	}
-	group := slices.Concat(k.waiting, k.requests[:n])
-	k.waiting, k.requests = nil, slices.Delete(k.requests, 0, n)
+	old, fresh := fitting(k.waiting), fitting(k.requests)
+	group := slices.Concat(k.waiting[:old], k.requests[:fresh])
+	k.waiting, k.requests = slices.Delete(k.waiting, 0, old), slices.Delete(k.requests, 0, fresh)
 	if len(k.requests) > 0 {
 		k.signal()
 	}
 	return slices.DeleteFunc(group, func(r *request) bool { return r.ctx.Err() != nil })
+}
+
+// fitting returns how many of the first requests have maxGroup accounts between them.
+func fitting(requests []*request) (n int) {
+	for keys := map[string]bool{}; n < len(requests) && len(keys) < maxGroup; n++ {
+		for _, charge := range requests[n].accounts() {
+			keys[charge.Key] = true
+		}
+	}
+	return n
 }
 
 // accounts lists what a request touches, as charges.
@@ -210,7 +214,6 @@ func (k *Keeper) commit(ctx context.Context, group []*request) (map[*request]Ver
 	err := k.j.Conn().Retry(ctx, func() error {
 		err := try()
 		for tries := 0; errors.Is(err, journal.ErrConflict) && tries < 8; tries++ {
-			k.contendedAt = time.Now()
 			err = try()
 		}
 		if errors.Is(err, journal.ErrConflict) {
@@ -239,17 +242,15 @@ func (k *Keeper) load(ctx context.Context, group []*request, guessNew bool) (rec
 	records = map[string]*record{}
 	for _, r := range group {
 		for _, charge := range r.accounts() {
-			if k.cache[charge.Key] == nil {
-				c := &cached{record: &record{}, at: now}
-				k.cache[charge.Key] = c
-				if !charge.New || !guessNew || r.waits {
-					reads.Go(func() (err error) {
-						c.sequence, err = k.store.read(ctx, charge.Key, c.record)
-						return err
-					})
-				}
+			c := cmp.Or(k.cache[charge.Key], &cached{record: &record{}})
+			k.cache[charge.Key], records[charge.Key] = c, c.record
+			if guessed := charge.New && guessNew && !r.waits; c.at.IsZero() && !guessed {
+				c.at = now
+				reads.Go(func() (err error) {
+					c.sequence, err = k.store.read(ctx, charge.Key, c.record)
+					return err
+				})
 			}
-			records[charge.Key] = k.cache[charge.Key].record
 		}
 	}
 	if err = reads.Wait(); err != nil {

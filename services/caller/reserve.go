@@ -111,6 +111,9 @@ func (c *caller) reserve(call context.Context, job *job, plan *Plan) error {
 		plan.Route.Unusable = payers.budgets[verdict.Charge].exceeded(verdict.Spent, claim.Charges[verdict.Charge].Amount, bound)
 	case verdict.Answer == books.Queued:
 		job.heldBy = holds[claim.Charges[verdict.Charge].Kind]
+		if job.heldBy != events.HoldBudget { // so that a route's queue holds no money, and polls no budget
+			claim = underLimits(claim)
+		}
 		return c.awaitRoom(claim)
 	default:
 		plan.Attempt.Reservation = reservation
@@ -142,13 +145,18 @@ func (c *caller) awaitRoom(claim books.Claim) wait {
 	}
 }
 
+// underLimits returns the part of a claim that is for its route's limits.
+func underLimits(claim books.Claim) books.Claim {
+	claim.Charges = slices.DeleteFunc(slices.Clone(claim.Charges), func(c books.Charge) bool { return c.Kind == books.Money })
+	return claim
+}
+
 // renewTurn reserves under the route's limits again if storing the attempt took long, since the minute counts from the reservation.
 func (c *caller) renewTurn(call context.Context, job *job, plan *Plan) {
 	if plan.Attempt.Reservation == nil || time.Since(job.claimedAt) < books.SendWithin {
 		return
 	}
-	turn := job.claim
-	turn.Charges = slices.DeleteFunc(slices.Clone(turn.Charges), func(c books.Charge) bool { return c.Kind == books.Money })
+	turn := underLimits(job.claim)
 	if len(turn.Charges) == 0 {
 		return
 	}
