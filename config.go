@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/books"
 	"github.com/llmbus/llmbus/internal/config"
 	"github.com/llmbus/llmbus/internal/guard"
 	"github.com/llmbus/llmbus/internal/host"
@@ -24,6 +25,7 @@ type Config struct {
 	Routes       map[string]Route
 	Models       models.Table
 	Clients      map[string]Client
+	Budgets      []Budget
 	Storage      Storage
 
 	// Namespace is the first token of every subject. The default is "llmbus".
@@ -55,6 +57,10 @@ type (
 	Retry = config.Retry
 	// Client is a team that has its own token for the gateway, and sees only its own sessions.
 	Client = config.Client
+	// Budget is the most that the calls with one value of a label, or of one session, may cost in a period.
+	Budget = books.Budget
+	// Limits bound a route's requests and tokens a minute, over all callers.
+	Limits = books.Limits
 	// Storage sizes the namespace's streams, and says how long sessions are kept.
 	Storage = config.Storage
 	// Retention says how long after its last event a session is pruned, and deleted. Zero means never.
@@ -65,14 +71,14 @@ type (
 // returns a route for each usual key variable that is set, such as OPENAI_API_KEY.
 func LoadConfig(path string) (Config, error) {
 	file, err := config.Load(path, os.Getenv)
-	return Config{DefaultRoute: file.DefaultRoute, Routes: file.Routes, Models: file.Models, Storage: file.Storage, Clients: file.Clients, file: file}, err
+	return Config{DefaultRoute: file.DefaultRoute, Routes: file.Routes, Models: file.Models, Storage: file.Storage, Clients: file.Clients, Budgets: file.Budgets, file: file}, err
 }
 
 // resolved returns the file's settings, with whatever the program has changed.
 func (c Config) resolved() config.Config {
 	file := c.file
 	file.DefaultRoute, file.Routes, file.Models, file.Storage = c.DefaultRoute, c.Routes, c.Models, c.Storage
-	file.Clients = c.Clients
+	file.Clients, file.Budgets = c.Clients, c.Budgets
 	return file
 }
 

@@ -27,6 +27,9 @@ type Attempt struct {
 	Changes  Changes      `json:"changes,omitzero"`
 	// Replayed says that a recording stands in for the provider.
 	Replayed bool `json:"replayed,omitempty"`
+	// HeldBy is what the call last had to wait for before this attempt.
+	HeldBy      Hold         `json:"heldBy,omitempty"`
+	Reservation *Reservation `json:"reservation,omitempty"`
 }
 
 // Changes says how an attempt's request differs from the stored one.

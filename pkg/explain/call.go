@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -91,10 +92,19 @@ func (c *openCall) take(e events.Event) {
 	}
 }
 
+var holdNotes = map[events.Hold]string{
+	events.HoldRetryAfter: "held back by the provider's Retry-After",
+	events.HoldRequests:   "waited for the route's limit of requests a minute",
+	events.HoldTokens:     "waited for the route's limit of tokens a minute",
+	events.HoldBudget:     "waited for room in a budget that other calls had reserved",
+}
+
 func (c *openCall) beginAttempt(a *events.Attempt) {
 	queued := c.clock.since(c.StartedAt) - c.current().StartMs
 	if a.Attempt > 1 && queued < pickupTime {
 		c.Segments = c.Segments[:len(c.Segments)-1]
+	} else if note, queue := holdNotes[a.HeldBy], c.current(); note != "" {
+		queue.Note = strings.TrimPrefix(queue.Note+"; "+note, "; ")
 	}
 	request := c.state.Request // which names the route if the attempt does not
 	c.Attempts = append(c.Attempts, Attempt{

@@ -2,10 +2,12 @@ package caller
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/books"
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/memory"
 )
@@ -14,6 +16,10 @@ import (
 type capacity struct {
 	gates  map[string]*gate
 	memory *memory.Bulkheads // of the requests of running attempts
+	books  *books.Keeper     // of budgets and limits
+	// current ends when a reload replaces the capacity.
+	current context.Context
+	end     context.CancelFunc
 }
 
 // Routes returns the routing table in force. A reload replaces it, so read it once for each decision.
@@ -26,22 +32,29 @@ func (c *caller) Routes() Routes {
 // followRoutes fits the capacity to each routing table until stop is called. Attempts under way keep their old adapters.
 func (c *caller) followRoutes() (stop func(), err error) {
 	var old Routes
-	c.capacity.Store(&capacity{})
+	keeper := books.NewKeeper(c.j)
+	c.capacity.Store(&capacity{books: keeper, end: func() {}})
 	unwatch, err := c.Live.Watch(func(routes Routes) error {
-		c.capacity.Store(c.capacity.Load().fit(routes, cmp.Or(c.Memory, memory.Target())/20))
+		c.capacity.Swap(c.capacity.Load().fit(routes, cmp.Or(c.Memory, memory.Target())/20)).end()
 		old.closeIdleConnections()
 		old = routes
-		return nil
+		return c.announceBudgets(routes)
 	})
+	if err != nil {
+		keeper.Close()
+		return nil, err
+	}
 	return func() {
 		unwatch()
+		keeper.Close()
 		old.closeIdleConnections()
-	}, err
+	}, nil
 }
 
 // fit returns the capacity for routes. Attempts under way go on counting against the routes that stay.
 func (old *capacity) fit(routes Routes, bytes int64) *capacity {
-	next := &capacity{gates: map[string]*gate{}, memory: old.memory}
+	next := &capacity{gates: map[string]*gate{}, memory: old.memory, books: old.books}
+	next.current, next.end = context.WithCancel(context.Background())
 	for name, route := range routes.ByName {
 		next.gates[name] = cmp.Or(old.gates[name], &gate{})
 		next.gates[name].resize(cmp.Or(route.MaxConcurrent, routeCapacity))

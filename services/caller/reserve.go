@@ -99,7 +99,7 @@ func (c *caller) reserve(call context.Context, job *job, plan *Plan) error {
 		job.touch(charge.Account)
 	}
 
-	verdict, err := c.books.Try(call, claim)
+	verdict, err := c.capacity.Load().books.Try(call, claim)
 	switch {
 	case call.Err() != nil:
 		return errStopped
@@ -133,12 +133,12 @@ func (p Plan) bound() worstcase.Bound {
 
 // awaitRoom returns a wait that ends with a verdict on the claim, or with a reload, which may have changed its limits.
 func (c *caller) awaitRoom(claim books.Claim) wait {
-	reloaded := *c.reloaded.Load()
+	current := c.capacity.Load().current
 	return func(parent context.Context) error {
 		ctx, cancel := context.WithCancel(parent)
 		defer cancel()
-		defer context.AfterFunc(reloaded, cancel)()
-		if _, err := c.books.Wait(ctx, claim); reloaded.Err() == nil {
+		defer context.AfterFunc(current, cancel)()
+		if _, err := c.capacity.Load().books.Wait(ctx, claim); current.Err() == nil {
 			return err
 		}
 		return nil
@@ -161,29 +161,22 @@ func (c *caller) renewTurn(call context.Context, job *job, plan *Plan) {
 		return
 	}
 	// If the call has been stopped, the adapter says so and sends nothing.
-	if _, err := c.books.Wait(call, turn); err != nil && call.Err() == nil {
+	if _, err := c.capacity.Load().books.Wait(call, turn); err != nil && call.Err() == nil {
 		plan.Route.Unusable = llm.Failf(llm.CodeTransport, "the route's limits could not be read: %v", err)
 	}
 }
 
-// followBudgets notes the budgets of each routing table in the books, and has waiting calls look again, until stop is called.
-func (c *caller) followBudgets(ctx context.Context) (stop func(), err error) {
-	endLast := func() {}
-	return c.Live.Watch(func(routes Routes) error {
-		reloaded, end := context.WithCancel(context.Background())
-		c.reloaded.Store(&reloaded)
-		endLast()
-		endLast = end
-		if c.Session != "" {
-			return nil
-		}
-		ctx, stop := c.j.Conn().UntilDenied(ctx)
-		defer stop()
-		if err := books.Announce(ctx, c.j, routes.Budgets); routes.keepsBooks() {
-			return err
-		}
-		return nil // a caller that needs no books runs without their stream
-	})
+// announceBudgets notes a routing table's budgets in the books, for those who read them.
+func (c *caller) announceBudgets(routes Routes) error {
+	if c.Session != "" {
+		return nil
+	}
+	ctx, stop := c.j.Conn().UntilDenied(c.attempting)
+	defer stop()
+	if err := books.Announce(ctx, c.j, routes.Budgets); routes.keepsBooks() {
+		return err
+	}
+	return nil // a caller that needs no books runs without their stream
 }
 
 // keepsBooks reports whether there is any budget or limit.

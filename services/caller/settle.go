@@ -58,7 +58,7 @@ func (c *caller) settle(t worker.Trigger, seen *job) error {
 	if len(seen.accounts) == 0 {
 		return nil
 	}
-	return c.books.Settle(c.storing, seen.ending.settlements(t.Position, seen.accounts))
+	return c.capacity.Load().books.Settle(c.storing, seen.ending.settlements(t.Position, seen.accounts))
 }
 
 // readEnding gives a job its ending, and the accounts in which another caller would have reserved.
