@@ -12,6 +12,7 @@ import (
 
 	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/internal/natsconn"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -123,6 +124,7 @@ func (l *loop) dispatch(ctx context.Context, msg jetstream.Msg) {
 	l.slots <- struct{}{}
 	go func() {
 		defer l.handlers.Done()
+		memory.GrowStack()
 		err := l.handle(ctx, t)
 		l.release(msg)
 		l.settle(ctx, msg, t, err)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/memory"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/money"
@@ -32,6 +33,7 @@ func (c *caller) stream(ctx context.Context, hangUp func(), job *job, plan Plan)
 	read := make(chan struct{})
 	go func() {
 		defer close(read)
+		memory.GrowStack()
 		buffer.fill(processRuns.widen(plan.timedChunks(ctx)))
 	}()
 	defer func() { <-read }()

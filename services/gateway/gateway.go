@@ -137,7 +137,8 @@ func Run(ctx context.Context, j *journal.Journal, c Config, ready func()) error 
 func (g *gateway) serveHTTP(fail func(error)) {
 	var connections sync.WaitGroup
 	server := &http.Server{
-		Handler: g.handler(), BaseContext: func(net.Listener) context.Context { return g.life },
+		ConnContext: withOwnUser,
+		Handler:     g.handler(), BaseContext: func(net.Listener) context.Context { return g.life },
 		ReadHeaderTimeout: min(headerTimeout, g.SlowClient), ReadTimeout: g.SlowClient, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(g.logger.Handler(), slog.LevelWarn),
 		ConnState: func(_ net.Conn, state http.ConnState) {

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/backoff"
@@ -90,6 +91,10 @@ func (g *gateway) authenticate(r *http.Request) (Principal, error) {
 		}
 		return Principal{}, dialect.Refusal(http.StatusUnauthorized, "send a client's token as the API key, or the gateway's own LLMBUS_TOKEN")
 	}
+	ownUser, _ := r.Context().Value(ownUserKey{}).(*atomic.Bool)
+	if ownUser != nil && ownUser.Load() {
+		return Principal{}, nil
+	}
 	local, _ := r.Context().Value(http.LocalAddrContextKey).(net.Addr)
 	remote, _ := netip.ParseAddrPort(r.RemoteAddr) // a Unix socket has none
 	switch err := guard.Admit(g.Token, local, net.TCPAddrFromAddrPort(remote), offered...); {
@@ -98,8 +103,18 @@ func (g *gateway) authenticate(r *http.Request) (Principal, error) {
 	case err != nil:
 		return Principal{}, dialect.Refusal(http.StatusForbidden, "%v", err)
 	default:
+		if ownUser != nil && g.Token == "" {
+			ownUser.Store(true)
+		}
 		return Principal{}, nil
 	}
+}
+
+// ownUserKey holds whether a connection has been admitted for its OS user, which cannot change. Asking the kernel takes four system calls.
+type ownUserKey struct{}
+
+func withOwnUser(ctx context.Context, _ net.Conn) context.Context {
+	return context.WithValue(ctx, ownUserKey{}, new(atomic.Bool))
 }
 
 func (g *gateway) authorize(r *http.Request, who Principal, access Access) error {
