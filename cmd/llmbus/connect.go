@@ -31,7 +31,7 @@ type connection struct {
 	Journal   *journal.Journal
 	client    *bus.Client
 	pipeline  *llmbus.Pipeline // nil if the command runs no service
-	ownCaller *caller.Config   // nil if another process makes the command's calls
+	ownCaller caller.WorkFor   // nil if another process makes the command's calls
 
 	cleanups []func() // run in reverse, after the services have stopped
 }
@@ -155,9 +155,7 @@ func (s settings) withBus(ctx context.Context, callerSession string, use func(co
 	} else {
 		err = conn.start(ctx, func(p *host.Pipeline) error {
 			p.Caller.Session, p.Caller.Drain = callerSession, ownCallerDrain
-			if slices.Contains(conn.settings.Services, "caller") {
-				conn.ownCaller = new(p.Caller)
-			}
+			p.Caller.Started = func(workFor caller.WorkFor) { conn.ownCaller = workFor }
 			return nil
 		})
 	}

@@ -20,7 +20,6 @@ import (
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm/models"
-	"github.com/llmbus/llmbus/services/caller"
 )
 
 const (
@@ -160,15 +159,13 @@ func planAndRerun(c *cli.Context, conn connection, r rerun.Rerun, sources []reru
 	return nil
 }
 
-// serveSession runs this command's own caller, if it has one, for one more session. A caller for all would buy calls that others left waiting.
+// serveSession has this command's own caller, if it has one, work for one more session. A caller for all would buy calls that others left waiting.
 func (conn *connection) serveSession(ctx context.Context, session string) (stop func() error, err error) {
 	if conn.ownCaller == nil {
 		return func() error { return nil }, nil
 	}
-	config := *conn.ownCaller
-	config.Session = session
 	group, err := host.Start(ctx, host.Service{Name: "caller", Run: func(ctx context.Context, ready func()) error {
-		return caller.Run(ctx, conn.Journal, config, ready)
+		return conn.ownCaller(ctx, session, ready)
 	}})
 	return group.Stop, err
 }

@@ -37,14 +37,18 @@ type edit struct {
 
 func byStart(a, b edit) int { return cmp.Compare(a.start, b.start) }
 
-// edits finds the rule's matches, as they are written and behind escapes. They are in order, and do not overlap.
+// edits finds the rule's matches, as they are written, behind escapes and in base64. They are in order, and do not overlap.
 func (r rule) edits(text string, depth int) []edit {
 	if isJSON(text) {
 		return r.editsInJSON(text, depth)
 	}
 	found := r.matches(text)
+	if depth == maxDepth {
+		return found
+	}
+	found = r.union(slices.Concat(r.editsInBase64(text, depth), found))
 	view, escaped := unescape(text, anyEscape)
-	if !escaped || depth == maxDepth {
+	if !escaped {
 		return found
 	}
 	hidden := view.inSource(r.edits(view.text, depth+1))

@@ -36,6 +36,8 @@ type Config struct {
 	Live *live.Value[Routes]
 	// Session, if set, is the only session that the caller works for.
 	Session string
+	// Started, if set, is handed the means to make such a caller work for further sessions.
+	Started func(WorkFor)
 	Drain   time.Duration // default DefaultDrain
 	// Drained, if set, says how much of Drain other services of the process have used by the time that this one is stopped.
 	Drained func() time.Duration
@@ -120,13 +122,24 @@ func Run(ctx context.Context, j *journal.Journal, config Config, ready func()) e
 		return err
 	}
 	defer done()
-	if done, err = control.Announce(j, control.Caller, config.Session, c.presence); err != nil {
+	if config.Started != nil {
+		config.Started(c.workFor)
+	}
+	return c.workFor(ctx, config.Session, ready)
+}
+
+// WorkFor makes a session's attempts until ctx ends, which must be before its caller's Run does.
+type WorkFor func(ctx context.Context, session string, ready func()) error
+
+// workFor works for all sessions if session is empty.
+func (c *caller) workFor(ctx context.Context, session string, ready func()) error {
+	done, err := control.Announce(c.j, control.Caller, session, c.presence)
+	if err != nil {
 		return err
 	}
 	defer done()
-
-	scope := cmp.Or(config.Session, "*")
-	return worker.Run(ctx, j, ready, c.work(j.Names().Requests(scope), events.TypeRequest), c.work(j.Names().DueRetries(scope), events.TypeRetryStarted))
+	names, scope := c.j.Names(), cmp.Or(session, "*")
+	return worker.Run(ctx, c.j, ready, c.work(names.Requests(scope), events.TypeRequest), c.work(names.DueRetries(scope), events.TypeRetryStarted))
 }
 
 func (c *caller) work(consumer topology.Consumer, wakesOn events.Type) worker.Work {
