@@ -162,7 +162,7 @@ func split(text string, sizes []int) (pieces []string) {
 	return append(pieces, string(runes))
 }
 
-var encoded = base64.StdEncoding.EncodeToString([]byte("scan of " + address))
+var encoded = base64.StdEncoding.EncodeToString([]byte("\xffscan of " + address))
 
 // leaky returns a fork that has the address wherever a log can.
 func leaky(t testing.TB, sizes []int, blockCut int, closed bool) []events.Event {
