@@ -16,8 +16,9 @@ func inBase64Alphabet(c byte) bool {
 
 // editsInBase64 redacts each word that is a text in base64, and encodes it again.
 func (r rule) editsInBase64(text string, depth int) (found []edit) {
-	for start, end := 0, 0; start < len(text); start = end + 1 {
-		for end = start; end < len(text) && inBase64Alphabet(text[end]); {
+	for end := 0; end < len(text); end++ {
+		start := end
+		for end < len(text) && inBase64Alphabet(text[end]) {
 			end++
 		}
 		if end-start < minEncodedText {

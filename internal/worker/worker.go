@@ -63,6 +63,13 @@ func Run(ctx context.Context, j *journal.Journal, ready func(), work ...Work) er
 	var running sync.WaitGroup
 	errs := make([]error, len(work))
 	for i, w := range work {
+		if w.Consumer.Name == "" {
+			if w.Consumer.Name, errs[i] = createPrivate(ctx, j, w.Consumer); errs[i] != nil {
+				fail(errs[i])
+				break
+			}
+			defer deletePrivate(ctx, j, w.Consumer.Name)
+		}
 		loop := newLoop(j, w, backlog)
 		pull, err := loop.start(ctx)
 		if err != nil {
