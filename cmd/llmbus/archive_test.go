@@ -34,6 +34,9 @@ func TestASessionFromCallToDelete(t *testing.T) {
 
 	prints(`^SESSION .*\nbad .* failed:AUTH +1 +0 .*\ngood .* succeeded +1 +1 .*\n$`, "sessions")
 	prints(`^SESSION .*\nbad .*\n$`, "sessions", "--failed", "--since", "1h", "--route", "main")
+	prints(`^TEAM +ROUTE +CALLS .* COST\na +main +1 +0 +1 .* unknown\n\(none\) +main +1 +1 +0 .* \$0.00\n\(total\) +2 +1 +1 .* unknown\n$`, "usage", "--by", "team, route")
+	prints(`^\{"team":"a","calls":1,.*\}\n$`, "usage", "--by", "team", "--json", "--label", "team=a", "--route", "main", "--since", "1h")
+	prints(`^$`, "usage", "--by", "day", "--until", "2001-01-01")
 	prints(`^$`, "sessions", "--until", "2001-01-01")
 	var summary bus.Summary
 	if err := json.Unmarshal([]byte(prints("", "sessions", "--json", "--label", "team=a")), &summary); err != nil || summary.ID != "good" {

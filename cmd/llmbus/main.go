@@ -44,6 +44,7 @@ func commands() []*cli.Command {
 		cancelCommand(),
 		tailCommand(),
 		sessionsCommand(),
+		usageCommand(),
 		budgetsCommand(),
 		exportCommand(),
 		verifyCommand(),

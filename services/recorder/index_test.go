@@ -14,6 +14,7 @@ import (
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 func sampleEntries(count int) []*entry {
@@ -25,6 +26,8 @@ func sampleEntries(count int) []*entry {
 			CreatedAt: at, UpdatedAt: at + 900, RequestedAt: at, DurationMs: 900, SlowestMs: 900, Calls: 1, State: control.SessionSucceeded,
 			Usage: llm.Usage{InputTokens: 500, OutputTokens: 20}, Tags: tags("").with(tagRoute, "main").withLabels(tagLabel, events.Labels{"customer": fmt.Sprint(i % 100)}),
 		}
+		end := events.AttemptEnd{AttemptRef: events.AttemptRef{Route: "main", Model: "gpt-6-luna"}, Usage: &entries[i].Usage, Cost: money.Exactly(money.Picodollars(6e7))}
+		entries[i].count(at+900, &end, nil, endsAttempt|endsCall)
 	}
 	return entries
 }
