@@ -70,20 +70,21 @@ func shard(id string) string {
 // write puts lines at an offset of a file. It never overwrites: after a crash
 // the file may already have them, and if it has other bytes there, that is errMismatch.
 func write(path string, offset int64, lines []byte) (err error) {
-	// O_NONBLOCK means nothing for a file, and spares the calls with which Go would set and clear it.
-	flags := os.O_RDWR | syscall.O_NONBLOCK
+	flags := os.O_RDWR | syscall.O_CLOEXEC
 	if offset == 0 {
 		flags |= os.O_CREATE
 		if err := makeFolder(filepath.Dir(path)); err != nil {
 			return err
 		}
 	}
-	file, err := os.OpenFile(path, flags, fileMode)
+	// os.OpenFile would also offer the file to the poller, which costs as much as the write.
+	descriptor, err := syscall.Open(path, flags, fileMode)
 	if errors.Is(err, fs.ErrNotExist) {
 		return errMismatch
 	} else if err != nil {
-		return err
+		return &fs.PathError{Op: "open", Path: path, Err: err}
 	}
+	file := os.NewFile(uintptr(descriptor), path)
 	defer func() { err = errors.Join(err, file.Close()) }()
 	size, err := file.Seek(0, io.SeekEnd)
 	if err != nil || size < offset {

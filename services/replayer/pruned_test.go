@@ -1,6 +1,7 @@
 package replayer_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -8,8 +9,12 @@ import (
 
 	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/host"
+	"github.com/llmbus/llmbus/internal/journal"
+	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/services/recorder"
 )
@@ -66,4 +71,52 @@ func TestPrunedSessionsReplayAndForkFromTheirFiles(t *testing.T) {
 	if history, err := child.History(s.ctx); err != nil || len(history) != 6 || history[3].Text() != "a2" {
 		t.Errorf("the child's history = %+v, %v", history, err)
 	}
+}
+
+// slowlyStreamed stores a failed call whose every chunk is a message, and waits for the recorder.
+func slowlyStreamed(tb testing.TB, chunks int) *rig.Store {
+	w := rig.Unserved(tb, topology.Storage{InMemory: true})
+	w.Record()
+	request := bus.Prompt("hi")
+	request.Queue = true
+	_, err := w.Session("s").Send(w.Ctx, request)
+	w.Must(err)
+	update := func(times int, next func(*events.Call) events.Data) {
+		_, err := rig.JournalOf(w.Bus).Update(w.Ctx, "s", func(s *events.State) ([]events.Event, error) {
+			return journal.Data(slices.Repeat([]events.Data{next(s.Call)}, times)...), nil
+		})
+		w.Must(err)
+	}
+	update(1, func(c *events.Call) events.Data {
+		return &events.Attempt{AttemptRef: events.AttemptRef{CallRef: c.Request.CallRef, Attempt: 1}}
+	})
+	for range chunks / 500 {
+		update(500, func(c *events.Call) events.Data { return c.NewRun(llm.Chunk{Type: llm.ChunkTextDelta, Text: "word "}) })
+	}
+	failure := llm.Failf(llm.CodeServer, "no")
+	update(1, func(c *events.Call) events.Data { return c.NewRun(llm.FailedChunk(failure)) })
+	update(1, func(c *events.Call) events.Data {
+		return &events.RequestError{AttemptEnd: c.End(c.Reply()), Failure: *failure}
+	})
+	w.List(bus.SessionFilter{})
+	return w
+}
+
+func TestALongSessionIsReplayedFromItsFile(t *testing.T) {
+	w := slowlyStreamed(t, 2500)
+	s := testBus{Rig: w.Rig, t: t, ctx: w.Ctx, client: w.Bus}
+	replayed := s.replay("s", bus.ReplayOptions{})
+	if diff := cmp.Diff(string(w.Export("s")), replayed.file(t)); diff != "" || len(replayed.outline()) > 20 {
+		t.Errorf("%d messages (-stored +replayed):\n%.2000s", len(replayed.outline()), diff)
+	}
+}
+
+func BenchmarkReplayLoneChunks(b *testing.B) {
+	const chunks = 20_000
+	w := slowlyStreamed(b, chunks)
+	for b.Loop() {
+		_, err := w.Bus.Replay(w.Ctx, "s", bus.ReplayOptions{})
+		w.Must(err)
+	}
+	b.ReportMetric(float64(chunks*b.N)/b.Elapsed().Seconds(), "chunks/s")
 }
