@@ -120,7 +120,7 @@ func TestNoEndpointShowsAClientAnothersSession(t *testing.T) {
 				t.Errorf("%s tells %s from an id that is unknown: %s and %s", m.Pattern, id, got, want)
 			}
 			own := ask("red", id)
-			ownerGotIn = ownerGotIn || own.StatusCode != 404 || !strings.Contains(own.rest(), id)
+			ownerGotIn = ownerGotIn || own.StatusCode != http.StatusNotFound || !strings.Contains(own.rest(), id)
 			own.Body.Close()
 		}
 		if !ownerGotIn && !strings.Contains(pattern, "/models/") {
