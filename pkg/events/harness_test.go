@@ -59,7 +59,7 @@ func TestAHarnessLogGivesOrdinaryEvents(t *testing.T) {
 	equal(t, "an unknown event", at[9].Data, events.Data(&events.Custom{Type: "session/title", Data: []byte(`{"title":"t"}`)}))
 	early, cut := at[13].Data.(*events.Message), at[22].Data.(*events.Message)
 	equal(t, "an early message", fmt.Sprint(transcript([]llm.Message{early.Message}), early.AttemptRef, *early.Usage, early.SourceEventSeqs),
-		"Let me see call:t1{{ 1 1} 0 p m} {1 2 0 0 0} [6 7 8 10 11 12 13]")
+		"Let me see call:t1{{ 1 1} 0 p m } {1 2 0 0 0} [6 7 8 10 11 12 13]")
 	equal(t, "an early result", transcript([]llm.Message{at[15].Data.(*events.ToolResult).Message}), "result:t1")
 	equal(t, "interrupted", []bool{early.Interrupted, cut.Interrupted}, []bool{false, true})
 }

@@ -58,7 +58,8 @@ func schemaOf(t *testing.T, d Data) *jsonschema.Schema {
 		llm.ChunkNativeDelta, llm.ChunkNativeEvent, llm.ChunkUsage, llm.ChunkFinish)
 	enumerate(options, llm.FinishStop, llm.FinishToolCalls, llm.FinishMaxTokens, llm.FinishPaused, llm.FinishError, llm.FinishAborted)
 	enumerate(options, llm.Added, llm.Dropped, llm.Replaced)
-	enumerate(options, retry.Backoff, retry.RetryAfter, retry.WithoutImages, retry.NotRetryable, retry.RetriesSpent, retry.RetryAfterTooLong, retry.Cooldown, retry.Stopped)
+	enumerate(options, retry.Backoff, retry.RetryAfter, retry.WithoutImages, retry.OtherKey, retry.NoFirstChunk, retry.NotRetryable, retry.RetriesSpent, retry.RetryAfterTooLong, retry.Cooldown, retry.Stopped)
+	enumerate(options, llm.OtherKey, llm.OtherRoute)
 	infer := func(of reflect.Type) (s *jsonschema.Schema, hasBlocks bool) {
 		s, err := jsonschema.ForType(of, options)
 		if err != nil {

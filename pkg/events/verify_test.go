@@ -149,6 +149,10 @@ func TestVerifyFindsBreachesInAStoredLog(t *testing.T) {
 		"4: second header":                 func(s *session) { s.forced(s.Header, s.Header) },
 		"1: begins with its header":        func(s *session) { s.log = s.log[1:] },
 		"1: the log is empty":              func(s *session) { s.log = nil },
+		"8: has another key": func(s *session) {
+			s.attempt(failing(llm.CodeAuth))
+			s.retry(retry.OtherKey, "")
+		},
 		"12: no further resend": func(s *session) {
 			for range 2 {
 				s.attempt(failing(llm.CodeInvalidRequest))

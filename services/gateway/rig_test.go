@@ -63,7 +63,7 @@ func startRoutes(t *testing.T, c gateway.Config, yaml string) *stack {
 	s := &stack{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: rig.Context(t), http: &http.Client{Transport: &http.Transport{}}}
 	s.bus = s.Client()
 	s.Run(host.Pipeline{}, "retrier", "assembler")
-	s.noMore = s.Run(host.Pipeline{Caller: caller.Config{Routes: rig.Routes(t, yaml), Drain: 1}}, "caller")
+	s.noMore = s.Run(host.Pipeline{Caller: caller.Config{Routes: rig.Routes(t, yaml), Drain: 1, SkipWaits: true}}, "caller")
 	return s.withGateway(c)
 }
 
