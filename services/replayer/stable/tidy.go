@@ -156,7 +156,7 @@ func asFirstMade(data events.Data, call *events.Call) {
 	var end *events.AttemptEnd
 	switch d := data.(type) {
 	case *events.Attempt:
-		d.Replayed = false
+		d.Replayed, d.HeldBy, d.Reservation = false, "", nil // a replay neither waits nor reserves
 	case *events.Message:
 		end = &d.AttemptEnd
 	case *events.RequestError:
