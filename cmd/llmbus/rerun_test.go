@@ -41,7 +41,7 @@ func TestRerunAndDiffNeedNoServe(t *testing.T) {
 		mock.When("one", mock.Say("Other\x1b[2J.")), mock.When("three", mock.CallTool("find", `{"b": 2, "a": 1}`)),
 		mock.When("two", mock.InvalidRequest), mock.When("two", mock.Say("Second.")))
 	p := d.spawn("rerun", args...).exits(1)
-	wantIn(t, &p.stderr, "asked 3 of 3", "1 failed", "INVALID_REQUEST")
+	wantIn(t, &p.stderr, "asked 3 of 3", "1 failed, cost $0.0", "INVALID_REQUEST")
 	command := strings.Fields(p.stdout.String())[1:]
 	name := command[len(command)-1]
 	wantIn(t, &spawn(t, "", command...).exits(1).stdout, "s1, call 2: another outcome", "+ INVALID_REQUEST")

@@ -72,7 +72,7 @@ func (v *RerunView) End(p rerun.Progress) {
 }
 
 func (v *RerunView) status(p rerun.Progress) string {
-	return fmt.Sprintf("asked %d of %d in %s, %d failed", p.Done, v.calls, roughly(time.Since(v.began).Milliseconds()), p.Failed)
+	return fmt.Sprintf("asked %d of %d in %s, %d failed, cost %s", p.Done, v.calls, roughly(time.Since(v.began).Milliseconds()), p.Failed, p.Cost.Display())
 }
 
 func calls(n int) string { return english.Plural(n, "call", "") }

@@ -16,13 +16,14 @@ import (
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 // sourceEvent opens each of a rerun's sessions. Its data is the Source.
 const sourceEvent = "rerun/source"
 
 // fatal are the failures that every further call would meet too.
-var fatal = []llm.Code{llm.CodeNoRoute, llm.CodeMissingCredential, llm.CodeAuth, llm.CodeQuota, llm.CodeStorageFull, "BUDGET_EXCEEDED"}
+var fatal = []llm.Code{llm.CodeNoRoute, llm.CodeMissingCredential, llm.CodeAuth, llm.CodeQuota, llm.CodeStorageFull, llm.CodeBudgetExceeded}
 
 // Options say how a plan is carried out.
 type Options struct {
@@ -37,6 +38,7 @@ type Options struct {
 // Progress counts the calls that this start has seen end.
 type Progress struct {
 	Done, Failed int
+	Cost         money.Total
 	// Failure is the first one.
 	Failure *llm.Failure
 }
@@ -48,7 +50,7 @@ func (r Rerun) Run(ctx context.Context, plan Plan, o Options) (progress Progress
 	ended := func(outcome bus.Outcome) {
 		mu.Lock()
 		defer mu.Unlock()
-		progress.Done++
+		progress.Done, progress.Cost = progress.Done+1, progress.Cost.Add(outcome.Cost())
 		if outcome.Failure != nil {
 			progress.Failed, progress.Failure = progress.Failed+1, cmp.Or(progress.Failure, outcome.Failure)
 		}

@@ -50,11 +50,7 @@ func (l *loop) start(ctx context.Context) (pull, error) {
 	c := l.work.Consumer
 	var consumer jetstream.Consumer
 	err := l.j.Conn().RetryRequest(ctx, func(ctx context.Context) (err error) {
-		if c.Name == "" {
-			consumer, err = l.j.Stream().CreateConsumer(ctx, c.Config())
-		} else {
-			consumer, err = l.j.Stream().Consumer(ctx, c.Name)
-		}
+		consumer, err = l.j.Stream().Consumer(ctx, c.Name)
 		return err
 	})
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
