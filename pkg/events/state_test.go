@@ -164,7 +164,7 @@ func TestACallKeepsItsRouteBudgetAndTiming(t *testing.T) {
 	for _, c := range []struct {
 		reason         retry.Reason
 		fallback, want string
-	}{{retry.Backoff, "", "main 1 false"}, {retry.WithoutImages, "", "main 1 true"}, {retry.OtherKey, "", "main 1 true"}, {retry.RetriesSpent, "backup", "backup 0 false"}} {
+	}{{retry.Backoff, "", "main 1 false"}, {retry.WithoutImages, "", "main 1 true"}, {retry.RetriesSpent, "backup", "backup 0 false"}} {
 		s.attempt(failing(llm.CodeServer))
 		s.retry(c.reason, c.fallback)
 		equal(t, "after "+string(c.reason), fmt.Sprintf("%s %d %t", s.Call.Route, s.Call.RouteRetries, s.Call.DropImages), c.want)

@@ -149,7 +149,7 @@ func TestVerifyFindsBreachesInAStoredLog(t *testing.T) {
 		"4: second header":                 func(s *session) { s.forced(s.Header, s.Header) },
 		"1: begins with its header":        func(s *session) { s.log = s.log[1:] },
 		"1: the log is empty":              func(s *session) { s.log = nil },
-		"8: has another key": func(s *session) {
+		"7: has another key": func(s *session) {
 			s.attempt(failing(llm.CodeAuth))
 			s.retry(retry.OtherKey, "")
 		},
