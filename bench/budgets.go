@@ -4,7 +4,7 @@ import "context"
 
 // budgetRow measures short calls with no budget, with one account for all of them, and with an account for each.
 func budgetRow(ctx context.Context, l *lab) error {
-	var without float64
+	var plainRate, plainCPU float64
 	for _, per := range []string{"", "customer", "session"} {
 		var on deployment
 		if per != "" {
@@ -15,14 +15,15 @@ func budgetRow(ctx context.Context, l *lab) error {
 			return err
 		}
 		calls := gatewayLoad{model: "burst-20", clients: 64}.run(ctx, server)
-		server.stop()
+		cpu := float64(server.stop().cpu.Microseconds()) / float64(len(calls.took))
 		switch {
 		case calls.err() != nil:
 			return calls.err()
 		case per == "":
-			without = calls.callsPerSecond()
+			plainRate, plainCPU = calls.callsPerSecond(), cpu
 		default:
-			compare("a budget per "+per+": throughput", "calls/s", calls.callsPerSecond(), "no budget", without)
+			compare("a budget per "+per+": throughput", "calls/s", calls.callsPerSecond(), "no budget", plainRate)
+			compare("a budget per "+per+": CPU", "µs/call", cpu, "no budget", plainCPU)
 		}
 	}
 	return nil
