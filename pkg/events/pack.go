@@ -30,8 +30,9 @@ type Packer struct {
 func (p *Packer) Append(dst []byte, e Event) ([]byte, error) {
 	run, isRun := e.Data.(*Run)
 	packable := isRun && run.Attempt != 0 && e.Original == nil // DeepSeek Harness could not read its own log packed
-	before, err := p.chunks, error(nil)
+	before := p.chunks
 	if !packable || !before.continuedBy(e, run) {
+		var err error
 		if dst, err = p.Flush(dst); err != nil {
 			return dst, err
 		}
