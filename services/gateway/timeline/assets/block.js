@@ -13,7 +13,7 @@ export function block(excerpt, session, more) {
   return [
     skipped && h("p.quiet", `${count(skipped)} earlier blocks are in the recording.`),
     h("div.block", { "data-from": excerpt.from, "data-type": type, "data-error": excerpt.isError && "" },
-      h("h3", excerpt.earlier && "earlier · ", title(excerpt), excerpt.toolCallId && h("span.id", clip(excerpt.toolCallId, 40))),
+      h("h3", excerpt.earlier && "earlier · ", title(excerpt), excerpt.toolCallId && h("span.id", "#" + clip(excerpt.toolCallId, 40))),
       // A text that may scroll has to be within a keyboard's reach.
       text !== "" && h("div.text", { tabindex: (text.length > 600 || text.split("\n").length > 10) && "0" }, text),
       type === "image" && picture(excerpt, session),
@@ -33,7 +33,7 @@ function title({ from, type, name, isError, arguments: asked, mediaType, bytes }
     case "tool-result":
       return [`${isError ? "error" : "result"} of ${tool}`, asked && h("code", clip(asked, 120))];
     default:
-      return [`${from}: ${type === "native" ? "provider's own block" : type}`, name, mediaType, bytes && size(bytes)].filter(Boolean).map((part) => clip(part, 120)).join(" · ");
+      return [from, type === "native" ? "provider's own block" : type, name, mediaType, bytes && size(bytes)].filter(Boolean).map((part) => clip(part, 120)).join(" · ");
   }
 }
 

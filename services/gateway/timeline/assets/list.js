@@ -73,7 +73,7 @@ function table(sessions, query) {
   return h("table.card.sessions", { id: "sessions" },
     h("thead", h("tr",
       head("th", "Session"), head("th", "State"), head("th.wide", "Started"), head("th.wide", "Route"),
-      head("th.number.wide", "Calls"), head("th.number.wide", "Retries"), head("th.number", "Duration"), head("th.number.wide", "Tokens in / out"), head("th.number", "Cost"))),
+      head("th.number.wide", "Calls"), head("th.number.wide", "Retries"), head("th.number", "Duration"), head("th.number.wide", "Tokens in / out"), head("th.number.wide", "Cost"))),
     h("tbody", sessions.map((s) => row(s, took, query))));
 }
 
@@ -82,15 +82,15 @@ function row(s, took, query) {
   const href = sessionAddress(s.id, s.match ? { call: Math.min(s.match.call, Math.max(s.calls - 1, 0)) } : { view: s.agent && "run" });
   return h("tr", { id: "session-" + s.id },
     h("td.name", h("a.id", { href, "data-stop": "" }, s.id), marks(s, query),
-      s.match && h("p.match", h("bdi", "…", s.match.before, h("mark", s.match.text), s.match.after, "…"))),
+      s.match && h("p.match", h("bdi", s.match.before, h("mark", s.match.text), s.match.after))),
     h("td", state(s)),
     h("td.wide.quiet", moment(s.createdAt)),
     h("td.wide.name", (s.routes ?? []).join(", ")),
     h("td.number.wide", count(s.calls)),
     h(s.retries ? "td.number.wide.retried" : "td.number.wide.quiet", count(s.retries)),
-    h("td.number", took(s.totalMs)),
+    h("td.number", took(s.totalMs), h("p.narrow.quiet.cost", cost(s))),
     h("td.number.wide", `${count(input)} / ${count(s.usage.outputTokens)}`),
-    h("td.number.cost", cost(s)));
+    h("td.number.wide.cost", cost(s)));
 }
 
 /** The labels that the filter asks for come first, so that a row shows why it is listed. */

@@ -3,7 +3,7 @@ import { sessionPath } from "./api.js";
 import { approvalCards } from "./approvals.js";
 import { block } from "./block.js";
 import { h } from "./dom.js";
-import { badge, clip, durationsLike, labelTexts, tags } from "./format.js";
+import { badge, clip, durationsLike, labelTexts, sentence, tags } from "./format.js";
 import { costFact, heading, timeSummary } from "./heading.js";
 import { track } from "./waterfall.js";
 
@@ -39,10 +39,10 @@ function tree({ rows, spanMs }) {
   const took = durationsLike(rows.map((row) => row.durationMs));
   const stepAfter = (i) => rows.slice(i).find((row) => row.step && row.session === rows[i].session);
   return h("section.card.tree", { id: "tree", "aria-label": "Steps and tools" }, rows.map((row, i) => {
-    const line = h(row.step || row.isTool ? "summary.row" : "div.row", { "data-stop": (row.step || row.isTool) && "" },
+    const line = h(row.step || row.isTool ? "summary.row" : "div.row", { "data-stop": (row.step || row.isTool) && "", "data-within": row.depth > 0 && "" },
       h(row.isTool ? "span.label.id" : "span.label", { style: { marginLeft: `${Math.min(row.depth, 6) * 16}px` }, "data-depth": row.depth }, row.step ? `step ${row.step}` : clip(row.label, 80)),
       track(row.segments, spanMs), h("span.number", took(row.durationMs)),
-      row.isTool && exchange(row), row.note && h("span.note", clip(row.note)));
+      row.isTool && exchange(row), row.note && h("span.note", sentence(clip(row.note))));
     if (!row.step && !row.isTool) return h("div", { id: row.id }, line);
     const call = stepAfter(i)?.call;
     return h("details", { id: row.id }, line,
