@@ -18,7 +18,7 @@ var sessions = flag.Int("sessions", 1000, "how many sessions BenchmarkOpen store
 
 // BenchmarkOpen times each view in a browser, from its address to its first drawing, with all the sessions in the last hour.
 func BenchmarkOpen(b *testing.B) {
-	w := start(b, func(store *rig.Store) {
+	w := startWith(b, "", func(store *rig.Store) {
 		var fill errgroup.Group
 		fill.SetLimit(256)
 		for i := range *sessions {

@@ -173,7 +173,11 @@ func (p *tab) inEveryLook(name string) {
 	for _, look := range []struct {
 		name, scheme string
 		width        int64
-	}{{"narrow-light", "light", 360}, {"narrow-dark", "dark", 360}, {"wide-dark", "dark", 1200}, {"wide-light", "light", 1200}} {
+		pictureOnly  bool // the other two check its width and its colours
+	}{{"narrow-light", "light", 360, true}, {"narrow-dark", "dark", 360, false}, {"wide-dark", "dark", 1200, true}, {"wide-light", "light", 1200, false}} {
+		if look.pictureOnly && *screenshots == "" {
+			continue
+		}
 		_, err := chromedp.Call(p.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}}})
 		p.must(err)
 		p.do(chromedp.EmulateViewport(look.width, 700))

@@ -36,7 +36,7 @@ func listAgrees(w *world, p *tab) {
 	if f.TotalMs < 150 {
 		w.t.Errorf("the session took %d ms, with its tool", f.TotalMs)
 	}
-	p.await(`$("#session-with-tools").cells[6].textContent === (%d).toLocaleString("en") + " ms"`, f.TotalMs)
+	p.await(`$("#session-with-tools").cells[6].innerText === (%d).toLocaleString("en") + " ms"`, f.TotalMs)
 	p.click("[name=failed]")
 	p.lists("x-cancelled,recovered")
 	p.await(`$("#session-recovered .badge").textContent === "1 of 2 failed" && !$("[data-state=succeeded]")`)
@@ -48,7 +48,7 @@ func listAgrees(w *world, p *tab) {
 	w.writeAt(began, "y-long", &events.Header{Version: events.FormatVersion, ID: "y-long", CreatedAt: began.UnixMilli(), Labels: suite},
 		new(events.UserMessage(llm.User(llm.Text("hi")))), &events.RunStarted{RunRef: events.RunRef{RunID: "r", Agent: "absent"}, Served: true})
 	p.visit(w.url + "/#/?label=suite=agree")
-	p.await(`$$("tbody tr").length === 4 && $$("tbody tr").every(row => /^\d+\.\d\d s$/.test(row.cells[6].textContent))`)
+	p.await(`$$("tbody tr").length === 4 && $$("tbody tr").every(row => /^\d+\.\d\d s$/.test(row.cells[6].innerText))`)
 }
 
 func filters(w *world, p *tab) {

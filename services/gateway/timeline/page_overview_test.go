@@ -2,13 +2,17 @@ package timeline_test
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/llmbus/llmbus/internal/rig"
+	"github.com/llmbus/llmbus/mock"
+	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 // anHour stores 100 calls of 25 cents, two a minute. Towards its end the route main is throttled, and two calls fail.
@@ -29,7 +33,7 @@ func anHour(store *rig.Store) {
 
 // The figures are those of a bus of its own.
 func overview(shared *world, p *tab) {
-	w := start(shared.t, anHour)
+	w := startWith(shared.t, "budgets: [{per: customer, usd: 0.5, period: day}, {per: session, usd: 2}]", anHour)
 	p.visit(w.url)
 	p.click(`.top [href="#/overview"]`)
 	for chart, figure := range map[string]string{"all-calls": "100", "failed": "2", "retries": "9", "cost": "$24.50 + 2 unknown"} {
@@ -37,7 +41,6 @@ func overview(shared *world, p *tab) {
 	}
 	p.shows("#lately[data-state=failed]", "calls failed (AUTH)")
 	p.shows("#retries .legend", "RATE_LIMIT 9")
-	p.inEveryLook("overview")
 
 	p.click("#failed .legend a")
 	p.lists("o98,o95")
@@ -62,7 +65,37 @@ func overview(shared *world, p *tab) {
 
 	p.click(`[id="by-label:customer"]`)
 	p.await(`$$("#groups tbody tr").map(row => row.cells[0].textContent + " " + row.cells[1].textContent).sort().join() === "acme 60,globex 20,initech 20"`)
-	p.inEveryLook("overview-by-label")
 	p.click("#groups tbody a")
 	p.await(`$("#all-calls .figure").text === "60" && $("#scope [name=label]").value === "customer=acme"`)
+
+	budgets(w, p)
+}
+
+func budgets(w *world, p *tab) {
+	w.own("red", "of-red")
+	spent := map[string]string{}
+	for id, customer := range map[string]string{"of-red": "acme", "of-admin": "globex"} {
+		w.script(mock.Say(strings.Repeat("word ", 30*len(customer))))
+		req := bus.Prompt("hi")
+		req.Labels, req.Options.MaxTokens = events.Labels{"customer": customer}, 250
+		w.ask(id, req)
+		var analysis struct{ money.Bill }
+		w.get("/"+id, &analysis)
+		spent[customer] = analysis.Cost().Display()
+	}
+	p.visit(w.url + "/#/overview")
+	p.shows("#budgets h3", "$0.50 for each customer a day")
+	for customer, usd := range spent {
+		p.shows("#budgets li", customer+usd+" · ")
+	}
+	p.inEveryLook("overview")
+	p.click(`#budgets a[href*=globex]`)
+	p.await(`$("#session-of-admin") && !$("#session-of-red")`)
+	p.click("#session-of-admin a")
+	p.shows(".summary .cost", spent["globex"])
+
+	red, blue := w.open("/timeline/budgets", "red").body, w.open("/timeline/budgets", "blue").body
+	if !strings.Contains(red, `"acme"`) || !strings.Contains(red, `"of-red"`) || strings.Contains(red, "globex") || strings.Contains(red, "of-admin") || blue != "[]\n" {
+		w.t.Errorf("a client with a customer and a session is shown %s, and one with neither %s", red, blue)
+	}
 }

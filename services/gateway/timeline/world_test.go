@@ -42,23 +42,23 @@ type world struct {
 
 const adminToken = "sécret"
 
-// start first lets each of fills store what no service has a part in.
-func start(t testing.TB, fills ...func(*rig.Store)) *world {
+func start(t testing.TB) *world { return startWith(t, "", func(*rig.Store) {}) }
+
+// startWith adds to the configuration, and lets fill store what no service has a part in.
+func startWith(t testing.TB, config string, fill func(*rig.Store)) *world {
 	t.Helper()
 	w := &world{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: t.Context(), provider: mock.Start(t, mock.Success)}
 	w.client = w.Client()
-	for _, fill := range fills {
-		fill(&rig.Store{Rig: w.Rig, T: t, Ctx: w.ctx, Bus: w.client})
-	}
+	fill(&rig.Store{Rig: w.Rig, T: t, Ctx: w.ctx, Bus: w.client})
 	var p host.Pipeline
-	p.Caller.Routes = rig.Routes(t, fmt.Sprintf(`
+	p.Caller.Routes = rig.Routes(t, config+fmt.Sprintf(`
 defaultRoute: main
 routes:
   main: {dialect: openai-chat, baseURL: "%s/v1", model: mock-1, price: {input: 300, output: 1500}}
-  other: {dialect: anthropic, baseURL: %[1]q, model: mock-2}`, w.provider.URL))
+  other: {dialect: anthropic, baseURL: %[1]q, model: mock-2, price: {input: 1, output: 5}}`, w.provider.URL))
 	p.Caller.Drain, p.Recorder.Dir = time.Millisecond, t.TempDir()
 	w.Run(p, "recorder", "retrier", "assembler", "caller")
-	teams, err := clients.NewTable([]clients.Client{{Name: "red", Token: "red"}, {Name: "blue", Token: "blue"}}, adminToken)
+	teams, err := clients.NewTable([]clients.Client{{Name: "red", Token: "red", Labels: events.Labels{"customer": "acme"}}, {Name: "blue", Token: "blue"}}, adminToken)
 	w.Must(err)
 	w.url, w.guarded = w.serve(gateway.Config{}), w.serve(gateway.Config{Token: adminToken, Clients: live.New(teams)})
 	return w
