@@ -24,7 +24,7 @@ func BenchmarkOpen(b *testing.B) {
 		for i := range *sessions {
 			fill.Go(func() error {
 				header := events.Header{ID: fmt.Sprint("s", i), Labels: events.Labels{"customer": fmt.Sprint(i % 100)}}
-				at := time.Now().Add(-40 * time.Minute / time.Duration(*sessions) * time.Duration(*sessions-i))
+				at := time.Now().Add(-10 * time.Minute / time.Duration(*sessions) * time.Duration(*sessions-i))
 				return store.StoreCall(header, at, nil, rig.Try{Route: fmt.Sprint("r", i%3), Cost: "0.0123", FirstChunkMs: i % 1000})
 			})
 		}

@@ -33,7 +33,7 @@ export async function download(_, { id }) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-export const costFact = (bill) => cost(bill) && h("span", "Cost: ", h("strong.cost", bill.money ?? cost(bill)));
+export const costFact = (bill) => cost(bill) && h("span", "Cost: ", h("strong.cost", { title: bill.money }, cost(bill)));
 
 const legend = (kinds) => h("ul.legend", kinds.map((kind) => h("li", h("i", { "data-kind": kind }), kindNames[kind] ?? kind)));
 
