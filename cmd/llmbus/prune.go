@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
+	"github.com/llmbus/llmbus/internal/config"
 	"github.com/llmbus/llmbus/internal/console"
 	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/bus"
@@ -33,7 +34,7 @@ func prune(c *cli.Context) error {
 	if !c.IsSet("older-than") {
 		return usagef("prune needs --older-than, such as --older-than 30d, or 0s for every idle session")
 	}
-	age, err := parseAge(c.String("older-than"))
+	age, err := config.ParseDuration(c.String("older-than"))
 	if err != nil {
 		return usagef("--older-than: %w", err)
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/goccy/go-json"
 	"github.com/urfave/cli/v2"
 
+	"github.com/llmbus/llmbus/internal/config"
 	"github.com/llmbus/llmbus/internal/console"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -73,7 +74,7 @@ func sessionFilter(c *cli.Context, routeFlag string) (f bus.SessionFilter, err e
 		return f, usagef("--limit must be 1 or more")
 	}
 	if c.IsSet("slower-than") {
-		if f.SlowerThan, err = parseAge(c.String("slower-than")); err != nil {
+		if f.SlowerThan, err = config.ParseDuration(c.String("slower-than")); err != nil {
 			return f, usagef("--slower-than: %w", err)
 		}
 	}

@@ -52,11 +52,9 @@ func parseWhen(text string, now time.Time) (first, last time.Time, err error) {
 			return at, at, nil
 		}
 	}
-	age, err := parseAge(text)
+	age, err := config.ParseDuration(text)
 	if err != nil {
 		return first, last, fmt.Errorf("%.40q is not a time: give one such as 2026-03-01T09:30:00Z, a date such as 2026-03-01, or an age such as 2h or 7d", text)
 	}
 	return now.Add(-age), now.Add(-age), nil
 }
-
-var parseAge = config.ParseDuration
