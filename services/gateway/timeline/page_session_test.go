@@ -91,7 +91,7 @@ func otherBlocks(w *world, p *tab) {
 
 func liveCall(w *world, p *tab) {
 	gate := make(chan struct{})
-	w.script(mock.Say("First words, then the rest.").WithGate(gate), mock.RateLimit.WithRetryAfter(time.Minute))
+	w.script(mock.Say("First words, then the rest.").WithGate(gate))
 	p.visit(w.url + "/#/s/live")
 	p.shows("#notice", "no such session")
 	w.send("live", bus.Prompt("Go on."))
@@ -101,7 +101,11 @@ func liveCall(w *world, p *tab) {
 	p.shows(".reply:not(.live)", "then the rest.")
 	p.await(`document.activeElement.id === "download"`)
 
-	call := w.send("live", bus.Prompt("Again."))
+	// The wait holds back its whole route, so that is one which no later case uses.
+	w.provider.Script("mock-2", mock.RateLimit.WithRetryAfter(time.Minute))
+	again := bus.Prompt("Again.")
+	again.Route = "other"
+	call := w.send("live", again)
 	p.await(`(window.left = Number($(".countdown").textContent.match(/in (\d+) s/)[1])) <= 61`)
 	p.await(`$(".countdown").textContent.match(/in (\d+) s/)[1] < window.left && $$(".call").length === 2`)
 	p.inEveryLook("waiting")

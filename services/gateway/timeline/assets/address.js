@@ -28,10 +28,17 @@ function decoded(text) {
   }
 }
 
-/** Changes the address's parameters, with no new entry in the history. */
+// The address of what is drawn. Just after a link is followed, the browser's is already another.
+let drawn;
+
+export const noteDrawn = () => (drawn = location.href);
+
+/** Changes the parameters of what is drawn, with no new entry in the history. */
 export function amend(parameters) {
+  if (drawn !== location.href) return;
   const { path, query } = current();
   history.replaceState(null, "", address(path, { ...parametersOf(query), ...parameters }));
+  noteDrawn();
 }
 
 /** The list as the reader last saw it, filters and page included. */

@@ -1,6 +1,6 @@
 // The reader's place in a view: it is in the address if it is a call, and is otherwise kept for their return.
 
-import { amend } from "./address.js";
+import { amend, noteDrawn } from "./address.js";
 
 const places = new Map();
 
@@ -14,6 +14,7 @@ export function leave(address) {
 
 /** Goes to the call that the address names, or else to where the reader left this address. */
 export function arrive(query) {
+  noteDrawn();
   const call = document.getElementById("call-" + (query.get("call") ?? query.get("open")));
   if (call) {
     call.focus({ preventScroll: true });
