@@ -12,12 +12,12 @@ import (
 
 const (
 	// runsPerCore, a second, take about a third of a core from the provider's socket to the client's.
-	runsPerCore = 3000
+	runsPerCore = 2500
 	// maxCores is as many as the server's one writer of the stream keeps up with.
 	maxCores = 8
 	maxHold  = 160 * time.Millisecond
 	// holdTick ends holds together, so that their runs share a commit.
-	holdTick = 10 * time.Millisecond
+	holdTick = 20 * time.Millisecond
 	// minPause between two chunks says that the second had to be waited for, so nothing else is left to read.
 	minPause = time.Millisecond
 )
