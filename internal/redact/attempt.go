@@ -22,7 +22,15 @@ func (p *pass) attempt(held []events.Event) []events.Event {
 			}
 		}
 	}
-	p.deltas(blocksOf(chunks))
+	blocks := blocksOf(chunks)
+	p.deltas(blocks)
+	if !slices.ContainsFunc(chunks, func(c *llm.Chunk) bool { return c.Reason != nil && c.Reason.Failure == nil }) {
+		for _, b := range blocks { // these make no message, so no later request has their text
+			if b.end == nil {
+				p.dropFragment(b.deltas)
+			}
+		}
+	}
 	p.nativeDeltas(slices.DeleteFunc(chunks, func(c *llm.Chunk) bool { return !isNativePiece(c) }))
 	for i, e := range held {
 		held[i] = p.event(e)

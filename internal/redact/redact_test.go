@@ -220,7 +220,7 @@ func leaky(t testing.TB, sizes []int, blockCut int, closed bool) []events.Event 
 		}
 	}
 	fork := &session{t: t}
-	fork.add(&events.Header{Version: events.FormatVersion, ID: "fork", Labels: labels, ParentSession: "parent", SeedLength: s.state.Next, Seed: seed.Bytes()})
+	fork.add(&events.Header{Version: events.FormatVersion, ID: "fork", Labels: labels, ParentSession: "parent", RootSession: "grandparent", SeedLength: s.state.Next, Seed: seed.Bytes()})
 	fork.call(events.Submission{
 		Request: events.Request{CallRef: events.CallRef{CallID: "c3"}}, Messages: []llm.Message{llm.User(llm.Text("Again"))},
 		Revisions: []events.Revision{{Message: new(llm.User(llm.Text("Still " + address)))}},
@@ -326,12 +326,44 @@ func TestIDsStayValidAndDistinct(t *testing.T) {
 	r := redactor(t, `\d=>../#`, "parent=>?")
 	lines := file(t, r.Log(each(leaky(t, nil, 1, true))))
 	report := events.Verify(events.ReadFile(bytes.NewReader(lines)))
-	if report.Err() != nil || bytes.Contains(lines, []byte(`"c1"`)) {
+	if report.Err() != nil || bytes.Contains(lines, []byte(`"c1"`)) || !strings.HasPrefix(report.Header.RootSession, "redacted-") {
 		t.Fatalf("%v\n%s", report.Err(), lines)
 	}
 	for e := range r.Log(each([]events.Event{{Session: "parent", Data: &events.Header{ID: "parent"}}})) {
 		if id := e.Data.(*events.Header).ID; id == "parent" || id != report.Header.ParentSession || id != e.Session {
 			t.Errorf("the parent is %q, and its fork names %q", id, report.Header.ParentSession)
+		}
+	}
+}
+
+func TestAFailedAttemptKeepsNoHalfOfAMatch(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ rule, text, want string }{
+		{emailRule, "Write to zoë.quill", "Write to "},
+		{emailRule, "Write to zoë.quill@", "Write to "},
+		{emailRule, "Write to " + address, "Write to user@example.com"},
+		{emailRule, "Done! ", "Done! "},
+		{`(?i)\bzoë quill\b=>x`, "Dear ZOË Qui", "Dear "},
+		{`\d{4}( \d{4}){3}=>card`, "It is 4242 4242 42", "It is "},
+		{`secret=>x`, "No sect", "No sect"},
+	} {
+		s, r := &session{t: t}, redactor(t, c.rule)
+		s.add(&events.Header{Version: events.FormatVersion, ID: "s"})
+		var chunks []llm.Chunk
+		for _, piece := range split(c.text, []int{3}) {
+			chunks = append(chunks, llm.Chunk{Type: llm.ChunkTextDelta, Text: piece})
+		}
+		s.call(events.Submission{Request: events.Request{CallRef: events.CallRef{CallID: "c"}}, Messages: []llm.Message{llm.User(llm.Text("Hi"))}},
+			append(chunks, llm.FailedChunk(llm.Failf(llm.CodeTransport, "cut")))...)
+		lines := file(t, r.Log(each(s.log)))
+		if got := strings.TrimSuffix(readings(t, lines), string(lines)); got != c.want {
+			t.Errorf("%s on %q gives %q, want %q", c.rule, c.text, got, c.want)
+		}
+		if err := events.Verify(events.ReadFile(bytes.NewReader(lines))).Err(); err != nil {
+			t.Error(err)
+		}
+		if reported := strings.Contains(fmt.Sprint(r.Report()), "removed fragments"); reported != (len(c.want) < len(c.text) && strings.HasPrefix(c.text, c.want)) {
+			t.Errorf("%q: the report is %v", c.text, r.Report())
 		}
 	}
 }

@@ -17,10 +17,11 @@ const (
 	Media      Kind = "media"
 	Embeddings Kind = "embeddings"
 	Digests    Kind = "digests"
+	Fragments  Kind = "fragments"
 )
 
 // Kinds lists the kinds.
-func Kinds() []Kind { return []Kind{State, Logprobs, Opaque, Media, Embeddings, Digests} }
+func Kinds() []Kind { return []Kind{State, Logprobs, Opaque, Media, Embeddings, Digests, Fragments} }
 
 var descriptions = map[Kind]string{
 	State:      "a provider's private state, such as signatures and encrypted reasoning",
@@ -29,6 +30,7 @@ var descriptions = map[Kind]string{
 	Media:      "images, documents and audio",
 	Embeddings: "vectors, from which a text can be guessed",
 	Digests:    "hashes of requests, against which a guess can be checked",
+	Fragments:  "the end of a failed attempt's text, where a match may have begun",
 }
 
 func (r *Redactor) add(p *pass) {

@@ -12,6 +12,8 @@ import (
 type rule struct {
 	pattern *regexp.Regexp
 	text    string
+	// begun matches the end of a text if more text could make it a match.
+	begun *regexp.Regexp
 }
 
 func parseRule(text string) (rule, error) {
@@ -21,10 +23,14 @@ func parseRule(text string) (rule, error) {
 		return rule{}, fmt.Errorf("bad redaction rule %.140q: want REGEXP=>TEXT", text)
 	}
 	pattern, err := regexp.Compile(text[:at])
+	var begun *regexp.Regexp
+	if err == nil {
+		begun, err = compileBegun(text[:at])
+	}
 	if err != nil {
 		return rule{}, fmt.Errorf("bad redaction rule %.140q: %w", text, err)
 	}
-	return rule{pattern, strings.ToValidUTF8(text[at+len(arrow):], "\ufffd")}, nil
+	return rule{pattern, strings.ToValidUTF8(text[at+len(arrow):], "\ufffd"), begun}, nil
 }
 
 // edit puts text in the place of the bytes from start to end.

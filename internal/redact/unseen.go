@@ -61,6 +61,9 @@ func (p *pass) state(s llm.ReplayState) llm.ReplayState {
 	return stripped
 }
 
+// IsRemoved reports whether a provider's state is only the shape that redaction leaves.
+func IsRemoved(s *llm.ReplayState) bool { return strings.HasSuffix(s.Issuer, ":"+placeholder) }
+
 // withoutOpaque removes from native JSON the values that no rule can read.
 func (p *pass) withoutOpaque(native []byte) []byte {
 	return mapJSON(native, []string{""}, func(path []string, value []byte) []byte {

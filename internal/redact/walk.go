@@ -13,8 +13,8 @@ import (
 
 // fields names the strings that are not plain text, by field or by struct and field. Any other string is.
 var fields = map[string]func(*pass, string) string{
-	"Header.ID": (*pass).id, "ParentSession": (*pass).id, "Session": (*pass).id, "Child": (*pass).id, "CallID": (*pass).id,
-	"RunID": (*pass).id, "RetryID": (*pass).id, "Key": (*pass).id, "ParentToolCall": (*pass).id, "Owner": (*pass).id,
+	"Header.ID": (*pass).id, "ParentSession": (*pass).id, "RootSession": (*pass).id, "Session": (*pass).id, "Child": (*pass).id,
+	"CallID": (*pass).id, "RunID": (*pass).id, "RetryID": (*pass).id, "Key": (*pass).id, "ParentToolCall": (*pass).id, "Owner": (*pass).id,
 
 	"Block.ID": (*pass).toolCallID, "Chunk.ID": (*pass).toolCallID, "ToolCallID": (*pass).toolCallID, "Source.CallID": (*pass).toolCallID,
 
