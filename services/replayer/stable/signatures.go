@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/llmbus/llmbus/internal/rawjson"
+	"github.com/llmbus/llmbus/internal/redact"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/services/replayer"
 )
@@ -28,7 +29,7 @@ func replyAt(log []events.Event) (r reply) {
 		run, ok := e.Data.(*events.Run)
 		for i := 0; ok && i < len(run.Chunks); i++ {
 			c := run.Chunks[i]
-			if c.ReplayState != nil {
+			if c.ReplayState != nil && !redact.IsRemoved(c.ReplayState) { // what was redacted must not come back, nor replace a real state
 				r.states = append(r.states, string(rawjson.Marshal(c.ReplayState)))
 				c.ReplayState, chunks = nil, append(chunks, '+')
 			}
@@ -43,7 +44,9 @@ func replyAt(log []events.Event) (r reply) {
 	return r
 }
 
-func isEncrypted(item []byte) bool { return rawjson.Present(rawjson.Member(item, "encrypted_content")) }
+func isEncrypted(item []byte) bool {
+	return rawjson.String(rawjson.Member(item, "encrypted_content")) != ""
+}
 
 // earlierStates gives a reply the private states that the same reply to the same request had before. A provider
 // signs anew each time, and a recording cannot do without: a call that is recorded later must send them back.
