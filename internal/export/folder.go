@@ -2,16 +2,13 @@
 package export
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
-	"strings"
 
 	"github.com/llmbus/llmbus/internal/redact"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -43,7 +40,7 @@ type File struct {
 }
 
 // Folder writes a file for each session, and touches dir only once all are whole.
-// A file of the same session is replaced, and any other stays.
+// A file of the same session is replaced, whatever its name, and any other stays.
 func (f Format) Folder(dir string, logs []Log) ([]File, error) {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return nil, err
@@ -53,19 +50,26 @@ func (f Format) Folder(dir string, logs []Log) ([]File, error) {
 		return nil, err
 	}
 	defer os.RemoveAll(drafts)
-	files, taken := make([]File, len(logs)), map[string]bool{}
+	names, err := newNamer(dir)
+	if err != nil {
+		return nil, err
+	}
+	files := make([]File, len(logs))
 	for i, log := range logs {
 		if files[i], err = f.draft(filepath.Join(drafts, strconv.Itoa(i)), log); err != nil {
 			return nil, err
 		}
-		files[i].Path = place(dir, files[i].Header, taken)
+		files[i].Path = names.place(log, files[i])
 	}
 	for _, file := range files {
 		if err := os.Rename(file.draft, file.Path); err != nil {
 			return nil, err
 		}
 	}
-	return files, nil
+	for _, path := range names.superseded {
+		err = errors.Join(err, os.Remove(path))
+	}
+	return files, err
 }
 
 func (f Format) draft(path string, log Log) (File, error) {
@@ -87,32 +91,4 @@ func (f Format) draft(path string, log Log) (File, error) {
 		return File{}, report.Err()
 	}
 	return File{Report: report, draft: path}, nil
-}
-
-var (
-	unsafeInName = regexp.MustCompile(`[^\w-]|^-`)
-	deviceName   = regexp.MustCompile(`(?i)^(con|prn|aux|nul|com\d|lpt\d)$`) // Windows opens no file for these
-)
-
-// place names a session's file after its id, in a way that any file system and shell take for a plain name.
-func place(dir string, h *events.Header, taken map[string]bool) string {
-	stem := strings.ToLower(unsafeInName.ReplaceAllString(cmp.Or(h.ID, "session"), "_"))
-	stem = deviceName.ReplaceAllString(stem[:min(len(stem), events.MaxIDLength)], "_$1")
-	for n, name := 1, stem; ; n, name = n+1, stem+"."+strconv.Itoa(n) {
-		if path := filepath.Join(dir, name+".jsonl"); !taken[name] && isFreeFor(path, h) {
-			taken[name] = true
-			return path
-		}
-	}
-}
-
-func isFreeFor(path string, h *events.Header) bool {
-	if _, err := os.Lstat(path); err != nil {
-		return true // any error but that it does not exist comes again when the file is written
-	}
-	for e := range events.ReadPath(path) {
-		earlier, ok := e.Data.(*events.Header)
-		return ok && earlier.ID == h.ID && earlier.CreatedAt == h.CreatedAt
-	}
-	return false
 }
