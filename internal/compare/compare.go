@@ -115,7 +115,8 @@ func (r *Report) add(p Pair) {
 	}
 }
 
-// counterparts pairs sessions by the first of these that they share: the file, its path in the folder, the id, the first prompt.
+// counterparts pairs sessions by the first of these that they share: the file, the first prompt, its path in the folder, the id.
+// The prompt comes early, since two recordings may number their files differently.
 // If each side then has one left, those are a pair. Any other gets an empty session.
 func counterparts(a, b []Session) [][2]Session {
 	pairs, rest := make([][2]Session, len(a)), slices.Clone(b)
@@ -125,9 +126,11 @@ func counterparts(a, b []Session) [][2]Session {
 	}
 	for _, key := range []func(Session) string{
 		func(s Session) string { return s.File },
+		func(s Session) string { return both(s.Prompt, s.Path) },
+		func(s Session) string { return both(s.Prompt, s.ID) },
+		func(s Session) string { return s.Prompt },
 		func(s Session) string { return s.Path },
 		func(s Session) string { return s.ID },
-		func(s Session) string { return s.Prompt },
 	} {
 		waiting := map[string][]int{}
 		for _, i := range open {
@@ -151,6 +154,14 @@ func counterparts(a, b []Session) [][2]Session {
 		pairs = append(pairs, [2]Session{1: s})
 	}
 	return pairs
+}
+
+// both is a key of two parts, and empty unless it has each.
+func both(a, b string) string {
+	if a == "" || b == "" {
+		return ""
+	}
+	return a + "\x00" + b
 }
 
 func pair(p Pair) Pair {

@@ -52,10 +52,14 @@ func TestSessionsFindTheirCounterparts(t *testing.T) {
 	a := []compare.Session{
 		named("a1", compare.Session{Path: "x", ID: "s"}), named("a2", compare.Session{Path: "y", ID: "s"}),
 		named("a3", compare.Session{Prompt: "Hi"}), named("a4", compare.Session{Prompt: "Bye"}),
+		named("a7", compare.Session{Path: "1", Prompt: "Oslo"}), named("a8", compare.Session{Path: "2", Prompt: "Rome"}),
+		named("a9", compare.Session{Path: "3", Prompt: "Rome"}),
 	}
 	b := []compare.Session{
 		named("b3", compare.Session{Prompt: "Hi"}), named("b2", compare.Session{ID: "s"}),
 		named("b1", compare.Session{Path: "x", ID: "s"}), named("b5", compare.Session{}), named("b6", compare.Session{}),
+		named("b9", compare.Session{Path: "3", Prompt: "Rome"}), named("b8", compare.Session{Path: "1", Prompt: "Rome"}),
+		named("b7", compare.Session{Path: "2", Prompt: "Oslo"}),
 	}
 	var got []string
 	for _, p := range compare.Sessions(a, b).Calls {
@@ -65,7 +69,7 @@ func TestSessionsFindTheirCounterparts(t *testing.T) {
 			got = append(got, fmt.Sprint(p.Session, p.Differences))
 		}
 	}
-	if want := []string{"a1b1", "a2b2", "a3b3", "a4[only-in-a]", "b5[only-in-b]", "b6[only-in-b]"}; !slices.Equal(got, want) {
+	if want := []string{"a1b1", "a2b2", "a3b3", "a4[only-in-a]", "a7b7", "a8b8", "a9b9", "b5[only-in-b]", "b6[only-in-b]"}; !slices.Equal(got, want) {
 		t.Errorf("the pairs are %v, want %v", got, want)
 	}
 }
