@@ -24,7 +24,7 @@ func deleteCommand() *cli.Command {
 		Flags: busFlags(
 			labelFlag("the sessions that have, or have a call with, the label"),
 			&cli.StringFlag{Name: "older-than", Usage: "the sessions with no event for `AGE`, such as 30d, and no call or run under way"},
-			&cli.BoolFlag{Name: "forks", Usage: "their forks, branches and sub-agents too"},
+			&cli.BoolFlag{Name: "forks", Usage: "their forks, branches, sub-agents and reruns too"},
 			&cli.BoolFlag{Name: "dry-run", Usage: "only list the sessions"},
 			jsonFlag("what was done as one object"),
 		),

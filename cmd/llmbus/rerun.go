@@ -113,7 +113,7 @@ func filterSources(ctx context.Context, client *bus.Client, filter bus.SessionFi
 		if err != nil {
 			return nil, err
 		}
-		if _, ofRerun := s.Labels[rerun.Label]; ofRerun || s.Calls == 0 {
+		if _, ofRerun := s.Labels[control.RerunLabel]; ofRerun || s.Calls == 0 {
 			continue
 		}
 		if sources = append(sources, rerun.Source{Session: s.ID}); len(sources) == limit {

@@ -100,3 +100,23 @@ func TestInterruptedRerunBuysNoCallTwice(t *testing.T) {
 		t.Errorf("the provider got %d requests, want 2 and 2", n)
 	}
 }
+
+func TestARerunHasItsOwnBudgetAndIsDeletedWithItsSource(t *testing.T) {
+	t.Parallel()
+	d := newWorkspace(t, mock.Say("First."), mock.Say("Second.")).withNextRoute()
+	d.spawn("call", "one", "--session", "s1", "--label", "customer=acme").exits(0)
+	d.spawn("call", "two", "--session", "s2", "--label", "customer=acme").exits(0)
+	text, err := os.ReadFile(d.config)
+	must(t, err)
+	must(t, os.WriteFile(d.config, append(text, "budgets: [{per: customer, usd: 5000}]\n"...), 0o600))
+	d.serve()
+	d.provider.Script("m2", mock.Say("First."), mock.Say("Second."))
+	d.spawn("rerun", "--route", "next", "--name", "trial", "s1", "s2").exits(0)
+	wantIn(t, &d.spawn("budgets").exits(0).stdout, "rerun=trial")
+
+	wantIn(t, &d.spawn("delete", "s2").exits(0).stdout, "fork trial-")
+	wantIn(t, &d.spawn("delete", "--label", "customer=acme", "--forks").exits(0).stdout, "deleted 2 sessions")
+	if left := d.spawn("sessions", "--label", "rerun-of=s1").exits(0).stdout.String(); strings.Contains(left, "trial-") {
+		t.Errorf("the copy is left:\n%s", left)
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/money"
 )
@@ -117,7 +118,15 @@ func (b Budget) ValueOf(session *events.Header, labels events.Labels) string {
 	if b.Per == PerSession {
 		return session.Root()
 	}
-	return labels[b.Per]
+	return LabelValue(labels, b.Per)
+}
+
+// LabelValue is ValueOf for a label's budget. A rerun counts by itself, so that it cannot use up the money of other calls that lack the label.
+func LabelValue(labels events.Labels, per string) string {
+	if name := labels[control.RerunLabel]; labels[per] == "" && name != "" {
+		return control.RerunLabel + "=" + name
+	}
+	return labels[per]
 }
 
 // Account returns the budget's account for a value. The key has only a hash of that, since it is users' text and outlives their sessions.

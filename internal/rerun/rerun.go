@@ -1,6 +1,6 @@
 // Package rerun asks recorded calls again, each from its recorded history, with another route, model or system prompt.
 //
-// The new calls are ordinary ones, in sessions that have the rerun's label and none of the recorded labels.
+// The new calls are ordinary ones, in sessions that have the rerun's labels and none of the recorded ones.
 // Their ids follow from what is asked, so the log is all the state that resuming needs.
 package rerun
 
@@ -21,9 +21,6 @@ import (
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
-
-// Label is the label whose value is the rerun's name.
-const Label = "rerun"
 
 // Source is a recorded session: on the bus, or in a file.
 type Source struct {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/llmbus/llmbus/internal/compare"
+	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 )
@@ -45,7 +46,7 @@ func ReadAll(ctx context.Context, client *bus.Client, sources []Source) ([]compa
 // There are none if no rerun has the name.
 func Results(ctx context.Context, client *bus.Client, name string) (sources []Source, answers []compare.Session, err error) {
 	var own []Source
-	for s, err := range client.Sessions(ctx, bus.SessionFilter{Labels: events.Labels{Label: name}}) {
+	for s, err := range client.Sessions(ctx, bus.SessionFilter{Labels: events.Labels{control.RerunLabel: name}}) {
 		if err != nil {
 			return nil, nil, err
 		}

@@ -74,7 +74,11 @@ func (r Rerun) runPart(starting context.Context, p *part, o Options, ended func(
 	if err != nil {
 		return err
 	}
-	session, err := r.Client.Session(p.session, events.Labels{Label: r.Name})
+	labels := events.Labels{control.RerunLabel: r.Name}
+	if p.source.Session != "" {
+		labels[control.RerunOfLabel] = p.source.Session
+	}
+	session, err := r.Client.Session(p.session, labels)
 	if err == nil && !p.exists {
 		err = session.Record(ctx, sourceEvent, p.source)
 	}

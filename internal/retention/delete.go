@@ -22,7 +22,7 @@ type DeleteReport struct {
 	Cancelled string `json:"cancelled,omitempty"`
 	// CancelledRun is the id of the agent's run that was under way or waiting, if any.
 	CancelledRun string `json:"cancelledRun,omitempty"`
-	// Forks began from this session, or from such a fork. Each holds its own copy.
+	// Forks began from this session, or from such a fork, or are a rerun's. Each holds its own copy.
 	Forks []string `json:"forks,omitempty"`
 	// SubAgents are the sessions of its sub-agents, of theirs and of its forks'. Each holds its task and what it did.
 	SubAgents []string `json:"subAgents,omitempty"`
@@ -192,11 +192,17 @@ func eraseFiles(ctx context.Context, j *journal.Journal, ids []string) (had bool
 	return had, unreached, err
 }
 
-// listDescendants reports the session's forks and sub-agents, and theirs.
+// listDescendants reports the session's forks, reruns and sub-agents, and theirs.
 func (d *deleter) listDescendants(ctx context.Context) error {
-	family, seen := []string{d.id}, map[string]bool{d.id: true}
-	for i := 0; i < len(family); i++ {
-		for child, err := range control.Sessions(ctx, d.j, control.SessionFilter{Parent: family[i]}) {
+	var searches []control.SessionFilter
+	seen := map[string]bool{}
+	add := func(id string) {
+		seen[id] = true
+		searches = append(searches, control.SessionFilter{Parent: id}, control.SessionFilter{Labels: map[string]string{control.RerunOfLabel: id}})
+	}
+	add(d.id)
+	for i := 0; i < len(searches); i++ {
+		for child, err := range control.Sessions(ctx, d.j, searches[i]) {
 			switch {
 			case errors.Is(err, control.ErrNotRunning):
 				return nil
@@ -209,8 +215,7 @@ func (d *deleter) listDescendants(ctx context.Context) error {
 			default:
 				d.report.Forks = append(d.report.Forks, child.ID)
 			}
-			seen[child.ID] = true
-			family = append(family, child.ID)
+			add(child.ID)
 		}
 	}
 	return nil

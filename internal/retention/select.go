@@ -1,6 +1,7 @@
 package retention
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,7 @@ type Selection struct {
 	Labels map[string]string
 	// OlderThan picks sessions that have had no event for that long. It spares any with a call or a run under way.
 	OlderThan time.Duration
-	// Forks adds the forks, branches and sub-agents of those picked, and theirs, whatever their labels and age.
+	// Forks adds the forks, branches, sub-agents and reruns of those picked, and theirs, whatever their labels and age.
 	Forks bool
 	// DryRun only lists the sessions.
 	DryRun bool
@@ -71,8 +72,8 @@ type family struct {
 }
 
 func (f family) add(s control.Summary) {
-	if s.Parent != "" {
-		f.children[s.Parent] = append(f.children[s.Parent], s)
+	if parent := cmp.Or(s.Parent, s.Labels[control.RerunOfLabel]); parent != "" {
+		f.children[parent] = append(f.children[parent], s)
 	}
 	if isUnderWay(s) || s.ParentToolCall != "" && f.underWay[s.Parent] {
 		f.markUnderWay(s.ID)

@@ -36,7 +36,7 @@ func (c *Client) valuesOf(ctx context.Context, per string, filter SessionFilter)
 		}
 		if per == books.PerSession {
 			values = append(values, s.ID, s.Parent)
-		} else if value, ok := s.Labels[per]; ok {
+		} else if value := books.LabelValue(s.Labels, per); value != "" {
 			values = append(values, value)
 		}
 	}
