@@ -19,6 +19,7 @@ import (
 	"github.com/llmbus/llmbus/bustest"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 // askAll sends each prompt in a session of its own, all at once, and returns how many requests the mock got.
@@ -81,7 +82,7 @@ func TestOnlyWhatIsMissingIsBought(t *testing.T) {
 	if diff := cmp.Diff(good, contents(t, dir)); diff != "" {
 		t.Errorf("a failed test changed the recording:\n%s", diff)
 	}
-	record("missing", 1, "1 new call, 5 kept, 1 dropped", 1)
+	record("missing", 0, "0 new calls, 6 kept, 1 dropped", 1) // the failed run has bought it
 	prompts = prompts[:4]
 	record("missing", 0, "4 kept, 2 dropped", 3) // one of the two was session.jsonl, which another replaces
 	record("", 0, "", 0)
@@ -161,7 +162,7 @@ func TestARedactedRecordingReplaysForTheRealTextWithoutItsTools(t *testing.T) {
 	// With a new prompt, the model asks for something else.
 	_, o = run("missing", "Be brief.", bustest.Mock(mock.CallTool("send", `{"to":"the boss"}`), mock.Say("sent")))
 	o.want(true, "no tool call in", `-      "to": "someone"`, `+      "to": "the boss"`, "stays as it was")
-	_, o = run("missing", "Be brief.", bustest.Mock(call, call, call, mock.Say("sent")))
+	_, o = run("missing", "Be quick.", bustest.Mock(call, call, call, mock.Say("sent")))
 	if o.want(true, "more often"); ran != 2 {
 		t.Errorf("the tool ran %d times, want only the 2 of the recording", ran)
 	}
@@ -182,4 +183,44 @@ func TestSpeedKeepsThePaceOfARecordingThatHasTimes(t *testing.T) {
 		t.Errorf("%q came after %v", got.Text(), time.Since(began))
 	}
 	observe(t, func(t testing.TB) { bustest.Start(t, bustest.Recording(untimed), bustest.Speed(1)) }).want(true, "has no times")
+}
+
+func TestAFailedRunKeepsItsAnswersButNotItsFailures(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv(bustest.RecordVariable, "missing")
+	run := func(want string, steps ...mock.Step) *observed {
+		return observe(t, func(t testing.TB) {
+			kit, got := bustest.Start(t, bustest.Recording(dir), bustest.Mock(steps...)), ""
+			for range want {
+				got += kit.Ask(t, "next").Text()
+			}
+			if got != want {
+				t.Errorf("got %q", got)
+			}
+		})
+	}
+	run("a", mock.Say("a")).want(false)
+	run("abcd", mock.Say("b"), mock.AuthError, mock.AuthError).want(true, "1 new answer is kept")
+	run("abcd", mock.Say("c"), mock.AuthError).want(true, `got "abc"`)
+	run("abcd", mock.Say("d")).want(false, "1 new call, 3 kept")
+	if entries, _ := os.ReadDir(dir); len(entries) != 4 {
+		t.Errorf("the folder holds %v, want just four sessions", entries)
+	}
+}
+
+func TestRecordingAgainNeitherRestoresNorKeepsARedactedSignature(t *testing.T) {
+	t.Setenv(bustest.RecordVariable, "1")
+	dir := t.TempDir()
+	for _, rules := range [][]string{nil, {"Ann=>someone"}, nil} {
+		var signature string
+		observe(t, func(t testing.TB) {
+			kit := bustest.Start(t, bustest.Recording(dir), bustest.Dialect(llm.Anthropic), bustest.Redact(rules...), bustest.Mock(mock.Say("hi").WithReasoning("hm")))
+			kit.Ask(t, "hi")
+			signature = kit.Mock.Requests()[0].Private
+		}).want(false)
+		files := fmt.Sprint(contents(t, dir))
+		if redacted := rules != nil; strings.Contains(files, ":removed") != redacted || strings.Contains(files, signature) == redacted {
+			t.Errorf("with the rules %q, the files are %s", rules, files)
+		}
+	}
 }

@@ -15,7 +15,6 @@ import (
 )
 
 func TestARedactedExportWithAForkAndASubAgentIsARecording(t *testing.T) {
-	t.Parallel()
 	const rule = `card \d+=>a card`
 	refunds := 0
 	refund := bus.NewTool("refund", "", func(context.Context, struct{}) (string, error) {
@@ -50,5 +49,14 @@ func TestARedactedExportWithAForkAndASubAgentIsARecording(t *testing.T) {
 	answers, _ := serve(bustest.Start(t, bustest.Recording(dir), bustest.Redact(rule), bustest.RecordedTools(), bustest.Speed(100)))
 	if answers != "it is on a card, refunded" || refunds != 1 {
 		t.Errorf("the replay said %q, and there were %d refunds in all", answers, refunds)
+	}
+
+	t.Setenv(bustest.RecordVariable, "missing")
+	observe(t, func(t testing.TB) {
+		kit := bustest.Start(t, bustest.Recording(dir), bustest.Redact(rule), bustest.RecordedTools(), bustest.Mock(mock.AuthError))
+		_, _ = agent.Run(t.Context(), kit.Session(), bus.Prompt("Refund card 4242"))
+	}).want(false, "0 new calls, 4 kept, 1 dropped")
+	if files := contents(t, dir); len(files) != 2 || files["session.jsonl"] == "" || files["session.1.jsonl"] == "" {
+		t.Errorf("after recording over the export, the files are %v", files)
 	}
 }

@@ -60,6 +60,7 @@ func (k *Kit) review(ctx context.Context, t testing.TB, s settings, src source) 
 	}
 	if src.records() {
 		t.Logf("bustest: the test failed, so %s stays as it was", s.recording)
+		k.setAside(ctx, t, src.recording)
 	}
 	return nil
 }
@@ -68,6 +69,7 @@ func (k *Kit) save(ctx context.Context, t testing.TB, r *recording.Recording) er
 	t.Helper()
 	saved, err := r.Save(ctx, k.j)
 	if err != nil {
+		k.setAside(ctx, t, r)
 		return fmt.Errorf("%s was not recorded: %w", r.Path, err)
 	}
 	lines := append([]string{fmt.Sprintf("recorded %s: %s", r.Path, saved)}, saved.Redaction...)
@@ -80,6 +82,13 @@ func (k *Kit) save(ctx context.Context, t testing.TB, r *recording.Recording) er
 		fmt.Fprintln(os.Stderr, report)
 	}
 	return nil
+}
+
+func (k *Kit) setAside(ctx context.Context, t testing.TB, r *recording.Recording) {
+	t.Helper()
+	if note := r.SetAside(ctx, k.j); note != "" {
+		t.Logf("bustest: %s", console.Text(note))
+	}
 }
 
 // panicking reports whether a panic is under way. A test's cleanups run before that marks it as failed.

@@ -112,8 +112,9 @@ func contents(t *testing.T, dir string) map[string]string {
 	files := map[string]string{}
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
-		text, _ := fs.ReadFile(os.DirFS(dir), entry.Name())
-		files[entry.Name()] = string(text)
+		if text, err := fs.ReadFile(os.DirFS(dir), entry.Name()); err == nil {
+			files[entry.Name()] = string(text)
+		}
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -185,6 +186,12 @@ func TestOnlyAWholePassingTestReplacesARecording(t *testing.T) {
 		t.Fatal(err)
 	}
 	run(func(testing.TB, *bustest.Kit) {}).want(true, "another-test.jsonl")
+
+	data := filepath.Join(t.TempDir(), "cases.jsonl")
+	if err := os.WriteFile(data, []byte(`{"question":"mine"}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	observe(t, func(t testing.TB) { bustest.Start(t, bustest.Recording(data), bustest.Mock(mock.Success)).Ask(t, "hi") }).want(true, "would be lost")
 }
 
 func TestAnUnspentScriptFailsTheTest(t *testing.T) {

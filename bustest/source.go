@@ -102,7 +102,7 @@ func (s settings) openRecording() (_ *recording.Recording, err error) {
 	if o.Redactor, err = redact.New(s.redact, s.keep); err != nil {
 		return nil, err
 	}
-	o.Tools = s.recordedTools
+	o.Tools, o.Scripted = s.recordedTools, s.mock != nil
 	opened, err := recording.Open(o)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w: to record it, run this test with %s=1", err, RecordVariable)

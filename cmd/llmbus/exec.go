@@ -35,9 +35,9 @@ func execCommand() *cli.Command {
 			&cli.StringFlag{Name: "recording", Usage: "the recording's folder `DIR`"},
 			&cli.StringFlag{Name: "record", EnvVars: []string{recording.ModeVariable}, Usage: "call the real routes for `WHICH` calls: all, or missing"},
 			&cli.StringFlag{Name: "config", EnvVars: []string{"LLMBUS_CONFIG"}, Usage: "configuration `FILE` with the routes to record from"},
-			&cli.StringSliceFlag{Name: "ignore", Usage: "skip text that matches `REGEXP` when matching requests; may be repeated"},
+			&cli.StringSliceFlag{Name: "ignore", KeepSpace: true, Usage: "skip text that matches `REGEXP` when matching requests; may be repeated"},
 			&cli.BoolFlag{Name: "by-order", Usage: "replay sessions in their recorded order, whatever they ask"},
-			&cli.StringSliceFlag{Name: "redact", Usage: "apply the rule `'REGEXP=>TEXT'` to the recording, and to requests before matching; may be repeated"},
+			&cli.StringSliceFlag{Name: "redact", KeepSpace: true, Usage: "apply the rule `'REGEXP=>TEXT'` to the recording, and to requests before matching; may be repeated"},
 			&cli.StringSliceFlag{Name: "keep", Usage: fmt.Sprintf("spare a `KIND` of content that --redact would remove: %v", redact.Kinds())},
 			&cli.Float64Flag{Name: "speed", Usage: "replay at `X` times the recorded pace (default: no waiting); a recording keeps its times only if it is made with this"},
 		},
@@ -128,6 +128,7 @@ func (r execReview) conclude(ctx context.Context, passed bool) error {
 		return r.save(ctx)
 	case r.Mode != recording.Replay:
 		r.say("the command failed or was interrupted, so %s stays as it was", r.Path)
+		r.setAside(ctx)
 	case passed:
 		unspent, err := r.Unspent(ctx, r.j)
 		if len(unspent) > 0 {
@@ -145,6 +146,7 @@ func (r execReview) save(ctx context.Context) error {
 		saved, err = r.Save(ctx, r.j)
 	}
 	if err != nil {
+		r.setAside(ctx)
 		return fmt.Errorf("%s was not recorded: %w", r.Path, err)
 	}
 	r.say("recorded %s: %s", r.Path, saved)
@@ -155,4 +157,10 @@ func (r execReview) save(ctx context.Context) error {
 		r.say("warning: %s. Make it constant, or add --ignore '%s'", v, v.Pattern)
 	}
 	return nil
+}
+
+func (r execReview) setAside(ctx context.Context) {
+	if note := r.SetAside(ctx, r.j); note != "" {
+		r.say("%s", note)
+	}
 }

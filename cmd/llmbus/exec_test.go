@@ -89,7 +89,7 @@ func everyDialect(question string) {
 func readFolder(t *testing.T, dir string) map[string]string {
 	t.Helper()
 	files := map[string]string{}
-	paths, _ := filepath.Glob(filepath.Join(dir, "*"))
+	paths, _ := filepath.Glob(filepath.Join(dir, "*.jsonl"))
 	for _, path := range paths {
 		text, err := os.ReadFile(path)
 		if err != nil {

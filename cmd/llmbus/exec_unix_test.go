@@ -18,7 +18,7 @@ import (
 
 func TestExecPassesStdinSignalsAndTheStatusThrough(t *testing.T) {
 	t.Parallel()
-	provider, dir := mock.Start(t, mock.Say("one"), mock.Say("two")), filepath.Join(t.TempDir(), "recording")
+	provider, dir := mock.Start(t, mock.Say("one"), mock.Say("two"), mock.AuthError), filepath.Join(t.TempDir(), "recording")
 	// A process of its own, since a signal is for a whole process. With no file, the SDKs' variables give the route.
 	command := func(script string, flags ...string) *exec.Cmd {
 		cmd := exec.CommandContext(t.Context(), os.Args[0], append(append([]string{asProgram, "llmbus", "exec", "--recording", dir}, flags...), "--", "sh", "-c", script, os.Args[0])...)
@@ -45,6 +45,11 @@ func TestExecPassesStdinSignalsAndTheStatusThrough(t *testing.T) {
 	last, _ := lines.ReadString('\n')
 	if err := cmd.Wait(); err != nil || answer+last != "two\nstopping\n" || !cmp.Equal(good, readFolder(t, dir)) {
 		t.Errorf("an interrupted run said %q, ended with %v, and must leave the recording alone", answer+last, err)
+	}
+
+	out, err := command(`echo again | `+call+`; exit 0`, "--record", "all").CombinedOutput()
+	if err == nil || !strings.Contains(string(out), "refused the key") || !cmp.Equal(good, readFolder(t, dir)) {
+		t.Errorf("a run with a bad key said %q, ended with %v, and must leave the recording alone", out, err)
 	}
 
 	for script, want := range map[string]int{"exit 7": 7, "kill -PIPE $$": 128 + int(syscall.SIGPIPE)} {

@@ -83,7 +83,7 @@ func withoutOrigins(req llm.Request) llm.Request {
 }
 
 // log returns the session of the counts that were asked, or nil if none was.
-func (c *counts) log() (log []events.Event, err error) {
+func (c *counts) log(check func(*llm.Failure) error) (log []events.Event, err error) {
 	asked := map[string]count{}
 	for text, answer := range c.asked.Range {
 		asked[text.(string)] = answer.(count)
@@ -93,7 +93,7 @@ func (c *counts) log() (log []events.Event, err error) {
 	}
 	log = []events.Event{{Session: countSession, Seq: events.NoSeq, Data: &events.Header{Version: events.FormatVersion, ID: countSession}}}
 	for seq, text := range slices.Sorted(maps.Keys(asked)) {
-		if err := checkConfigured(asked[text].Failure); err != nil {
+		if err := check(asked[text].Failure); err != nil {
 			return nil, err
 		}
 		data, err := events.NewCustom(typeCount, asked[text])

@@ -56,6 +56,8 @@ type Options struct {
 	Redactor *redact.Redactor
 	// Tools keeps the results of tool calls, for RunTool.
 	Tools bool
+	// Scripted says that the provider is a mock, whose refusals of the key are meant.
+	Scripted bool
 }
 
 // Recording serves one run of a program. It is a replay.Cache.
@@ -66,6 +68,9 @@ type Recording struct {
 	tools  tools
 	named  namedRoutes
 	timed  bool // some chunk has a time
+
+	exported []string              // files that saving removes, besides the numbered ones
+	unsaved  []*replayer.Recording // one for each run that failed since the last save
 
 	mu       sync.Mutex
 	misses   []string // of token counts and tools; those of calls are in the log
@@ -86,7 +91,7 @@ func Open(o Options) (*Recording, error) {
 		paths, err = nil, nil
 	}
 	if o.Mode != Replay && err == nil {
-		err = checkReplaceable(o.Path, paths)
+		r.exported, err = exportedFiles(o.Path, paths)
 	}
 	if err != nil {
 		return nil, err
@@ -95,6 +100,9 @@ func Open(o Options) (*Recording, error) {
 		paths = nil
 	}
 	r.calls, err = replayer.LoadFiles(o.Path, paths, o.Matching, r.load)
+	if err == nil && o.Mode == Missing {
+		err = r.loadUnsaved()
+	}
 	if err == nil && o.Mode == Replay && o.Matching.Speed > 0 && !r.timed {
 		err = fmt.Errorf("%s has no times, so it has no pace to keep: record it again with the speed set", o.Path)
 	}
@@ -121,17 +129,23 @@ func (r *Recording) load(e events.Event) error {
 // Next implements replay.Source.
 func (r *Recording) Next(ctx context.Context, j *journal.Journal, call replay.Call) (replay.Playback, error) {
 	call.Route, call.Request = claimRoute, r.Redactor.Request(call.Request)
-	if r.Mode != Replay {
-		has, err := r.calls.Has(ctx, j, call)
-		if err != nil {
-			return replay.Playback{}, err
-		}
-		if !has {
-			r.noteVolatile(call.Request)
-			return replay.Playback{Missing: true}, nil
-		}
+	if r.Mode == Replay {
+		return r.calls.Next(ctx, j, call)
 	}
-	return r.calls.Next(ctx, j, call)
+	has, err := r.calls.Has(ctx, j, call)
+	if err != nil {
+		return replay.Playback{}, err
+	}
+	source, err := r.unsavedAnswer(ctx, j, call)
+	if has {
+		source = r.calls
+	} else {
+		r.noteVolatile(call.Request)
+	}
+	if source == nil || err != nil {
+		return replay.Playback{Missing: true}, err
+	}
+	return source.Next(ctx, j, call)
 }
 
 // miss notes a miss that leaves no trace in the log.

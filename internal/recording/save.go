@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"os"
 	"slices"
 	"time"
 
@@ -54,7 +55,7 @@ func Sessions(ctx context.Context, j *journal.Journal) (ids []string, err error)
 }
 
 // Save replaces the recording with the bus's sessions, so whatever this run did not ask is dropped.
-// It is for a run that passed. With an error, the recording is as it was.
+// It is for a run that passed. It touches no file until all are written.
 func (r *Recording) Save(ctx context.Context, j *journal.Journal) (saved Saved, err error) {
 	ids, err := Sessions(ctx, j)
 	if err != nil {
@@ -62,13 +63,13 @@ func (r *Recording) Save(ctx context.Context, j *journal.Journal) (saved Saved, 
 	}
 	var logs [][]events.Event
 	for _, id := range ids {
-		log, err := saved.take(sessionlog.Read(ctx, j, id))
+		log, err := saved.take(sessionlog.Read(ctx, j, id), r.checkConfigured)
 		if err != nil {
 			return saved, err
 		}
 		logs = append(logs, log)
 	}
-	counts, err := r.counts.log()
+	counts, err := r.counts.log(r.checkConfigured)
 	switch {
 	case err != nil:
 		return saved, err
@@ -88,14 +89,17 @@ func (r *Recording) Save(ctx context.Context, j *journal.Journal) (saved Saved, 
 	if err := stable.Save(r.Path, redacted, stable.Options{Matching: r.Matching, KeepTimes: r.Matching.Speed > 0}); err != nil {
 		return saved, err
 	}
+	for _, path := range append(r.exported, r.unsavedDir()) {
+		err = errors.Join(err, os.RemoveAll(path))
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	saved.Dropped, saved.Redaction, saved.Volatile = len(unspent), r.Redactor.Report(), slices.Clone(r.volatile.found)
-	return saved, nil
+	return saved, err
 }
 
 // take counts a log's calls, and returns it. It refuses one that could not be replayed.
-func (s *Saved) take(log iter.Seq2[events.Event, error]) (taken []events.Event, err error) {
+func (s *Saved) take(log iter.Seq2[events.Event, error], check func(*llm.Failure) error) (taken []events.Event, err error) {
 	var (
 		state    events.State
 		replayed bool
@@ -111,7 +115,7 @@ func (s *Saved) take(log iter.Seq2[events.Event, error]) (taken []events.Event, 
 			return nil, err
 		}
 		if e.Kind() == events.KindOutcome && e.Seq >= state.Header.SeedLength {
-			if err := s.count(e.Data, replayed); err != nil {
+			if err := check(s.count(e.Data, replayed)); err != nil {
 				return nil, err
 			}
 		}
@@ -124,7 +128,8 @@ func (s *Saved) take(log iter.Seq2[events.Event, error]) (taken []events.Event, 
 	return taken, nil
 }
 
-func (s *Saved) count(outcome events.Data, replayed bool) error {
+// count returns the failure of a call that was bought, if any.
+func (s *Saved) count(outcome events.Data, replayed bool) *llm.Failure {
 	if replayed {
 		s.Kept++
 		return nil
@@ -132,17 +137,23 @@ func (s *Saved) count(outcome events.Data, replayed bool) error {
 	s.Bought++
 	if failed, ok := outcome.(*events.Failed); ok {
 		s.Failed++
-		return checkConfigured(&failed.Failure)
+		return &failed.Failure
 	}
 	return nil
 }
 
-// checkConfigured keeps the lack of a key or a route out of a recording, where it would outlast its repair.
-func checkConfigured(f *llm.Failure) error {
-	if f != nil && (f.Code == llm.CodeMissingCredential || f.Code == llm.CodeNoRoute) {
+// checkConfigured keeps a fault of the key or the route out of a recording, where it would outlast its repair.
+func (r *Recording) checkConfigured(f *llm.Failure) error {
+	switch {
+	case f == nil:
+		return nil
+	case f.Code == llm.CodeMissingCredential, f.Code == llm.CodeNoRoute:
 		return fmt.Errorf("a request reached no provider: %w", f)
+	case !r.Scripted && (f.Code == llm.CodeAuth || f.Code == llm.CodeQuota):
+		return fmt.Errorf("the provider refused the key: %w", f)
+	default:
+		return nil
 	}
-	return nil
 }
 
 func each(log []events.Event) iter.Seq2[events.Event, error] {

@@ -132,6 +132,12 @@ func (rec *Recording) Has(ctx context.Context, j *journal.Journal, live replay.C
 	return c != nil && c.whole, err
 }
 
+// Answered is Has for a call that succeeded.
+func (rec *Recording) Answered(ctx context.Context, j *journal.Journal, live replay.Call) (bool, error) {
+	c, _, err := rec.find(ctx, j, live)
+	return c != nil && c.answered, err
+}
+
 // find claims a recorded call for the live one. If there is none, miss says why.
 func (rec *Recording) find(ctx context.Context, j *journal.Journal, live replay.Call) (c *call, miss func() string, err error) {
 	if rec.matching.ByOrder {

@@ -37,6 +37,7 @@ type call struct {
 	namesModel bool   // the request gave the model, and did not leave it to the route
 	attempts   []*attempt
 	whole      bool          // its outcome is in the log, and is no miss of an earlier replay
+	answered   bool          // that outcome is a message
 	stop       *journal.Stop // the cancel or deadline that ended it outside an attempt
 }
 
@@ -141,7 +142,7 @@ func (d *deriver) take(e events.Event) error {
 		last(c.attempts).pace(e.Time, data, d.Speed)
 		return last(c.attempts).add(data.Chunks...)
 	case *events.Message:
-		c.whole = true
+		c.whole, c.answered = true, true
 	case *events.Failed:
 		c.whole = data.Failure.Code != llm.CodeReplayMismatch
 		if final := last(c.attempts); data.Reason == retry.Stopped && (final == nil || final.finish.Kind != llm.FinishAborted) {
