@@ -14,11 +14,13 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus"
+	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 // startKeyed returns a provider that takes one key at a time, answers with it, and quotes any other in its refusal.
@@ -75,6 +77,7 @@ func TestAKeyIsRotatedUnderLoadWithNoFailedCall(t *testing.T) {
 		func() { write("v2", "sk-third-key"); valid.Store("sk-third-key") },
 		func() { link("missing") },
 		func() { write("v3", "sk-not-yet-active\n"); link("v3") },
+		func() { r.Must(pipeline.Reload(llmbus.Config{Routes: map[string]llmbus.Route{"main": route}})) },
 		func() { valid.Store("sk-not-yet-active") },
 		func() {
 			write("other", "sk-not-yet-active\n")
@@ -160,4 +163,40 @@ func TestAReloadDropsNoCallAndABadOneChangesNothing(t *testing.T) {
 	wantModels("team-token", 401)
 	time.Sleep(time.Second) // for which a removed route is still taken
 	rig.WantFailure(t, rig.Send(t, client.NewSession(nil), onMain), llm.CodeNoRoute, 1)
+}
+
+func TestAReloadChangesPricesBudgetsLimitsAndRetention(t *testing.T) {
+	t.Parallel()
+	r, ctx, say := rig.New(t, topology.Storage{InMemory: true}), rig.Context(t), mock.Say("four") // one token
+	provider, path := mock.Start(t, say, say), filepath.Join(t.TempDir(), "llmbus.yaml")
+	load := func(dollarsAToken, budget, perMinute int, retention string) llmbus.Config {
+		r.Must(os.WriteFile(path, fmt.Appendf(nil, `
+routes: {main: {dialect: openai-chat, baseURL: %q, model: m, price: {input: 0, output: %d000000}, limits: {requestsPerMinute: %d}}}
+budgets: [{per: customer, usd: %d}]
+storage: {retention: {%s}}`, provider.URL, dollarsAToken, perMinute, budget, retention), 0o600))
+		config, err := llmbus.LoadConfig(path)
+		r.Must(err)
+		return config
+	}
+	config := load(1, 1, 1, "prune: 1s")
+	config.Namespace, config.Logger, config.DataDir = "own", r.Logger, t.TempDir()
+	pipeline, err := llmbus.Start(ctx, r.Conn(), config)
+	r.Must(err)
+	defer pipeline.Close()
+	client, req := pipeline.Client(), bus.Prompt("hi")
+	req.Options.MaxTokens = 1
+	rig.WantText(t, rig.Send(t, client.NewSession(nil), req), "four", 1)
+
+	r.Must(pipeline.Reload(load(2, 3, 2, "prune: 1s")))
+	if outcome, err := client.NewSession(nil).Ask(ctx, req); err != nil || outcome.Cost().USD != money.Dollars(2) {
+		t.Errorf("after the reload: %+v, %v", outcome, err)
+	}
+	rig.WantFailure(t, rig.Send(t, client.NewSession(nil), req), llm.CodeBudgetExceeded, 1)
+
+	r.Must(pipeline.Reload(load(2, 3, 2, "delete: 1ms")))
+	for calls := 3; calls > 0; r.Must(backoff.Sleep(ctx, 20*time.Millisecond)) {
+		rows, err := client.Usage(ctx, bus.UsageQuery{})
+		r.Must(err)
+		calls = rows[0].Calls
+	}
 }

@@ -2,6 +2,7 @@
 package keyfile
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"log/slog"
@@ -55,6 +56,22 @@ func Open(path string, build func(key string) (llm.Adapter, error), logger *slog
 	}
 	a.issuer = a.newest.Issuer()
 	return a, nil
+}
+
+// Inherit keeps the key that works in the adapter which a reload replaces with a, if that has the same issuer: its file and provider.
+func (a *Adapter) Inherit(replaced llm.Adapter) {
+	old, ok := replaced.(*Adapter)
+	if !ok || old.issuer != a.issuer {
+		return
+	}
+	old.mu.Lock()
+	key := cmp.Or(old.previous, old.newest).key
+	old.mu.Unlock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if adapter, err := a.build(key); err == nil && key != a.newest.key {
+		a.previous = &keyed{dialectAdapter: adapter.(dialectAdapter), key: key}
+	}
 }
 
 func (a *Adapter) read(keys func() ([]string, error)) error {

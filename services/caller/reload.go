@@ -9,6 +9,7 @@ import (
 
 	"github.com/llmbus/llmbus/internal/books"
 	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/keyfile"
 	"github.com/llmbus/llmbus/internal/memory"
 )
 
@@ -86,6 +87,7 @@ func (rs Routes) Replacing(old Routes, now time.Time) Routes {
 	rs.removed = map[string]removedRoute{}
 	maps.Copy(rs.removed, old.removed)
 	for name, route := range old.ByName {
+		rs.ByName[name].inheritKeys(route)
 		// A gateway goes on naming the route until it has heard, and its call then takes a moment to be stored.
 		rs.removed[name] = removedRoute{route, now.Add(2 * control.PresenceLifetime)}
 	}
@@ -94,6 +96,17 @@ func (rs Routes) Replacing(old Routes, now time.Time) Routes {
 		return stays
 	})
 	return rs
+}
+
+// inheritKeys lets each member with a key file keep its old key, for as long as the provider refuses the new one.
+func (r Route) inheritKeys(old Route) {
+	for _, m := range r.members() {
+		if heir, ok := m.Adapter.(*keyfile.Adapter); ok {
+			for _, replaced := range old.members() {
+				heir.Inherit(replaced.Adapter)
+			}
+		}
+	}
 }
 
 // forCallAt returns the table with the removed routes that a call made at that time may still use.
