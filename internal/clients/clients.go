@@ -77,6 +77,21 @@ func (t *Table) Find(token string, logger *slog.Logger) *Client {
 	return t.index.Load().byDigest[digest]
 }
 
+// Reserved returns the key of a label that is fixed for another client, unless c's own replaces it. It is empty if there is none.
+func (t *Table) Reserved(c Client, labels events.Labels) string {
+	for key, value := range labels {
+		if _, replaced := c.Labels[key]; replaced {
+			continue
+		}
+		for _, other := range t.clients {
+			if fixed, ok := other.Labels[key]; ok && fixed == value {
+				return key
+			}
+		}
+	}
+	return ""
+}
+
 func (t *Table) read(logger *slog.Logger) *index {
 	read := &index{byDigest: map[[sha256.Size]byte]*Client{}, readAt: time.Now()}
 	holders := map[string]string{strings.TrimSpace(t.adminToken): "LLMBUS_TOKEN"}

@@ -38,7 +38,7 @@ func startTeams(t *testing.T) teams {
 	s.up.Script("m", slices.Repeat([]mock.Step{mock.ReasoningSuccess}, 200)...)
 	s.Must(os.WriteFile(s.redTokenFile, []byte("red\n"), 0o600))
 	file, err := config.Parse("llmbus.yaml", fmt.Appendf(nil, `clients:
-  red: {tokenFile: %q, labels: {team: red}}
+  red: {tokenFile: %q, labels: {team: red, project: apollo}}
   blue: {tokenEnv: BLUE, labels: {team: blue}, routes: [openai-responses, gemini]}`, s.redTokenFile))
 	s.Must(err)
 	table, err := file.BuildClients(strings.ToLower, "admin")
@@ -217,6 +217,7 @@ func TestAClientKeepsToItsLabelsAndRoutes(t *testing.T) {
 	if answer.Route != "openai-responses" || answer.Labels["team"] != "blue" || answer.Labels["customer"] != "acme" {
 		t.Errorf("the call went to %s with %v, want blue's first route and its label", answer.Route, answer.Labels)
 	}
+	s.as("blue", "POST", "/v1/chat/completions", hello, "X-Llmbus-Labels", "project=apollo").want(403, "another client")
 	wantNotIn(t, s.as("blue", "GET", "/v1/models", "").want(200, "gemini/m"), "anthropic", "openai-chat")
 	s.as("blue", "GET", "/v1/models/anthropic", "").want(404)
 	for _, path := range []string{"chat/completions", "messages", "messages/count_tokens"} {

@@ -86,6 +86,11 @@ func (g *gateway) newRequest(r *http.Request) (in *httpRequest, err error) {
 	if err := in.readHeaders(r.Header); err != nil {
 		return nil, dialect.Refusal(http.StatusBadRequest, "%v", err)
 	}
+	if !in.who.IsAdmin() { // a client could otherwise spend another's budget
+		if key := g.clients().Reserved(in.who.client, in.labels); key != "" {
+			return nil, dialect.Refusal(http.StatusForbidden, "the label %s=%.200q is fixed for another client", key, in.labels[key])
+		}
+	}
 	in.labels, in.key = withClientSession(in.labels.With(in.who.client.Labels), r.Header), in.who.qualify(in.key)
 	in.session, err = g.sessionNamed(r.Context(), in.who, in.session)
 	return in, err
