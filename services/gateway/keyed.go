@@ -183,12 +183,13 @@ func (g *gateway) create(s *submission, parent string, child keyedChild) error {
 	if parent == s.session && status.client == s.who.Client() {
 		child.labels = status.labels
 	}
+	root := g.rootAbove(child.parent)
 	_, err = g.j.Update(g.life, child.id, func(state *events.State) ([]events.Event, error) {
 		if state.Header != nil || state.Pruned {
 			return nil, nil
 		}
 		now := time.Now()
-		header := &events.Header{Version: events.FormatVersion, ID: child.id, CreatedAt: now.UnixMilli(), Client: s.who.Client()}
+		header := &events.Header{Version: events.FormatVersion, ID: child.id, CreatedAt: now.UnixMilli(), Client: s.who.Client(), RootSession: root}
 		child.fill(header)
 		return []events.Event{{Time: now, Data: header}}, nil
 	})

@@ -78,6 +78,21 @@ func TestBusySessionOpensAChildThatItsKeyRejoins(t *testing.T) {
 	s.wantRequests(3)
 }
 
+// A budget for a session goes by the root.
+func TestEveryChildOfAForkKnowsItsRoot(t *testing.T) {
+	t.Parallel()
+	s := start(t, gateway.Config{}, "", mock.Success, mock.Stall.WithText("busy"), mock.Success, mock.Success)
+	s.chat(hello, sessionHeader, "root").want(http.StatusOK)
+	_, err := s.session("root").Fork(s.ctx, bus.ForkOptions{ID: "fork"})
+	s.Must(err)
+	s.chat(helloLive, sessionHeader, "fork").until("busy")
+	for _, key := range []string{"", "k"} {
+		child := s.chat(turns("other"+key), sessionHeader, "fork", keyHeader, key)
+		child.want(http.StatusOK)
+		wantIn(t, s.file(child.Header.Get(sessionHeader)), `"parentSession":"fork"`, `"rootSession":"root"`)
+	}
+}
+
 func TestInvalidRequestToABusySessionLeavesNoFork(t *testing.T) {
 	t.Parallel()
 	s := start(t, gateway.Config{}, "", mock.Stall.WithText("busy"))

@@ -107,12 +107,18 @@ func (g *gateway) sendIn(id string, s *submission, terms control.Terms) (*submit
 			open(h)
 		}
 		h.Client = s.who.Client()
-		if h.ParentSession != "" && h.ParentSession != session.ID() { // a parent that cannot be read is taken for the root
-			_ = g.j.View(g.life, h.ParentSession, func(parent *events.State) { h.RootSession = parent.Header.RootAbove() })
+		if h.ParentSession != session.ID() {
+			h.RootSession = g.rootAbove(h.ParentSession)
 		}
 	}
 	call, err := session.SendOnTerms(g.life, s.request, terms)
 	return &submitted{Call: call}, err
+}
+
+// rootAbove returns the RootSession of a child of parent. A parent that cannot be read is taken for the root.
+func (g *gateway) rootAbove(parent string) string {
+	header, _ := headerOf(g.life, g.j, parent)
+	return header.RootAbove()
 }
 
 // joinOrStart makes a call with no key in its origin, if that can take it, or else in a new session.
