@@ -3,7 +3,6 @@ package main
 import (
 	"encoding/json"
 	"os"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -16,14 +15,7 @@ import (
 
 func TestASessionFromCallToDelete(t *testing.T) {
 	d := newWorkspace(t, mock.PartialDisconnect, mock.Success, mock.AuthError)
-	prints := func(pattern, command string, args ...string) string {
-		t.Helper()
-		out := d.spawn(command, args...).exits(0).stdout.String()
-		if !regexp.MustCompile(pattern).MatchString(out) {
-			t.Errorf("%s %v printed\n%s\nwant %s", command, args, out, pattern)
-		}
-		return out
-	}
+	prints := d.prints
 	d.spawn("call", "--session", "good", "--label", "team=a", "hi").exits(0)
 	path := recorder.Path(d.data, events.DefaultNamespace, "good")
 	file, err := rig.Unpacked(path)

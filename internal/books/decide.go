@@ -16,6 +16,9 @@ type Claim struct {
 	// ID is random, and is stored in the llm/attempt.
 	ID      string
 	Charges []Charge
+	// Holder is the owner token of a command's own caller, which works for one session. With no caller
+	// for all sessions, nobody settles a dead one's reservations, so such a claim does not wait for them.
+	Holder string
 }
 
 // Charge is a claim's amount in one account.
@@ -125,7 +128,7 @@ func decideClaim(tallies map[string]*tally, claim Claim) (verdict Verdict) {
 		more := t.lacks(claim.Position, charge.Amount)
 		switch {
 		case verdict.Answer == Granted:
-			t.reserve(claim.Position, claim.ID, more)
+			t.reserve(claim, more)
 			t.reserved, t.changed = t.reserved.plus(more), true
 		case verdict.Answer == Queued && answers[i] == Queued:
 			t.ahead, t.waiting = t.ahead.plus(more), append(t.waiting, queued{claim.Position, more})

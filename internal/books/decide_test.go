@@ -25,7 +25,9 @@ func budget(n int, period Period) Account {
 	return Budget{Per: "customer", USD: new(dollars(n).USD), Period: period}.Account("acme")
 }
 
-func claim(position uint64, id string, charges ...Charge) Claim { return Claim{position, id, charges} }
+func claim(position uint64, id string, charges ...Charge) Claim {
+	return Claim{Position: position, ID: id, Charges: charges}
+}
 
 // shelf stands in for the stream: it keeps only what decide says must be stored, as JSON.
 type shelf map[string][]byte

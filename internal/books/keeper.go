@@ -205,6 +205,7 @@ func (k *Keeper) commit(ctx context.Context, group []*request) (map[*request]Ver
 		if guessNew = false; err != nil {
 			return err
 		}
+		k.markOrphans(ctx, records, claims)
 		var changed []string
 		if verdicts, changed = decide(records, k.caller, settlements, claims, time.Now()); len(changed) == 0 {
 			return nil

@@ -37,7 +37,10 @@ type entry struct {
 // reservation has several ids if several callers set out to make its attempt. The log lets only one of them.
 type reservation struct {
 	entry
-	IDs []string `json:"ids"`
+	IDs    []string `json:"ids"`
+	Holder string   `json:"holder,omitempty"`
+	// orphaned says that no running process will settle it.
+	orphaned bool
 }
 
 type queue struct {
@@ -71,7 +74,7 @@ func (r *record) sums() (spent, reserved Amount) {
 		spent = spent.plus(e.Amount)
 	}
 	for _, open := range r.Open {
-		if r.Updated-open.At > abandonedAfter.Milliseconds() {
+		if open.orphaned || r.Updated-open.At > abandonedAfter.Milliseconds() {
 			spent = spent.plus(open.Amount)
 		} else {
 			reserved = reserved.plus(open.Amount)
@@ -89,16 +92,16 @@ func (r *record) lacks(position uint64, amount Amount) Amount {
 }
 
 // reserve dates the reservation anew, and adds more to it.
-func (r *record) reserve(position uint64, id string, more Amount) {
-	open := r.Open[position]
-	open.entry = entry{r.Updated, open.plus(more)}
-	if !slices.Contains(open.IDs, id) {
-		open.IDs = append(open.IDs, id)
+func (r *record) reserve(claim Claim, more Amount) {
+	open := r.Open[claim.Position]
+	open.entry, open.Holder, open.orphaned = entry{r.Updated, open.plus(more)}, claim.Holder, false
+	if !slices.Contains(open.IDs, claim.ID) {
+		open.IDs = append(open.IDs, claim.ID)
 	}
 	if r.Open == nil {
 		r.Open = map[uint64]reservation{}
 	}
-	r.Open[position] = open
+	r.Open[claim.Position] = open
 }
 
 // settle reports whether there was a reservation. Only the one that the attempt was made under is

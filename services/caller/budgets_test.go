@@ -187,6 +187,19 @@ func TestAnotherCallerSettlesFromTheLog(t *testing.T) {
 	w.wantSpent("cancelled", 0)
 }
 
+func TestACommandsOwnCallerDoesNotWaitForADeadOne(t *testing.T) {
+	w := withBudget(t, dollarAToken, "{per: customer, usd: 5}")
+	dead := books.NewKeeper(w.Journal())
+	defer dead.Close()
+	charge := books.Charge{Account: w.Pipeline.Caller.Routes.Budgets[0].Account("acme"), Amount: books.Amount{USD: money.Dollars(4)}}
+	_, err := dead.Try(rig.Context(t), books.Claim{ID: "dead", Holder: "killed", Charges: []books.Charge{charge}})
+	w.Must(err)
+	session := w.Bus.NewSession(events.Labels{"customer": "acme"})
+	w.Pipeline.Caller.Session = session.ID()
+	w.Start()
+	w.wantRefused(rig.Send(t, session, upTo(4)), "$4.00 is spent")
+}
+
 func TestForksShareTheirRootsBudget(t *testing.T) {
 	say := mock.Say(oneToken)
 	w := withBudget(t, dollarAToken, "{per: session, usd: 3}", say, say, say, say)

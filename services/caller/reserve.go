@@ -73,6 +73,9 @@ func (c *caller) reserve(call context.Context, job *job, plan *Plan) error {
 		id := events.NewID()
 		claim.ID = id[len(id)-8:]
 	}
+	if c.Session != "" {
+		claim.Holder = c.owner.ID
+	}
 	reservation := &events.Reservation{ID: claim.ID}
 	if len(payers.budgets) > 0 {
 		price, own := plan.Route.Models.PriceOf(plan.Route.Price, plan.Request.Model, "")
@@ -168,7 +171,7 @@ func (c *caller) renewTurn(call context.Context, job *job, plan *Plan) {
 
 // announceBudgets notes a routing table's budgets in the books, for those who read them.
 func (c *caller) announceBudgets(routes Routes) error {
-	if c.Session != "" {
+	if c.Session != "" && len(routes.Budgets) == 0 { // a command that was given no configuration says nothing of them
 		return nil
 	}
 	ctx, stop := c.j.Conn().UntilDenied(c.attempting)
