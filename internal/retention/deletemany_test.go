@@ -13,6 +13,7 @@ import (
 	"github.com/llmbus/llmbus/internal/rig"
 	"github.com/llmbus/llmbus/internal/topology"
 	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/events"
 )
 
 func sorted(ids []string) []string { return slices.Sorted(slices.Values(ids)) }
@@ -122,6 +123,8 @@ func TestSeveralProcessesEnforceOnePolicy(t *testing.T) {
 	w.Fill("idle", 2, time.Now().Add(-time.Minute))
 	_, err := w.Session("waiting").Start(w.Ctx, "desk", bus.Prompt("hello"))
 	w.Must(err)
+	helper := events.Header{ID: "helper", ParentSession: "waiting", ParentToolCall: "call"}
+	w.Must(w.StoreCall(helper, time.Now().Add(-time.Second), nil, rig.Try{Route: "main"}))
 	ctx, stop := context.WithCancel(w.Ctx)
 	var enforcing sync.WaitGroup
 	for range 3 {
@@ -131,14 +134,14 @@ func TestSeveralProcessesEnforceOnePolicy(t *testing.T) {
 		})
 	}
 	w.Eventually("the policy holds", func() bool {
-		return len(w.IDs(bus.SessionFilter{})) == 3 && w.Stored("llmbus.idle000000.*") == 1 && w.Stored("llmbus.expired000000.*") == 0
+		return len(w.IDs(bus.SessionFilter{})) == 4 && w.Stored("llmbus.idle000000.*") == 1 && w.Stored("llmbus.expired000000.*") == 0
 	})
 	stop()
 	enforcing.Wait()
 	for _, s := range w.List(bus.SessionFilter{}) {
-		if s.Pruned == (s.ID == "waiting") {
+		if s.Pruned == (s.ID == "waiting" || s.ID == "helper") {
 			t.Errorf("%s: pruned is %t", s.ID, s.Pruned)
 		}
 	}
-	w.Exact("idle000000", "idle000001", "waiting")
+	w.Exact("helper", "idle000000", "idle000001", "waiting")
 }

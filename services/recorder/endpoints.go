@@ -128,13 +128,13 @@ func (r *recorder) checkFiles(ctx context.Context, q control.CheckRequest) (repl
 	var entries []*entry
 	entries, reply.Next = r.page(q.After, max(r.j.InlineLimit()/statusBytes, 1))
 	for _, e := range entries {
-		status := e.status(q.IdleSince)
+		status := r.status(e, q.IdleSince)
 		// A file that is about to be the only copy is read back.
 		if e.Tombstone == 0 && status.Whole && !r.files.intact(e) || e.Tombstone != 0 && !r.files.hasSize(e) {
 			r.markDamaged(e)
 			r.awaitRepairs(ctx, pruneWait, e.ID)
 			e = r.entry(e.ID)
-			status = e.status(q.IdleSince)
+			status = r.status(e, q.IdleSince)
 			status.Whole = status.Whole && r.files.intact(e)
 		}
 		if max(e.Last, e.Tombstone, e.Behind) != 0 {
@@ -152,8 +152,19 @@ func (r *recorder) checkFiles(ctx context.Context, q control.CheckRequest) (repl
 	return reply, nil
 }
 
-func (e *entry) status(idleSince time.Time) control.FileStatus {
-	idle := e.Tombstone != 0 || !e.busy() && e.Run == nil && e.UpdatedAt <= idleSince.UnixMilli()
+// inRun reports whether a session has a run under way, or is a sub-agent's in one, which may have yet to read its answer.
+func (r *recorder) inRun(e *entry) bool {
+	for seen := map[string]bool{}; e.Run == nil || e.Tombstone != 0; e = r.entry(e.Tags.first(tagParent)) {
+		if e.Tags.first(tagToolCall) == "" || seen[e.ID] {
+			return false
+		}
+		seen[e.ID] = true
+	}
+	return true
+}
+
+func (r *recorder) status(e *entry, idleSince time.Time) control.FileStatus {
+	idle := e.Tombstone != 0 || !e.busy() && e.UpdatedAt <= idleSince.UnixMilli() && !r.inRun(e)
 	return control.FileStatus{
 		Session: e.ID, First: e.First, Last: e.Last, Tombstone: e.Tombstone, Length: e.Next,
 		Idle: idle, Whole: idle && e.whole(),

@@ -201,6 +201,12 @@ func (t tags) has(kind tagKind, text string) bool {
 	return strings.Contains(string(t), string(kind)+text+tagEnd)
 }
 
+// first returns the text of the first tag of a kind, if there is one.
+func (t tags) first(kind tagKind) string {
+	_, rest, _ := strings.Cut(string(t), string(kind))
+	return tags(rest).at(0)
+}
+
 func (t tags) with(kind tagKind, text string) tags {
 	if text == "" || t.has(kind, text) {
 		return t
