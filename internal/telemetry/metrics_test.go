@@ -17,6 +17,7 @@ import (
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 func scrape(h http.Handler) string {
@@ -86,6 +87,20 @@ func ended(route string, replayed bool) events.AttemptEnd {
 		AttemptRef: events.AttemptRef{Route: route}, Replayed: replayed, Usage: &llm.Usage{InputTokens: 5, OutputTokens: 7},
 		Timing: events.Timing{StartedAt: 1000, FirstChunkAt: 1250},
 	}
+}
+
+func TestCostIsCountedOncePerAttempt(t *testing.T) {
+	metrics := telemetry.NewMetrics()
+	lost, partial, answered := ended("main", false), ended("main", false), ended("main", false)
+	partial.Cost, answered.Cost = money.Cost{USD: new(money.MustParse("0.25")), Partial: true}, money.Exactly(money.Dollars(2))
+	for _, data := range []events.Data{&events.RequestError{AttemptEnd: lost}, &events.RequestError{AttemptEnd: partial}, &events.Message{AttemptEnd: answered}} {
+		metrics.Observe(events.Event{Time: time.Now(), Data: data}, &events.Call{})
+	}
+	wantSeries(t, scrape(metrics.Handler(nil)),
+		`llmbus_cost_usd_total{attempt="failed",route="main"} 0.25`,
+		`llmbus_cost_usd_total{attempt="succeeded",route="main"} 2`,
+		`llmbus_cost_unknown_attempts_total{attempt="failed",route="main"} 2`,
+	)
 }
 
 func TestSeriesAreBounded(t *testing.T) {
