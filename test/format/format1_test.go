@@ -224,6 +224,8 @@ func TestTheIndexOfFormat1IsCarriedOver(t *testing.T) {
 		if !regexp.MustCompile(`(?m)^pruned .* succeeded,pruned +1 `).MatchString(list) || strings.Contains(complaints, "LOST") {
 			t.Errorf("the list:\n%s%s", list, complaints)
 		}
+		usage, _ := s.run(0, "usage", "--json", "--by", "route", "--label", "ticket=42")
+		s.wantIn("the usage of a recounted session", usage, `"calls":2,`, `"attempts":3,"retries":1,`, `"costUnknown":3`)
 	}
 	if _, err := os.Stat(filepath.Join(s.data, "recorder", "llmbus", "index")); !os.IsNotExist(err) {
 		t.Errorf("the old index stays, where no delete reaches it: %v", err)
