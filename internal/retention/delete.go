@@ -36,7 +36,7 @@ type DeleteReport struct {
 
 // Delete erases a session from the server and from every running archive. progress counts erased messages.
 func Delete(ctx context.Context, j *journal.Journal, id string, progress Progress) (DeleteReport, error) {
-	d := &deleter{j: j, id: id, progress: progress}
+	d := &deleter{j: j, id: id, progress: progress, objects: new(objectList)}
 	switch err := d.run(ctx); {
 	case err != nil:
 		return d.report, fmt.Errorf("delete session %s: %w", id, err)
@@ -52,6 +52,7 @@ type deleter struct {
 	j        *journal.Journal
 	id       string
 	progress Progress
+	objects  *objectList
 	// idleSince, if set, spares a session that has work under way or a later event, with errInUse.
 	idleSince time.Time
 	// oneOfMany leaves out overwriting a purged session's tombstone, which holds nothing that its purged events did not.

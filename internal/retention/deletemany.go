@@ -59,6 +59,7 @@ type manyDeleter struct {
 	onlyIdle bool
 	progress Progress
 	total    int
+	objects  objectList
 
 	mu     sync.Mutex
 	done   int
@@ -72,7 +73,7 @@ func (m *manyDeleter) erase(ctx context.Context, batch []control.Summary) error 
 	}
 	var gone []string
 	err := forEach(ctx, batch, deletesAtOnce, func(ctx context.Context, session control.Summary) error {
-		d := &deleter{j: m.j, id: session.ID, progress: func(int, int) {}, oneOfMany: true}
+		d := &deleter{j: m.j, id: session.ID, progress: func(int, int) {}, objects: &m.objects, oneOfMany: true}
 		if m.onlyIdle {
 			d.idleSince = time.UnixMilli(session.UpdatedAt)
 		}

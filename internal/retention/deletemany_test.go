@@ -115,6 +115,29 @@ func TestDeleteByAgeSparesASessionThatIsUsedMeanwhile(t *testing.T) {
 	w.Exact("last000000")
 }
 
+func TestDeleteOfManyFindsAnObjectThatIsStoredMeanwhile(t *testing.T) {
+	t.Parallel()
+	w := rig.Unserved(t, topology.Storage{InMemory: true})
+	w.Record()
+	w.Fill("first", 16, time.Now().Add(-2*time.Hour))
+	w.Fill("last", 1, time.Now().Add(-3*time.Hour))
+	j := rig.JournalOf(w.Bus)
+	store, err := j.Conn().JS.ObjectStore(w.Ctx, j.Names().Objects())
+	w.Must(err)
+	put := func(session string) {
+		if _, err := store.PutString(w.Ctx, session+"/object", "text"); err != nil {
+			t.Error(err)
+		}
+	}
+	put("first000003")
+	put("other")
+	putLast := sync.OnceFunc(func() { put("last000000") })
+	_, err = retention.DeleteMany(w.Ctx, j, retention.Selection{OlderThan: time.Hour}, func(int, int) { putLast() })
+	if left := objects(w); err != nil || !slices.Equal(left, []string{"other"}) {
+		t.Errorf("the objects of %v are left: %v", left, err)
+	}
+}
+
 func TestSeveralProcessesEnforceOnePolicy(t *testing.T) {
 	t.Parallel()
 	w := rig.Unserved(t, topology.Storage{})

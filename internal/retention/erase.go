@@ -57,7 +57,7 @@ func (d *deleter) eraseMessages(ctx context.Context, hadTombstone bool) error {
 		if first {
 			d.noteLog(log, hadTombstone)
 		}
-		objects, err := d.listObjects(ctx, names.Objects())
+		objects, err := d.listObjects(ctx, names.Objects(), d.objects)
 		if err != nil {
 			return err
 		}
@@ -147,15 +147,15 @@ func (d *deleter) list(ctx context.Context, stream string, filters ...string) (f
 }
 
 // listObjects returns the chunks of the session's objects in a bucket, and then their descriptions.
-func (d *deleter) listObjects(ctx context.Context, bucket string) ([]message, error) {
-	objects, err := listObjects(ctx, d.j.Conn(), bucket)
-	if err != nil {
+func (d *deleter) listObjects(ctx context.Context, bucket string, known *objectList) ([]message, error) {
+	if err := known.update(ctx, d.j.Conn(), bucket); err != nil {
 		return nil, fmt.Errorf("list objects: %w", err)
 	}
-	if slices.ContainsFunc(objects[d.id], func(object *jetstream.ObjectInfo) bool { return object.Deleted }) {
+	objects := known.of(d.id)
+	if slices.ContainsFunc(objects, func(object *jetstream.ObjectInfo) bool { return object.Deleted }) {
 		d.mayRemain(remainsDiscarded)
 	}
-	chunkSubjects, descriptionSubjects := objectSubjects(bucket, d.id, objects[d.id])
+	chunkSubjects, descriptionSubjects := objectSubjects(bucket, d.id, objects)
 	chunks, err := d.list(ctx, topology.ObjectStream(bucket), chunkSubjects...)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, nil
@@ -183,7 +183,7 @@ func (d *deleter) listReplayed(ctx context.Context, log []message) ([]message, e
 	if err != nil {
 		return nil, err
 	}
-	found, err := d.listObjects(ctx, d.j.Names().ReplayObjects())
+	found, err := d.listObjects(ctx, d.j.Names().ReplayObjects(), new(objectList))
 	if err != nil {
 		return nil, err
 	}

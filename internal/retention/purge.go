@@ -163,17 +163,19 @@ func (p *pruner) purgeStops(ctx context.Context) error {
 // The store's own Delete would first write a marker, which needs space and keeps the name for ever.
 func (p *pruner) purgeObjects(ctx context.Context) error {
 	conn, bucket := p.j.Conn(), p.j.Names().Objects()
-	objects, err := listObjects(ctx, conn, bucket)
-	if err != nil {
+	var objects objectList
+	if err := objects.update(ctx, conn, bucket); err != nil {
 		return fmt.Errorf("list objects: %w", err)
 	}
-	maps.DeleteFunc(objects, func(id string, _ []*jetstream.ObjectInfo) bool { return !p.isPurged(id) })
 	stream, err := conn.OpenStream(ctx, topology.ObjectStream(bucket))
 	if err != nil {
 		return err
 	}
-	for id := range objects {
-		chunks, descriptions := objectSubjects(bucket, id, objects[id])
+	for id := range objects.bySession {
+		if !p.isPurged(id) {
+			continue
+		}
+		chunks, descriptions := objectSubjects(bucket, id, objects.of(id))
 		for _, subject := range append(chunks, descriptions...) {
 			purge := func(ctx context.Context) error { return stream.Purge(ctx, jetstream.WithPurgeSubject(subject)) }
 			if err := conn.RetrySlowRequest(ctx, purge); err != nil {
