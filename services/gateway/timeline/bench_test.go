@@ -1,12 +1,14 @@
 package timeline_test
 
 import (
+	"bytes"
+	"context"
 	"flag"
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/rig"
@@ -16,27 +18,38 @@ import (
 
 var sessions = flag.Int("sessions", 1000, "how many sessions BenchmarkOpen stores")
 
+// fillWithFiles records a few hundred sessions of one call, and copies their files under other ids. The next recorder indexes them all.
+func fillWithFiles(store *rig.Store) {
+	originals := min(*sessions, 300)
+	id := func(i int) string { return fmt.Sprintf("s%07d", i) }
+	for i := range originals {
+		header := events.Header{ID: id(i), Labels: events.Labels{"customer": fmt.Sprint(i % 100)}}
+		at := time.Now().Add(-time.Duration(i) * 8 * time.Second)
+		store.Must(store.StoreCall(header, at, nil, rig.Try{Route: fmt.Sprint("r", i%3), Cost: "0.0123", FirstChunkMs: i}))
+	}
+	stop := store.Record()
+	putOnDisk(store.Ctx, store.T, store.Bus)
+	stop()
+	for original := range originals {
+		text := store.Raw(id(original))
+		for i := original + originals; i < *sessions; i += originals {
+			store.Must(os.MkdirAll(filepath.Dir(store.Path(id(i))), 0o700))
+			store.Must(os.WriteFile(store.Path(id(i)), bytes.ReplaceAll(text, []byte(id(original)), []byte(id(i))), 0o600))
+		}
+	}
+	store.Must(os.RemoveAll(filepath.Join(store.Data, "recorder")))
+}
+
+func putOnDisk(ctx context.Context, t testing.TB, client *bus.Client) {
+	if _, err := control.CheckFiles.Ask(ctx, rig.JournalOf(client), control.AnyArchive, control.CheckRequest{}); err != nil {
+		t.Fatal(err)
+	}
+}
+
 // BenchmarkOpen times each view in a browser, from its address to its first drawing, with all the sessions in the last hour.
 func BenchmarkOpen(b *testing.B) {
-	w := startWith(b, "", func(store *rig.Store) {
-		var fill errgroup.Group
-		fill.SetLimit(256)
-		for i := range *sessions {
-			fill.Go(func() error {
-				header := events.Header{ID: fmt.Sprint("s", i), Labels: events.Labels{"customer": fmt.Sprint(i % 100)}}
-				at := time.Now().Add(-10 * time.Minute / time.Duration(*sessions) * time.Duration(*sessions-i))
-				return store.StoreCall(header, at, nil, rig.Try{Route: fmt.Sprint("r", i%3), Cost: "0.0123", FirstChunkMs: i % 1000})
-			})
-		}
-		store.Must(fill.Wait())
-	})
-	for calls := 0; calls < *sessions; {
-		rows, err := w.client.Usage(w.ctx, bus.UsageQuery{})
-		w.Must(err)
-		calls = rows[0].Calls
-	}
-	_, err := control.CheckFiles.Ask(w.ctx, rig.JournalOf(w.client), control.AnyArchive, control.CheckRequest{}) // puts all on disk
-	w.Must(err)
+	w := startWith(b, "", fillWithFiles)
+	putOnDisk(w.ctx, b, w.client)
 	p := browse(b)
 	allCalls := fmt.Sprintf(`$("#all-calls .figure").text === (%d).toLocaleString("en")`, *sessions)
 	for _, view := range []struct{ name, address, drawn string }{

@@ -49,14 +49,15 @@ func startWith(t testing.TB, config string, fill func(*rig.Store)) *world {
 	t.Helper()
 	w := &world{Rig: rig.New(t, topology.Storage{InMemory: true}), t: t, ctx: t.Context(), provider: mock.Start(t, mock.Success)}
 	w.client = w.Client()
-	fill(&rig.Store{Rig: w.Rig, T: t, Ctx: w.ctx, Bus: w.client})
+	data := t.TempDir()
+	fill(&rig.Store{Rig: w.Rig, T: t, Ctx: w.ctx, Bus: w.client, Data: data})
 	var p host.Pipeline
 	p.Caller.Routes = rig.Routes(t, config+fmt.Sprintf(`
 defaultRoute: main
 routes:
   main: {dialect: openai-chat, baseURL: "%s/v1", model: mock-1, price: {input: 300, output: 1500}}
   other: {dialect: anthropic, baseURL: %[1]q, model: mock-2, price: {input: 1, output: 5}}`, w.provider.URL))
-	p.Caller.Drain, p.Recorder.Dir = time.Millisecond, t.TempDir()
+	p.Caller.Drain, p.Recorder.Dir = time.Millisecond, data
 	w.Run(p, "recorder", "retrier", "assembler", "caller")
 	teams, err := clients.NewTable([]clients.Client{{Name: "red", Token: "red", Labels: events.Labels{"customer": "acme"}}, {Name: "blue", Token: "blue"}}, adminToken)
 	w.Must(err)
