@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"sync"
 
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/text/encoding/unicode"
@@ -24,19 +25,36 @@ const (
 
 var errNotObject = errors.New("not a JSON object: want one event on each line, in UTF-8 or in UTF-16 with a byte-order mark")
 
-// scanLines returns the lines of a file in UTF-8, and a function that frees the decompressor.
+// fileBuffers are reused, since they are far larger than most files and a search reads thousands of those a second.
+type fileBuffers struct {
+	buffered *bufio.Reader
+	frames   *zstd.Decoder
+}
+
+var spareFileBuffers = sync.Pool{New: func() any {
+	frames, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow)) // its only errors are bad options
+	return &fileBuffers{bufio.NewReaderSize(nil, readBuffer), frames}
+}}
+
+func (b *fileBuffers) release() {
+	b.buffered.Reset(nil)
+	_ = b.frames.Reset(nil) // fails only once it is closed
+	spareFileBuffers.Put(b)
+}
+
+// scanLines returns the lines of a file in UTF-8, and a function to call when they have been read.
 func scanLines(r io.Reader) (lines *bufio.Scanner, release func()) {
-	buffered := bufio.NewReaderSize(source{r}, readBuffer)
-	r, release = buffered, func() {}
-	if magic, _ := buffered.Peek(len(zstdMagic)); string(magic) == zstdMagic {
-		// Its only errors are bad options.
-		frames, _ := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
-		r, release = frames, frames.Close
+	b := spareFileBuffers.Get().(*fileBuffers)
+	b.buffered.Reset(source{r})
+	r = b.buffered
+	if magic, _ := b.buffered.Peek(len(zstdMagic)); string(magic) == zstdMagic {
+		_ = b.frames.Reset(b.buffered) // a bad frame fails the first read
+		r = b.frames
 	}
 	lines = bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, maxLineBytes)
 	lines.Split((&lineSplitter{scanner: lines}).split)
-	return lines, release
+	return lines, b.release
 }
 
 // source wraps its reader's errors, so that a failed read is not reported as a damaged line.
