@@ -66,11 +66,8 @@ func (p Phrase) Find(log iter.Seq2[events.Event, error]) (*Place, error) {
 		case *events.RequestError, *events.Failed:
 			texts = streamed.take()
 		}
-		for b := range Blocks(e) {
-			texts = append(texts, b.Text, b.Arguments)
-			if b.Type == llm.BlockToolResult {
-				texts = append(texts, llm.Message{Content: b.Content}.Text())
-			}
+		for _, m := range Messages(e) {
+			texts = appendTexts(texts, m.Content)
 		}
 		if place := p.first(texts, ended); place != nil {
 			return place, nil
@@ -80,6 +77,17 @@ func (p Phrase) Find(log iter.Seq2[events.Event, error]) (*Place, error) {
 		}
 	}
 	return p.first(streamed.take(), ended), nil
+}
+
+// appendTexts adds each block's text, and that of several as one: a provider cuts a sentence in two where a citation begins.
+func appendTexts(texts []string, blocks []llm.Block) []string {
+	for i := range blocks {
+		texts = appendTexts(append(texts, blocks[i].Text, blocks[i].Arguments), blocks[i].Content)
+	}
+	if len(blocks) > 1 {
+		texts = append(texts, llm.Message{Content: blocks}.Text())
+	}
+	return texts
 }
 
 // first also looks in what a text says as JSON, where models and tools may write é as \u00e9.

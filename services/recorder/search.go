@@ -104,6 +104,7 @@ func (r *recorder) entriesAfter(after control.Cursor) iter.Seq[*entry] {
 }
 
 // eventsOf yields a session's events, and none if its file has been deleted or moved away.
+// A damaged line must not keep every older session from being searched.
 func (s *searcher) eventsOf(ctx context.Context, e *entry) iter.Seq2[events.Event, error] {
 	return func(yield func(events.Event, error) bool) {
 		file, err := os.Open(s.files.path(e.ID))
@@ -115,6 +116,10 @@ func (s *searcher) eventsOf(ctx context.Context, e *entry) iter.Seq2[events.Even
 		}
 		defer file.Close()
 		for event, err := range events.ReadFile(io.MultiReader(io.LimitReader(file, e.Size), bytes.NewReader(s.heldLine(e)))) {
+			if _, damaged := errors.AsType[*events.LineError](err); damaged {
+				s.warning.Do(func() { s.j.Logger().Warn("a search passed over a damaged line", "file", file.Name(), "error", err) })
+				continue
+			}
 			if err == nil && time.Since(s.restedAt) > searchWork {
 				err = backoff.Sleep(ctx, searchRest)
 				s.restedAt = time.Now()

@@ -1,8 +1,10 @@
 package recorder_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -64,6 +66,20 @@ func TestSearch(t *testing.T) {
 		if !errors.Is(err, bus.ErrInvalid) {
 			t.Errorf("a text that is too long: %v", err)
 		}
+	}
+}
+
+func TestASearchJoinsBlocksAndPassesADamagedLine(t *testing.T) {
+	w := rig.Unserved(t, topology.Storage{InMemory: true})
+	for _, id := range []string{"1-whole", "2-damaged"} {
+		_, err := w.Session(id).Send(w.Ctx, bus.Request{Queue: true, Messages: []llm.Message{llm.User(llm.Text("first")), llm.User(llm.Text("the sky "), llm.Text("is blue"))}})
+		w.Must(err)
+	}
+	w.Record()
+	catchUp(w)
+	w.Must(os.WriteFile(w.Path("2-damaged"), bytes.Replace(w.Raw("2-damaged"), []byte(`"first"`), []byte(`"first!`), 1), 0o600))
+	if diff := cmp.Diff([]string{"2-damaged", "1-whole"}, w.IDs(bus.SessionFilter{Grep: "sky is blue"})); diff != "" {
+		t.Error(diff)
 	}
 }
 
