@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
@@ -67,4 +68,23 @@ func BenchmarkOpen(b *testing.B) {
 			}
 		})
 	}
+	p.visit("about:blank")
+	calls := func(b *testing.B) {
+		for b.Loop() {
+			w.talk(events.NewID(), 1)
+		}
+	}
+	b.Run("a call", calls)
+	ctx, cancel := context.WithCancel(w.ctx)
+	var searching sync.WaitGroup
+	defer searching.Wait()
+	defer cancel()
+	searching.Go(func() {
+		for ctx.Err() == nil {
+			for range w.client.Sessions(ctx, bus.SessionFilter{Grep: "nowhere"}) {
+				continue
+			}
+		}
+	})
+	b.Run("a call during a search", calls)
 }

@@ -182,6 +182,8 @@ func (p *tab) inEveryLook(name string) {
 		p.must(err)
 		p.do(chromedp.EmulateViewport(look.width, 700))
 		p.await(`document.documentElement.scrollWidth === %d && getComputedStyle(document.body).backgroundColor.match(/\d+/)[0] < 128 === %t`, look.width, look.scheme == "dark")
+		// A duration stays on one line with its unit.
+		p.await(`$$(".waterfall .number").every(e => e.offsetHeight < 30 && e.scrollWidth <= e.clientWidth)`)
 		if *screenshots != "" {
 			picture, err := chromedp.Run(p.ctx, chromedp.FullScreenshot(100))
 			p.must(err)

@@ -110,7 +110,7 @@ func statuses(w *world) {
 			w.t.Errorf("%s with a wrong and the right token: %v, want %v", path, got, want)
 		}
 	}
-	if policy := w.open("/", "").header.Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
+	if policy := w.open("/", "").header.Get("Content-Security-Policy"); !strings.HasPrefix(policy, "default-src 'none'") || !strings.Contains(policy, "frame-ancestors 'none'") || strings.Contains(policy, "unsafe") {
 		w.t.Errorf("the page's policy is %q", policy)
 	}
 }

@@ -36,7 +36,7 @@ func overview(shared *world, p *tab) {
 	w := startWith(shared.t, "budgets: [{per: customer, usd: 0.5, period: day}, {per: session, usd: 2}]", anHour)
 	p.visit(w.url)
 	p.click(`.top [href="#/overview"]`)
-	for chart, figure := range map[string]string{"all-calls": "100", "failed": "2", "retries": "9", "cost": "$24.50 + 2 unknown"} {
+	for chart, figure := range map[string]string{"all-calls": "100", "failed": "2", "retries": "9", "cost": "$24.50 +\u00a02\u00a0unknown"} {
 		p.await(`$("#%s .figure").text === %q`, chart, figure)
 	}
 	p.shows("#lately[data-state=failed]", "calls failed (AUTH)")

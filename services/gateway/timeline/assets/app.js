@@ -111,6 +111,7 @@ function onSubmit(form, act) {
 onSubmit(go, () => (location.hash = sessionAddress(go.session.value.trim())));
 onSubmit(unlock, () => {
   setToken(unlock.token.value.trim());
+  forgetSearch(); // it holds what another token could see
   navigate();
 });
 for (const form of forms) {

@@ -36,7 +36,7 @@ export function dollars(usd) {
 /** What is unknown is never shown as nothing. */
 export function cost({ costUsd, costUnknown }) {
   if (costUsd === undefined) return costUnknown ? "unknown" : "";
-  return dollars(costUsd) + (costUnknown ? ` + ${count(costUnknown)} unknown` : "");
+  return dollars(costUsd) + (costUnknown ? ` +\u00a0${count(costUnknown)}\u00a0unknown` : "");
 }
 
 export const size = (bytes) => (bytes < 1024 ? `${bytes} bytes` : bytes < 1 << 20 ? `${count(bytes / 1024)} KiB` : `${count(bytes / (1 << 20), 1)} MiB`);
