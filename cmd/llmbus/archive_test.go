@@ -65,7 +65,7 @@ func TestArchiveCommandsNameBadInput(t *testing.T) {
 		"sessions --since 1h --until 2h": "comes before",
 		"sessions --slower-than fast":    "--slower-than",
 		"sessions --limit 0":             "--limit",
-		"export ../s1":                   "bad session id",
+		"export ../s1":                   "neither a session id nor a file",
 		"delete":                         "one argument",
 	} {
 		words := strings.Fields(args)
