@@ -151,7 +151,7 @@ func storyOf(t *testing.T, log iter.Seq2[events.Event, error]) (s story) {
 		}
 		switch d := e.Data.(type) {
 		case *events.Attempt:
-			d.CallID, d.Owner, d.Replayed = "", "", false
+			d.CallID, d.Owner, d.Replayed, d.HeldBy = "", "", false, "" // a replay waits for no route
 			s.Attempts = append(s.Attempts, *d)
 		case *events.Run:
 			s.Chunks = append(s.Chunks, d.Chunks...)
@@ -162,7 +162,7 @@ func storyOf(t *testing.T, log iter.Seq2[events.Event, error]) (s story) {
 				s.Messages = append(s.Messages, d.Message)
 			}
 		case *events.Failed:
-			d.CallID, d.RequestedAt = "", 0
+			d.CallID, d.RequestedAt, d.CallCost = "", 0, nil // and costs nothing
 			s.Failed = append(s.Failed, *d)
 		}
 	}
