@@ -4,11 +4,8 @@ package embedded
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net"
-	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -54,7 +51,6 @@ type Server struct {
 // Start returns once the server takes connections.
 func Start(o Options) (*Server, error) {
 	clearStaging(o.StoreDir)
-	clearBlockCopies(o.StoreDir)
 	makeRoom(o.StoreDir)
 	clients := &admission{token: o.Token}
 	opts := &server.Options{
@@ -94,15 +90,6 @@ func Start(o Options) (*Server, error) {
 		s.address = *ns.Addr().(*net.TCPAddr)
 	}
 	return s, nil
-}
-
-// clearBlockCopies removes what a server left if it was killed while it compressed a block. No prune would.
-func clearBlockCopies(storeDir string) {
-	streams := streamsDir(storeDir)
-	copies, _ := fs.Glob(os.DirFS(streams), "*/msgs/*.blk.tmp") // fails only on a bad pattern
-	for _, name := range copies {
-		_ = os.Remove(filepath.Join(streams, name)) // or the next start does
-	}
 }
 
 // admission has the guard decide on each client.

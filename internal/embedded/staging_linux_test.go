@@ -192,13 +192,3 @@ func TestWholeWritesOfATornBatchStay(t *testing.T) {
 		t.Errorf("%d messages are left, want the two that were whole", state.Msgs)
 	}
 }
-
-func TestAStartRemovesTheCopyOfABlockThatAKillLeft(t *testing.T) {
-	r := rig.New(t, topology.Storage{})
-	left := filepath.Join(r.Dir, streamDir, "msgs", "1.blk.tmp")
-	r.Must(os.WriteFile(left, []byte("a prompt"), 0o600))
-	r.Restart()
-	if _, err := os.Stat(left); !errors.Is(err, os.ErrNotExist) {
-		t.Errorf("the copy: %v, want it gone", err)
-	}
-}

@@ -20,13 +20,13 @@ import (
 )
 
 // nats-server keeps a stream in block files. A purge or a plain delete only marks a
-// message, and the block is compacted once what is left is under half of its
-// compressed size, which may be never. A marked message cannot be erased later, and no request compacts a block.
+// message, and the block is compacted once more than half of it is unused, which may
+// be never. A marked message cannot be erased later, and no request compacts a block.
 // So the only sure way is a secure delete of each message, which rewrites its block.
 
 // What a delete cannot reach.
 const (
-	untilCompacted   = ", in the server's block files, until nearly all of each block is unused and the server compacts it"
+	untilCompacted   = ", in the server's block files, until more than half of each block is unused and the server compacts it"
 	remainsPruned    = "the events and objects that an earlier prune purged" + untilCompacted
 	remainsDiscarded = "objects that a NATS client or an earlier version of llmbus deleted" + untilCompacted
 	remainsExpired   = "replayed copies that have expired, if there were any" + untilCompacted
@@ -111,7 +111,7 @@ func splitLog(log []message) (rest, last []message) {
 }
 
 // list returns the session's messages in a stream, in the cheapest order to erase them: largest first, then newest first.
-// Blocks then become unused soonest, so the server compacts them and each further erase writes less.
+// Blocks then become half unused soonest, so the server compacts them and each further erase writes less.
 // It compacts no block on the erase of its oldest message.
 func (d *deleter) list(ctx context.Context, stream string, filters ...string) (found []message, err error) {
 	conn := d.j.Conn()

@@ -12,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/llmbus/llmbus/internal/journal"
@@ -32,27 +31,13 @@ func holders(w *rig.Store, text string, more ...string) (paths []string) {
 	w.T.Helper()
 	for _, dir := range append(more, w.Dir, w.Data) {
 		w.Must(filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
-			if data, _ := readBlock(w, path); bytes.Contains(data, []byte(text)) {
+			if data, _ := os.ReadFile(path); bytes.Contains(data, []byte(text)) {
 				paths = append(paths, path)
 			}
 			return nil
 		}))
 	}
 	return paths
-}
-
-// readBlock returns a file's bytes, and those that it stands for if it is a block that the server has compressed.
-func readBlock(w *rig.Store, path string) (data []byte, compressed bool) {
-	w.T.Helper()
-	data, _ = os.ReadFile(path)
-	var info server.CompressionInfo
-	start, _ := info.UnmarshalMetadata(data)
-	if start == 0 || filepath.Ext(path) != ".blk" {
-		return data, false
-	}
-	data, err := info.Algorithm.Decompress(data[start:])
-	w.Must(err)
-	return data, true
 }
 
 func assertGone(w *rig.Store, text string, more ...string) {
@@ -122,27 +107,6 @@ func TestDeleteOverwritesALargePromptAndASlowReplyBetweenNeighbours(t *testing.T
 	w.Restart()
 	assertGone(w, secret)
 	w.Exact("before", "after")
-}
-
-func TestDeleteReachesIntoACompressedBlock(t *testing.T) {
-	w := rig.Served(t, topology.Storage{}, mock.Say(secret))
-	_, err := w.Session("s").Ask(w.Ctx, bus.Prompt(secret))
-	w.Must(err)
-	for range 7 {
-		w.Must(w.Session("other").Record(w.Ctx, "note", strings.Repeat("x", 700<<10)))
-	}
-	first := holders(w, secret)[0]
-	w.Eventually("the full block is compressed", func() bool {
-		_, compressed := readBlock(w, first)
-		return compressed
-	})
-	if report := erase(w, "s"); !report.Overwritten {
-		t.Errorf("delete = %+v", report)
-	}
-	assertGone(w, secret)
-	if data, compressed := readBlock(w, first); !compressed || len(data) < 3<<20 {
-		t.Errorf("the block has %d bytes, compressed: %v; want the other session's, still compressed", len(data), compressed)
-	}
 }
 
 func TestDeleteOverwritesObjectsThatNoEventNames(t *testing.T) {

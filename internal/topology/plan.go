@@ -81,8 +81,8 @@ func NewPlan(names Names, storage Storage) Plan {
 			// A full stream refuses what is new. It never drops what is old.
 			MaxBytes: size, Discard: jetstream.DiscardNew, MaxMsgsPerSubject: unreachableCount,
 			AllowAtomicPublish: true,
-			// Most of a slow reply's bytes are headers and attributes that its messages share.
-			Compression: jetstream.S2Compression,
+			// A node of nats-server 2.15.3 that is killed can fail to truncate a compressed block, and then cannot read it.
+			Compression: jetstream.NoCompression,
 			// Reads go to the leader, but across a leaf link only a direct get can carry a large message.
 			AllowDirect: true,
 			RePublish:   &jetstream.RePublish{Source: logs, Destination: names.Live("{{wildcard(1)}}")},
