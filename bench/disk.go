@@ -31,9 +31,8 @@ var book = sync.OnceValue(func() []string {
 func passage(tokens int) []string { return book()[rand.N(len(book())-tokens):][:tokens] }
 
 // diskRow counts all that live streams leave in the data directory, their prompts of 400 tokens included.
-// Each load fills many blocks of the stream, since the last is not yet compressed.
 func diskRow(ctx context.Context, l *lab) error {
-	return errors.Join(diskUse(ctx, l, 50, 600), diskUse(ctx, l, 500, 2000))
+	return errors.Join(diskUse(ctx, l, 50, 200), diskUse(ctx, l, 500, 1500))
 }
 
 func diskUse(ctx context.Context, l *lab, clients, calls int) error {
