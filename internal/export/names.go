@@ -50,7 +50,7 @@ func identity(log Log, h *events.Header) string {
 	}
 	sum := sha256.New()
 	err := new(events.Packer).WriteLog(sum, log)
-	return fmt.Sprint(sum.Sum(nil), err)
+	return fmt.Sprintf("%x %v", sum.Sum(nil), err)
 }
 
 // namer chooses the paths of one export.

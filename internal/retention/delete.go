@@ -202,8 +202,8 @@ func (d *deleter) listDescendants(ctx context.Context) error {
 		searches = append(searches, control.SessionFilter{Parent: id}, control.SessionFilter{Labels: map[string]string{control.RerunOfLabel: id}})
 	}
 	add(d.id)
-	for i := 0; i < len(searches); i++ {
-		for child, err := range control.Sessions(ctx, d.j, searches[i]) {
+	for ; len(searches) > 0; searches = searches[1:] {
+		for child, err := range control.Sessions(ctx, d.j, searches[0]) {
 			switch {
 			case errors.Is(err, control.ErrNotRunning):
 				return nil
