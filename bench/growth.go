@@ -65,7 +65,7 @@ func largerCalls(ctx context.Context, client *bus.Client) error {
 		errs = append(errs, seen.err())
 		return percentileMs(seen.took, 50)
 	}
-	compare("a reply of 500,000 tokens", "ms", p50("burst-500000", 8), "a tenth of it", p50("burst-50000", 8))
+	compare("a reply of 300,000 tokens", "ms", p50("burst-300000", 8), "a tenth of it", p50("burst-30000", 8))
 	compare("a prompt of 20 MB", "ms", p50("burst-20", 20e6), "a tenth of it", p50("burst-20", 2e6))
 	return errors.Join(errs...)
 }
