@@ -98,9 +98,7 @@ func pendingIn(s *events.State, now time.Time) (calls []Pending) {
 
 // pick returns the one call of that kind that name, a key or an id or nothing, leaves.
 func pick(calls []Pending, kind events.WaitKind, name string) (Pending, error) {
-	calls = slices.DeleteFunc(calls, func(p Pending) bool {
-		return p.For != kind || name == "" && p.running || name != "" && name != p.Key && name != p.ID
-	})
+	calls = slices.DeleteFunc(calls, func(p Pending) bool { return p.For != kind || !p.isNamed(name) })
 	switch {
 	case len(calls) == 1:
 		return calls[0], nil
@@ -114,6 +112,18 @@ func pick(calls []Pending, kind events.WaitKind, name string) (Pending, error) {
 		names = append(names, fmt.Sprintf("%s (%.64q)", p.Key, p.Name))
 	}
 	return Pending{}, input.Invalid(fmt.Errorf("%d tool calls are waiting, so name one: %s", len(calls), strings.Join(names, ", ")))
+}
+
+// isNamed never takes a key for an id, since a model that has seen one call's key could give it to another as its id.
+func (p Pending) isNamed(name string) bool {
+	switch {
+	case name == "":
+		return !p.running
+	case events.IsToolKey(name):
+		return name == p.Key
+	default:
+		return name == p.ID
+	}
 }
 
 // answer appends what event returns for a waiting call, in whichever session that is, and wakes its run.

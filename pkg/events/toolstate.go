@@ -64,7 +64,15 @@ func (s *State) openToolCalls(reply llm.Message, seq int64) (open []OpenToolCall
 // toolKey includes the session's creation time, because a deleted session's id can come again.
 func (s *State) toolKey(seq int64, index int) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%s %d %s %d %d", s.Header.ID, s.Header.CreatedAt, s.Call.Request.CallID, seq, index))
-	return sortable.EncodeToString(sum[:15])
+	return sortable.EncodeToString(sum[:toolKeyBytes])
+}
+
+const toolKeyBytes = 15
+
+// IsToolKey reports whether a text has the form of a tool call's key.
+func IsToolKey(text string) bool {
+	key, err := sortable.DecodeString(text)
+	return err == nil && len(key) == toolKeyBytes
 }
 
 // findToolCall returns the index of the first open call with that id, or -1.
