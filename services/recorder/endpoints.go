@@ -152,9 +152,9 @@ func (r *recorder) checkFiles(ctx context.Context, q control.CheckRequest) (repl
 	return reply, nil
 }
 
-// inRun reports whether a session has a run under way, or is a sub-agent's in one, which may have yet to read its answer.
-func (r *recorder) inRun(e *entry) bool {
-	for seen := map[string]bool{}; e.Run == nil || e.Tombstone != 0; e = r.entry(e.Tags.first(tagParent)) {
+// inRun reports whether a session has a run that may go on, or is a sub-agent's in one, which may have yet to read its answer.
+func (r *recorder) inRun(e *entry, idleSince time.Time) bool {
+	for seen := map[string]bool{}; !e.mayGoOn(idleSince); e = r.entry(e.Tags.first(tagParent)) {
 		if e.Tags.first(tagToolCall) == "" || seen[e.ID] {
 			return false
 		}
@@ -164,7 +164,7 @@ func (r *recorder) inRun(e *entry) bool {
 }
 
 func (r *recorder) status(e *entry, idleSince time.Time) control.FileStatus {
-	idle := e.Tombstone != 0 || !e.busy() && e.UpdatedAt <= idleSince.UnixMilli() && !r.inRun(e)
+	idle := e.Tombstone != 0 || !e.busy() && e.UpdatedAt <= idleSince.UnixMilli() && !r.inRun(e, idleSince)
 	return control.FileStatus{
 		Session: e.ID, First: e.First, Last: e.Last, Tombstone: e.Tombstone, Length: e.Next,
 		Idle: idle, Whole: idle && e.whole(),

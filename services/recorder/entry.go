@@ -48,6 +48,8 @@ type entry struct {
 	Run   *runEntry `json:",omitempty"` // nil unless one is under way
 	// RunnerStays says that the latest run is a process's own, so that no worker takes it after a wait.
 	RunnerStays bool `json:",omitempty"`
+	// OutOfBudget says that a budget stopped the latest run, and that the session has not gone on since.
+	OutOfBudget bool `json:",omitempty"`
 }
 
 // follows reports whether an event is the next one of the entry's file.
@@ -73,6 +75,7 @@ func (e *entry) apply(event events.Event) {
 		e.Tags = e.Tags.with(tagParent, d.ParentSession).with(tagToolCall, d.ParentToolCall).with(tagClient, d.Client).withLabels(tagLabel, d.Labels)
 	case *events.Request:
 		e.Calls++
+		e.OutOfBudget = false
 		e.State, e.Failure, e.RequestedAt = control.SessionRunning, "", at
 		e.Tags = e.Tags.with(tagRoute, d.Route).withLabels(tagCallLabel, d.Labels)
 	case *events.Attempt:

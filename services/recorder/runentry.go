@@ -2,9 +2,11 @@ package recorder
 
 import (
 	"slices"
+	"time"
 
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/pkg/events"
+	"github.com/llmbus/llmbus/pkg/llm"
 )
 
 // runEntry is what the index knows of an agent's run that is under way. Like its entry, it is never changed.
@@ -41,6 +43,7 @@ func (e *entry) applyToRun(event events.Event) {
 		e.Run, e.Failure = e.Run.in(control.SessionQueued), ""
 	case *events.RunEnded:
 		e.Run, e.State, e.Failure = nil, control.SessionSucceeded, ""
+		e.OutOfBudget = d.Failure != nil && d.Failure.Code == llm.CodeBudgetExceeded
 		if d.Failure != nil {
 			e.State, e.Failure, e.Tags = control.SessionFailed, d.Failure.Code, e.Tags.with(tagCode, string(d.Failure.Code))
 		}
@@ -81,6 +84,15 @@ func (r *runEntry) after(event events.Event) *runEntry {
 		return r.in(control.SessionAwaitingResult)
 	}
 	return r
+}
+
+// longestBudgetPeriod is how long a run may have to wait for its budget to be reset.
+const longestBudgetPeriod = 31 * 24 * time.Hour
+
+// mayGoOn reports whether a prune must keep the session for its run. One that a budget stopped ages only once that has been reset.
+func (e *entry) mayGoOn(idleSince time.Time) bool {
+	awaitsBudget := e.OutOfBudget && e.UpdatedAt > idleSince.Add(-longestBudgetPeriod).UnixMilli()
+	return e.Tombstone == 0 && (e.Run != nil || awaitsBudget)
 }
 
 // shownState is the state of the call under way, or else of the run under way, or else how the last of either ended.
