@@ -78,4 +78,6 @@ type SessionFilter struct {
 	Grep             string            `json:"grep,omitempty"`       // a prompt, a reply or a tool's arguments or result has this text, in any case
 	AwaitingApproval bool              `json:"awaitingApproval,omitempty"`
 	Limit            int               `json:"limit,omitempty"` // at most this many, the newest
+	// Related is a set of ids. It picks those sessions, and the ones that name any of them as their parent or in RerunOfLabel.
+	Related map[string]bool `json:"related,omitempty"`
 }

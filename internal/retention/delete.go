@@ -1,9 +1,11 @@
 package retention
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/backoff"
@@ -70,10 +72,9 @@ func (d *deleter) run(ctx context.Context) (err error) {
 	if err := d.eraseFromStream(ctx); err != nil {
 		return err
 	}
-	if d.hadFile, d.report.Unreached, err = eraseFiles(ctx, d.j, []string{d.id}); err != nil {
-		return err
-	}
-	return d.listDescendants(ctx)
+	listing := d.listDescendants(ctx) // while an archive still knows when the session began
+	d.hadFile, d.report.Unreached, err = eraseFiles(ctx, d.j, []string{d.id})
+	return cmp.Or(err, listing)
 }
 
 func (d *deleter) eraseFromStream(ctx context.Context) error {
@@ -195,29 +196,16 @@ func eraseFiles(ctx context.Context, j *journal.Journal, ids []string) (had bool
 
 // listDescendants reports the session's forks, reruns and sub-agents, and theirs.
 func (d *deleter) listDescendants(ctx context.Context) error {
-	var searches []control.SessionFilter
-	seen := map[string]bool{}
-	add := func(id string) {
-		seen[id] = true
-		searches = append(searches, control.SessionFilter{Parent: id}, control.SessionFilter{Labels: map[string]string{control.RerunOfLabel: id}})
+	f, err := listFamily(ctx, d.j, d.id)
+	if errors.Is(err, control.ErrNotRunning) {
+		return nil
 	}
-	add(d.id)
-	for ; len(searches) > 0; searches = searches[1:] {
-		for child, err := range control.Sessions(ctx, d.j, searches[0]) {
-			switch {
-			case errors.Is(err, control.ErrNotRunning):
-				return nil
-			case err != nil:
-				return err
-			case seen[child.ID]:
-				continue
-			case child.ParentToolCall != "":
-				d.report.SubAgents = append(d.report.SubAgents, child.ID)
-			default:
-				d.report.Forks = append(d.report.Forks, child.ID)
-			}
-			add(child.ID)
+	for _, id := range slices.Backward(f.choose([]string{d.id}, Selection{}).copies) {
+		if f.byID[id].ParentToolCall != "" {
+			d.report.SubAgents = append(d.report.SubAgents, id)
+		} else {
+			d.report.Forks = append(d.report.Forks, id)
 		}
 	}
-	return nil
+	return err
 }

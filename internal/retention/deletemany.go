@@ -14,8 +14,8 @@ import (
 
 const (
 	deletesAtOnce = 8
-	// filesPerErase is how many sessions share one rewrite of each recorder's index.
-	filesPerErase = 1000
+	// idsPerRequest is how many sessions share one pass over a recorder's index, or one rewrite of it.
+	idsPerRequest = 1000
 )
 
 // DeleteManyReport says what a delete of many sessions did, or in a dry run would do.
@@ -39,7 +39,7 @@ func DeleteMany(ctx context.Context, j *journal.Journal, s Selection, progress P
 	chosen, err := choose(ctx, j, s, idleSince)
 	m := &manyDeleter{j: j, onlyIdle: s.OlderThan > 0, progress: progress, total: len(chosen.picked)}
 	m.report = DeleteManyReport{Deleted: []string{}, Spared: chosen.busy, Copies: chosen.copies}
-	for batch := range slices.Chunk(chosen.picked, filesPerErase) {
+	for batch := range slices.Chunk(chosen.picked, idsPerRequest) {
 		if s.DryRun {
 			for _, session := range batch {
 				m.report.Deleted = append(m.report.Deleted, session.ID)

@@ -1,7 +1,6 @@
 package retention
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,65 +38,34 @@ func choose(ctx context.Context, j *journal.Journal, s Selection, idleSince time
 	if s.OlderThan < 0 || s.Session == "" && len(s.Labels) == 0 && s.OlderThan == 0 {
 		return choice{}, input.Invalid(errors.New("a delete needs a session, a label or an age above zero"))
 	}
-	var matched []control.Summary
-	for summary, err := range control.Sessions(ctx, j, control.SessionFilter{Labels: s.Labels, Until: idleSince}) {
+	filter := control.SessionFilter{Labels: s.Labels, Until: idleSince}
+	if s.Session != "" {
+		filter.Related = map[string]bool{s.Session: true}
+	}
+	var matched []string
+	for summary, err := range control.Sessions(ctx, j, filter) {
 		if err != nil {
 			return choice{}, err
 		}
 		old := idleSince.IsZero() || summary.UpdatedAt <= idleSince.UnixMilli()
 		if old && (s.Session == "" || s.Session == summary.ID) {
-			matched = append(matched, summary)
+			matched = append(matched, summary.ID)
 		}
 	}
 	if len(matched) == 0 && s.Session != "" {
 		return choice{}, fmt.Errorf("session %s: %w", s.Session, journal.ErrNoSession)
 	}
-	if len(matched) == 0 {
-		return choice{}, nil
-	}
-	f := family{children: map[string][]control.Summary{}, underWay: map[string]bool{}}
-	for summary, err := range control.Sessions(ctx, j, control.SessionFilter{}) {
-		if err != nil {
-			return choice{}, err
-		}
-		f.add(summary)
+	f, err := listFamily(ctx, j, matched...)
+	if err != nil {
+		return choice{}, err
 	}
 	return f.choose(matched, s), nil
 }
 
-// family is how an archive's sessions are related.
-type family struct {
-	children map[string][]control.Summary
-	underWay map[string]bool
-}
-
-func (f family) add(s control.Summary) {
-	if parent := cmp.Or(s.Parent, s.Labels[control.RerunOfLabel]); parent != "" {
-		f.children[parent] = append(f.children[parent], s)
-	}
-	if isUnderWay(s) || s.ParentToolCall != "" && f.underWay[s.Parent] {
-		f.markUnderWay(s.ID)
-	}
-}
-
-func isUnderWay(s control.Summary) bool {
-	return !s.Pruned && s.State != control.SessionIdle && s.State != control.SessionSucceeded && s.State != control.SessionFailed
-}
-
-// markUnderWay covers the session's sub-agents too, since they are part of its run.
-func (f family) markUnderWay(id string) {
-	f.underWay[id] = true
-	for _, child := range f.children[id] {
-		if child.ParentToolCall != "" && !f.underWay[child.ID] {
-			f.markUnderWay(child.ID)
-		}
-	}
-}
-
-func (f family) choose(matched []control.Summary, s Selection) (c choice) {
+func (f family) choose(matched []string, s Selection) (c choice) {
 	isMatched, seen := map[string]bool{}, map[string]bool{}
-	for _, summary := range matched {
-		isMatched[summary.ID] = true
+	for _, id := range matched {
+		isMatched[id] = true
 	}
 	var visit func(control.Summary)
 	visit = func(session control.Summary) {
@@ -122,11 +90,10 @@ func (f family) choose(matched []control.Summary, s Selection) (c choice) {
 			c.copies = append(c.copies, session.ID)
 		}
 	}
-	for _, summary := range matched {
-		visit(summary)
+	for _, id := range matched {
+		session := f.byID[id]
+		session.ID = id // the archive may lack it
+		visit(session)
 	}
 	return c
 }
-
-// clockSkew is how much earlier than its parent a session that another machine began may seem to be.
-const clockSkew = time.Minute

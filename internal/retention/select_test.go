@@ -20,11 +20,11 @@ func TestAWaitingRunKeepsItsFinishedSubAgents(t *testing.T) {
 	newestFirst := slices.Clone(sessions)
 	slices.Reverse(newestFirst)
 	for _, order := range [][]control.Summary{sessions, newestFirst} {
-		f := family{children: map[string][]control.Summary{}, underWay: map[string]bool{}}
+		f := newFamily()
 		for _, s := range order {
 			f.add(s)
 		}
-		c := f.choose(sessions[:4], Selection{OlderThan: time.Hour, Forks: true})
+		c := f.choose([]string{"waiting", "helper", "its-helper", "fork"}, Selection{OlderThan: time.Hour, Forks: true})
 		if len(c.picked) != 1 || c.picked[0].ID != "fork" || !slices.Equal(c.busy, []string{"waiting", "helper", "its-helper"}) {
 			t.Errorf("picked %v and spared %v", c.picked, c.busy)
 		}

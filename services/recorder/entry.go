@@ -168,6 +168,7 @@ func (e *entry) matches(f *control.SessionFilter, now int64) bool {
 		f.Client != "" && !e.Tags.has(tagClient, f.Client),
 		f.Route != "" && !e.Tags.has(tagRoute, f.Route) && !e.Tags.has(tagTarget, f.Route),
 		f.Code != "" && !e.Tags.has(tagCode, string(f.Code)),
+		len(f.Related) > 0 && !f.Related[e.ID] && !f.Related[e.Tags.first(tagParent)] && !f.Related[e.Tags.first(tagLabel+control.RerunOfLabel+labelSeparator)],
 		f.Parent != "" && !e.Tags.has(tagParent, f.Parent):
 		return false
 	}
