@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/internal/compare"
+	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/journal"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -64,7 +65,7 @@ type part struct {
 }
 
 func sessionID(name string, source Source, part int) string {
-	return fmt.Sprintf("%s-%s-%d", name, digest(source), part+1)
+	return control.RerunPrefix(name, source.String()) + strconv.Itoa(part+1)
 }
 
 type plannedCall struct {

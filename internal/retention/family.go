@@ -54,7 +54,7 @@ func (f family) add(s control.Summary) {
 		return
 	}
 	f.byID[s.ID] = s
-	if parent := cmp.Or(s.Parent, s.Labels[control.RerunOfLabel]); parent != "" {
+	if parent := cmp.Or(s.Parent, control.RerunOf(s)); parent != "" {
 		f.children[parent] = append(f.children[parent], s)
 	}
 	if isUnderWay(s) || s.ParentToolCall != "" && f.underWay[s.Parent] {
