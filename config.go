@@ -93,7 +93,7 @@ func (c Config) services() (p host.Pipeline, err error) {
 			return p, err
 		}
 	}
-	p.Recorder.Dir, p.Retention = c.DataDir, c.Storage.Retention
+	p.Recorder.Dir, p.Retention = c.DataDir, live.New(c.Storage.Retention)
 	p.Caller.Drain = cmp.Or(c.Drain, caller.DefaultDrain)
 	p.Gateway.Drain = p.Caller.Drain
 	if c.Listener != nil {

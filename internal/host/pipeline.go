@@ -1,7 +1,6 @@
 package host
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,16 +35,14 @@ type Pipeline struct {
 	// Recorder runs only if it has a directory.
 	Recorder recorder.Config
 	Gateway  gateway.Config
-	// Retention says how long sessions are kept. Start makes it reloadable.
-	Retention retention.Policy
+	// Retention says how long sessions are kept. The default is for ever.
+	Retention *live.Value[retention.Policy]
 	// Timeline has the gateway serve the timeline page.
 	Timeline bool
 	// FirstCall is a command that makes a call on this bus, for the page to show while there is no session.
 	FirstCall string
 	// Health is what /healthz answers by. Start sets it.
 	Health *health.Checks
-
-	retention *live.Value[retention.Policy]
 }
 
 // Services returns the services with the given names, or all if there are none, in the order to start them in.
@@ -73,7 +70,7 @@ func (p Pipeline) Services(only ...string) ([]Service, error) {
 		}},
 		{Name: "retention", Run: func(ctx context.Context, ready func()) error {
 			ready()
-			retention.Enforce(ctx, j, cmp.Or(p.retention, live.New(p.Retention)).Load)
+			retention.Enforce(ctx, j, p.Retention.Load)
 			return nil
 		}},
 		{Name: "caller", Run: func(ctx context.Context, ready func()) error {

@@ -1,17 +1,19 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/clients"
 	"github.com/llmbus/llmbus/internal/live"
+	"github.com/llmbus/llmbus/internal/retention"
 )
 
 // makeReloadable returns what gives the running services the settings of another Pipeline, as far as those can change.
 func (p *Pipeline) makeReloadable() func(next Pipeline) error {
-	p.Caller.Live, p.retention = live.New(p.Caller.Routes), live.New(p.Retention)
+	p.Caller.Live, p.Retention = live.New(p.Caller.Routes), cmp.Or(p.Retention, live.New(retention.Policy{}))
 	return func(next Pipeline) error {
 		old := p.Caller.Live.Load()
 		if len(next.Caller.Routes.ByName) == 0 && len(old.ByName) > 0 { // as in a file that is still being written
@@ -25,7 +27,7 @@ func (p *Pipeline) makeReloadable() func(next Pipeline) error {
 				}
 			}
 		}
-		_ = p.retention.Store(next.Retention) // nothing watches it
+		_ = p.Retention.Store(next.Retention.Load()) // nothing watches it
 		if running := p.Gateway.Clients; running != nil {
 			table := next.Gateway.Clients.Load()
 			if table == nil && running.Load() != nil {
