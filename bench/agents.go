@@ -4,20 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/events"
 )
 
 const stepsPerRun = 10
 
-// agentsRow drives runs whose steps are a reply of 30 tokens and a durable tool that returns 500 bytes at once.
+// agentsRow drives runs whose steps are a reply of 30 tokens and, in all but the last, a durable tool that returns 500 bytes at once.
 func agentsRow(ctx context.Context, l *lab) error {
-	look := bus.NewTool("look", "Looks.", func(context.Context, struct{}) (string, error) { return filler[:500], nil })
+	var looks atomic.Int64
+	look := bus.NewTool("look", "Looks.", func(context.Context, struct{}) (string, error) {
+		looks.Add(1)
+		return filler[:500], nil
+	})
 	agent := bus.Agent{Model: "burst-30", Tools: []bus.Tool{look}}
-	return withClient(ctx, l, func(client *bus.Client, _ *child) error {
+	return l.withClient(ctx, deployment{}, func(client *bus.Client, _ *child) error {
 		var errs []error
 		for _, runs := range []int{1, 32} {
 			direct := gatewayLoad{model: agent.Model, clients: runs}.run(ctx, l.provider)
@@ -30,40 +34,47 @@ func agentsRow(ctx context.Context, l *lab) error {
 			})
 			compare(fmt.Sprintf("agent steps, %d at once", runs), "steps/s", ours.callsPerSecond()*stepsPerRun, "the provider's calls alone", direct.callsPerSecond())
 			errs = append(errs, direct.err(), ours.err())
+			if got, want := int(looks.Swap(0)), len(ours.took)*(stepsPerRun-1); got != want {
+				errs = append(errs, fmt.Errorf("the tool ran %d times, want %d", got, want))
+			}
 		}
 		return errors.Join(errs...)
 	})
 }
 
-// conversationRow sends a conversation that grows to 500 kB in 100 turns, whole each time and with no session header.
-func conversationRow(ctx context.Context, l *lab) error {
-	floor, err := startRole("http://" + l.provider.http)
+// timeTools times a run whose tool is in the agent's process, or behind NATS, and one that a command gives to a worker.
+func timeTools(w *stopwatch) error {
+	local := bus.NewTool("look", "Looks.", func(context.Context, struct{}) (string, error) { return w.text(), nil })
+	stopTools, err := bus.ServeTools(w.server.conn, bus.Options{}, local)
 	if err != nil {
 		return err
 	}
-	defer floor.stop()
-	server, err := l.serve(deployment{})
-	if err != nil {
-		return err
+	defer stopTools()
+	agentWith := func(tool bus.Tool) bus.Agent {
+		return bus.Agent{Name: "desk", Model: "burst-30", Tools: []bus.Tool{tool}}
 	}
-	defer server.stop()
-	base, baseErr := converse(ctx, floor)
-	ours, err := converse(ctx, server)
-	compare("turn 100 of 500 kB, p50 of turns 96 to 104", "ms", ours, "floor", base)
-	return errors.Join(baseErr, err)
-}
+	allResults := func(session string) error {
+		history, err := w.history(session)
+		return errors.Join(err, has((stepsPerRun-1)*(w.bytes/7), "naïve")(history))
+	}
+	run := func(tool bus.Tool) func() (string, error) {
+		return func() (string, error) {
+			session := w.client.NewSession(nil)
+			_, err := agentWith(tool).Run(w.ctx, session, bus.Prompt("go on"))
+			return session.ID(), err
+		}
+	}
+	w.time("Agent.Run of ten steps, a local tool", run(local), allResults)
+	w.time("Agent.Run of ten steps, a tool over NATS", run(bus.NewRemoteTool[struct{}](w.client, "look", "Looks.")), allResults)
 
-func converse(ctx context.Context, server *child) (p50 float64, err error) {
-	var messages strings.Builder
-	turns := func(count int) load {
-		return drive(ctx, 1, 0, func(n int) bool { return n <= count }, func(ctx context.Context, _ string) ([]time.Duration, error) {
-			fmt.Fprintf(&messages, `{"role":"user","content":"%s"}`, strings.Join(passage(1020), ""))
-			var reply strings.Builder
-			_, err := streamTurn(ctx, http.DefaultClient, server.baseURL(), "burst-20", messages.String(), &reply)
-			fmt.Fprintf(&messages, `,{"role":"assistant","content":"%s"},`, &reply)
-			return nil, err
-		})
-	}
-	before, last := turns(95), turns(9)
-	return percentileMs(last.took, 50), errors.Join(before.err(), last.err())
+	serving, stop := context.WithCancel(w.ctx)
+	served := make(chan error)
+	go func() { served <- agentWith(local).Serve(serving, w.client) }()
+	w.time("llmbus run of ten steps, on a worker", func() (string, error) {
+		session := events.NewID()
+		_, err := w.llmbus("", "run", "--session", session, "desk", "go on")
+		return session, err
+	}, allResults)
+	stop()
+	return <-served
 }

@@ -1,11 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"net/http"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -19,11 +17,11 @@ import (
 
 const busClients = 64
 
-// clientPart sets pkg/bus, through `llmbus serve`, against openai-go and its accumulator straight at the provider.
-func clientPart(ctx context.Context, l *lab) error {
+// clientRow sets pkg/bus, through `llmbus serve`, against openai-go and its accumulator straight at the provider.
+func clientRow(ctx context.Context, l *lab) error {
 	const model = "burst-500"
 	sdk := openai.NewClient(option.WithBaseURL(l.provider.baseURL()), option.WithAPIKey("unused"), option.WithMaxRetries(0),
-		option.WithHTTPClient(&http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: busClients}}))
+		option.WithHTTPClient(httpClient))
 	direct := drive(ctx, busClients, 0, forAWhile(), func(ctx context.Context, prompt string) ([]time.Duration, error) {
 		stream := sdk.Chat.Completions.NewStreaming(ctx, openai.ChatCompletionNewParams{
 			Model: model, Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage(prompt)},
@@ -38,7 +36,7 @@ func clientPart(ctx context.Context, l *lab) error {
 		}
 		return nil, checkWhole(model, whole.Choices[0].Message.Content)
 	})
-	return withClient(ctx, l, func(client *bus.Client, _ *child) error {
+	return l.withClient(ctx, deployment{}, func(client *bus.Client, _ *child) error {
 		ours := drive(ctx, busClients, 0, forAWhile(), oneCallSessions(client, model))
 		_, tokens := readModel(model)
 		compare("pkg/bus, burst-500, 64 calls at once", "tokens/s", ours.callsPerSecond()*float64(tokens), "openai-go", direct.callsPerSecond()*float64(tokens))
@@ -47,8 +45,8 @@ func clientPart(ctx context.Context, l *lab) error {
 }
 
 // withClient gives use a client of a new `llmbus serve`.
-func withClient(ctx context.Context, l *lab, use func(*bus.Client, *child) error) error {
-	server, err := l.serve(deployment{})
+func (l *lab) withClient(ctx context.Context, on deployment, use func(*bus.Client, *child) error) error {
+	server, err := l.serve(on)
 	if err != nil {
 		return err
 	}
@@ -71,26 +69,27 @@ func oneCallSessions(client *bus.Client, model string) oneCall {
 	}
 }
 
-// follow makes a call and takes its chunks live, as the baseline does.
-func follow(ctx context.Context, session *bus.Session, model, prompt string) error {
-	req, streamed := bus.Prompt(prompt), ""
+// stream makes a call and takes its chunks live, as the baseline does.
+func stream(ctx context.Context, session *bus.Session, model, prompt string) (streamed string, err error) {
+	req := bus.Prompt(prompt)
 	req.Model = model
-	_, err := session.Stream(ctx, req, func(u bus.Update) {
+	_, err = session.Stream(ctx, req, func(u bus.Update) {
 		if u.Kind == bus.Streamed {
 			streamed = u.SoFar
 		}
 	})
-	if err != nil {
-		return err
-	}
-	return checkWhole(model, streamed)
+	return streamed, err
+}
+
+// follow streams a call and checks its reply.
+func follow(ctx context.Context, session *bus.Session, model, prompt string) error {
+	streamed, err := stream(ctx, session, model, prompt)
+	return cmp.Or(err, checkWhole(model, streamed))
 }
 
 func checkWhole(model, text string) error {
-	if _, want := readModel(model); strings.Count(text, string(stampMark)) != want {
-		return fmt.Errorf("the reply does not have %d tokens", want)
-	}
-	return nil
+	_, tokens := readModel(model)
+	return hasTokens(tokens)(text)
 }
 
 func (c *child) streamInfo(ctx context.Context) (*jetstream.StreamInfo, error) {

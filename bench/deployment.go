@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -16,6 +17,13 @@ type deployment struct {
 	nodes       int    // of an outside NATS server or cluster that syncs every write; 0 for the embedded server
 	moreCallers int    // processes that run only a caller
 	settings    string // more lines of the configuration file
+	routes      string // more lines of its routes
+	baseURL     string // of the default route; default: the lab's provider
+}
+
+func (l *lab) configuration(d deployment) string {
+	return fmt.Sprintf("storage: {replicas: %d}\n%sdefaultRoute: main\nroutes:\n  main: {dialect: openai-chat, baseURL: %q}\n%s",
+		max(d.nodes, 1), d.settings, cmp.Or(d.baseURL, l.provider.baseURL()), d.routes)
 }
 
 // serve starts a deployment in a data directory of its own.
@@ -28,7 +36,7 @@ func (l *lab) serve(d deployment) (*child, error) {
 	urls, err := rest.startNodes(data, d.nodes)
 	serve := func(args ...string) (*child, error) {
 		config := filepath.Join(data, "llmbus.yaml")
-		if err := os.WriteFile(config, fmt.Appendf(nil, "storage: {replicas: %d}\n%s%s", max(d.nodes, 1), d.settings, l.routes), 0o600); err != nil {
+		if err := os.WriteFile(config, []byte(l.configuration(d)), 0o600); err != nil {
 			return nil, err
 		}
 		return start(exec.Command(l.binary, append([]string{"serve", "--data", data, "--config", config, "--nats", strings.Join(urls, ",")}, args...)...))

@@ -37,8 +37,8 @@ func diskRow(ctx context.Context, l *lab) error {
 
 func diskUse(ctx context.Context, l *lab, clients, calls int) error {
 	const model = "prose-200"
-	return withClient(ctx, l, func(client *bus.Client, server *child) error {
-		seen := drive(ctx, clients, time.Second, func(n int) bool { return n <= calls }, func(ctx context.Context, _ string) ([]time.Duration, error) {
+	return l.withClient(ctx, deployment{}, func(client *bus.Client, server *child) error {
+		seen := drive(ctx, clients, time.Second, upTo(calls), func(ctx context.Context, _ string) ([]time.Duration, error) {
 			req := bus.Prompt(strings.Join(passage(400), ""))
 			req.Model = model
 			_, err := client.NewSession(nil).Ask(ctx, req)
@@ -54,7 +54,7 @@ func diskUse(ctx context.Context, l *lab, clients, calls int) error {
 		report(name+"stream", "B/token", stream)
 		report(name+"files and index", "B/token", files)
 		report(name+"both", "B/token", stream+files)
-		_, err := timed(exec.CommandContext(ctx, l.binary, "prune", "--older-than", "0s", "--data", server.data))
+		_, err := l.llmbus(ctx, "", "prune", "--older-than", "0s", "--data", server.data)
 		report(name+"once pruned", "B/token", perToken("jetstream")+perToken("sessions")+perToken("recorder"))
 		return errors.Join(seen.err(), lagErr, err)
 	})

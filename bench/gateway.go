@@ -1,17 +1,10 @@
 package main
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"path/filepath"
-	"strconv"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/bus"
@@ -32,7 +25,7 @@ func deployed(on deployment) func(context.Context, *lab) error {
 
 // measure streams through the floor and then through llmbus, new processes each time.
 func (g gatewayLoad) measure(ctx context.Context, l *lab) error {
-	floor, err := startRole("http://" + l.provider.http)
+	floor, err := l.startFloor()
 	if err != nil {
 		return err
 	}
@@ -89,63 +82,10 @@ func recorderLag(ctx context.Context, server *child) (time.Duration, error) {
 }
 
 func (g gatewayLoad) run(ctx context.Context, server *child) load {
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: g.clients, DisableCompression: true}}
-	defer client.CloseIdleConnections()
+	defer httpClient.CloseIdleConnections()
 	var ramp time.Duration
 	if paced, _ := readModel(g.model); paced {
 		ramp = time.Second
 	}
-	return drive(ctx, g.clients, ramp, forAWhile(), func(ctx context.Context, prompt string) ([]time.Duration, error) {
-		return streamOnce(ctx, client, server.baseURL(), g.model, prompt)
-	})
-}
-
-var lineBuffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
-
-func streamOnce(ctx context.Context, client *http.Client, baseURL, model, prompt string) ([]time.Duration, error) {
-	return streamTurn(ctx, client, baseURL, model, `{"role":"user","content":"`+prompt+`"}`, io.Discard)
-}
-
-// streamTurn counts a reply only if all its tokens come, in order, and then its end. It writes them to text.
-func streamTurn(ctx context.Context, client *http.Client, baseURL, model, messages string, text io.Writer) (lags []time.Duration, err error) {
-	body := `{"stream":true,"model":"` + model + `","messages":[` + messages + `]}`
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, baseURL+"/chat/completions", strings.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	response, err := client.Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-
-	buffer := lineBuffers.Get().(*[32 << 10]byte)
-	defer lineBuffers.Put(buffer)
-	lines := bufio.NewScanner(response.Body)
-	lines.Buffer(buffer[:], len(buffer))
-	paced, missing := readModel(model)
-	var latest int64
-	ended := false
-	for lines.Scan() {
-		at := bytes.IndexByte(lines.Bytes(), stampMark)
-		if at < 0 {
-			ended = ended || string(lines.Bytes()) == "data: [DONE]"
-			continue
-		}
-		token, _, _ := bytes.Cut(lines.Bytes()[at:], []byte{'"'})
-		_, _ = text.Write(token) // a buffer, or nothing
-		sent, _ := strconv.ParseInt(string(token[1:]), 36, 64)
-		if sent < latest {
-			return nil, errors.New("a token came out of order")
-		}
-		latest, missing = sent, missing-1
-		if paced {
-			lags = append(lags, time.Since(time.UnixMicro(sent)))
-		}
-	}
-	if lines.Err() != nil || missing != 0 || !ended {
-		return nil, errors.Join(lines.Err(), fmt.Errorf("%s with %d tokens missing", response.Status, missing))
-	}
-	return lags, nil
+	return drive(ctx, g.clients, ramp, forAWhile(), streamer(server.baseURL(), g.model))
 }

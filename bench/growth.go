@@ -6,23 +6,58 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net/http"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/pkg/events"
 )
 
-// growthPart shows what a longer session, a larger call and a fuller store cost.
-func growthPart(ctx context.Context, l *lab) error {
-	return errors.Join(
-		withClient(ctx, l, func(client *bus.Client, server *child) error { return longSession(ctx, l, client, server) }),
-		withClient(ctx, l, func(client *bus.Client, _ *child) error { return largerCalls(ctx, client) }),
-		withClient(ctx, l, func(client *bus.Client, server *child) error { return fullStore(ctx, l, client, server) }),
-	)
+// conversationRow sends a conversation that grows to 500 kB in 100 turns, whole each time and with no session header.
+func conversationRow(ctx context.Context, l *lab) error {
+	floor, err := l.startFloor()
+	if err != nil {
+		return err
+	}
+	defer floor.stop()
+	server, err := l.serve(deployment{})
+	if err != nil {
+		return err
+	}
+	defer server.stop()
+	base, baseErr := converse(ctx, floor)
+	ours, err := converse(ctx, server)
+	compare("turn 100 of 500 kB, p50 of turns 96 to 104", "ms", ours, "floor", base)
+	return errors.Join(baseErr, err)
+}
+
+func converse(ctx context.Context, server *child) (p50 float64, err error) {
+	var messages strings.Builder
+	turns := func(count int) load {
+		return repeat(ctx, count, func(string) error {
+			fmt.Fprintf(&messages, `{"role":"user","content":"%s"}`, strings.Join(passage(1020), ""))
+			var reply strings.Builder
+			_, err := streamTurn(ctx, server.baseURL(), "burst-20", messages.String(), &reply)
+			fmt.Fprintf(&messages, `,{"role":"assistant","content":"%s"},`, &reply)
+			return err
+		})
+	}
+	before, last := turns(95), turns(9)
+	return percentileMs(last.took, 50), errors.Join(before.err(), last.err())
+}
+
+func longSessionRow(ctx context.Context, l *lab) error {
+	return l.withClient(ctx, deployment{}, func(client *bus.Client, server *child) error { return longSession(ctx, l, client, server) })
+}
+
+func largerCallsRow(ctx context.Context, l *lab) error {
+	return l.withClient(ctx, deployment{}, func(client *bus.Client, _ *child) error { return largerCalls(ctx, client) })
+}
+
+func fullStoreRow(ctx context.Context, l *lab) error {
+	return l.withClient(ctx, deployment{}, func(client *bus.Client, server *child) error { return fullStore(ctx, l, client, server) })
 }
 
 func longSession(ctx context.Context, l *lab, client *bus.Client, server *child) error {
@@ -33,9 +68,7 @@ func longSession(ctx context.Context, l *lab, client *bus.Client, server *child)
 		if err != nil {
 			return 0, 0, err
 		}
-		seen := drive(ctx, 1, 0, func(n int) bool { return n <= count }, func(ctx context.Context, prompt string) ([]time.Duration, error) {
-			return nil, follow(ctx, session, model, prompt)
-		})
+		seen := repeat(ctx, count, func(prompt string) error { return follow(ctx, session, model, prompt) })
 		after, err := server.streamInfo(ctx)
 		if err != nil {
 			return 0, 0, err
@@ -47,8 +80,9 @@ func longSession(ctx context.Context, l *lab, client *bus.Client, server *child)
 	lastMs, lastBytes, errLast := turns(sample)
 
 	history := strings.Repeat(filler+strings.Repeat("x", 11*20), 1000)
-	direct := drive(ctx, 1, 0, func(n int) bool { return n <= sample }, func(ctx context.Context, _ string) ([]time.Duration, error) {
-		return streamOnce(ctx, http.DefaultClient, l.provider.baseURL(), model, history)
+	direct := repeat(ctx, sample, func(string) error {
+		_, err := streamer(l.provider.baseURL(), model)(ctx, history)
+		return err
 	})
 	compare("turn 1,000, beyond turn 1", "ms", lastMs-firstMs, "its bytes, already encoded, sent direct", percentileMs(direct.took, 50))
 	compare("turn 1,000 stores", "bytes", lastBytes, "turn 1", firstBytes)
@@ -59,9 +93,7 @@ func largerCalls(ctx context.Context, client *bus.Client) error {
 	var errs []error
 	p50 := func(model string, promptBytes int) float64 {
 		prompt := strings.Repeat("prompt \n", promptBytes/8)
-		seen := drive(ctx, 1, 0, func(n int) bool { return n <= 5 }, func(ctx context.Context, _ string) ([]time.Duration, error) {
-			return nil, follow(ctx, client.NewSession(nil), model, prompt)
-		})
+		seen := repeat(ctx, 5, func(string) error { return follow(ctx, client.NewSession(nil), model, events.NewID()+prompt) })
 		errs = append(errs, seen.err())
 		return percentileMs(seen.took, 50)
 	}
@@ -82,7 +114,7 @@ func fullStore(ctx context.Context, l *lab, client *bus.Client, server *child) e
 		errs []error
 	)
 	calls := func(on *bus.Client, count int) float64 {
-		seen := drive(ctx, busClients, 0, func(n int) bool { return n <= count }, func(ctx context.Context, prompt string) ([]time.Duration, error) {
+		seen := drive(ctx, busClients, 0, upTo(count), func(ctx context.Context, prompt string) ([]time.Duration, error) {
 			session := on.NewSession(nil)
 			if on == client {
 				mu.Lock()
@@ -97,7 +129,7 @@ func fullStore(ctx context.Context, l *lab, client *bus.Client, server *child) e
 	calls(client, *sessions)
 	var empty, full, contended, reads float64
 	for old, sample, round := slices.Clip(ids), *sessions/20, 0; round < rounds; round++ {
-		errs = append(errs, withClient(ctx, l, func(other *bus.Client, _ *child) error {
+		errs = append(errs, l.withClient(ctx, deployment{}, func(other *bus.Client, _ *child) error {
 			empty += calls(other, sample) / rounds
 			return nil
 		}))
@@ -108,10 +140,12 @@ func fullStore(ctx context.Context, l *lab, client *bus.Client, server *child) e
 	compare(fmt.Sprintf("one-call sessions, with %d stored", *sessions), "calls/s", full, "an empty store", empty)
 	compare(fmt.Sprintf("the same while %.0f old ones a second are read", reads), "calls/s", contended, "an empty store", empty)
 
-	listing, err := timed(exec.CommandContext(ctx, l.binary, "sessions", "--data", server.data))
+	_, lagErr := recorderLag(ctx, server)
+	listing, err := l.llmbus(ctx, "", "sessions", "--data", server.data)
 	report(fmt.Sprintf("llmbus sessions, all %d", len(ids)), "ms", listing.wall.Seconds()*1000)
 	report("the server's peak memory", "MB", float64(peakMB(server.cmd.Process.Pid)))
-	return errors.Join(append(errs, err)...)
+	allListed := has(1+len(ids)+1, "\n") // after the heading, and with the session that recorderLag stored
+	return errors.Join(append(errs, lagErr, err, allListed(listing.stdout))...)
 }
 
 // whileReading exports sessions at random for as long as do takes.

@@ -1,165 +1,90 @@
 package main
 
 import (
-	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
-	"os/exec"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 )
 
-// size is a call's prompt and reply.
-type size struct{ promptBytes, tokens, repeats int }
-
-var sizes = []size{{200, 37, 31}, {700_000, 43_000, 5}}
-
-func (s size) model() string  { return fmt.Sprint("burst-", s.tokens) }
-func (s size) prompt() string { return strings.Repeat("naïve ", s.promptBytes/7) }
-
-// stopwatch prints a row for each way in: its median time at each size.
-type stopwatch struct {
-	ctx  context.Context
-	errs []error
-}
-
-func (w *stopwatch) row(what string, do func(size) error) {
-	fmt.Printf("%-46s", what)
-	for _, s := range sizes {
-		seen := drive(w.ctx, 1, 0, func(n int) bool { return n <= s.repeats }, func(context.Context, string) ([]time.Duration, error) { return nil, do(s) })
-		if err := seen.err(); err != nil {
-			w.errs = append(w.errs, fmt.Errorf("%s: %w", what, err))
-		}
-		fmt.Printf(" %9.1f ms", percentileMs(seen.took, 50))
-	}
-	fmt.Println()
-}
-
-// interfacesPart times making one call, and reading it back, through each interface that users have.
-func interfacesPart(ctx context.Context, l *lab) error {
-	fmt.Printf("%-46s %12s %12s\n", "", "small", "large")
-	w := &stopwatch{ctx: ctx}
-	err := withClient(ctx, l, func(client *bus.Client, server *child) error {
-		timeCalls(w, l, client, server)
-		return timeReads(w, l, client, server)
-	})
-	return errors.Join(err, timeDialects(w, *l), errors.Join(w.errs...))
-}
-
-func timeCalls(w *stopwatch, l *lab, client *bus.Client, server *child) {
-	post := func(url string, stream bool) func(size) error {
-		return func(s size) error {
-			body := fmt.Sprintf(`{"model":%q,"stream":%v,"max_tokens":99999,"messages":[{"role":"user","content":%q}]}`, s.model(), stream, s.prompt())
-			reply, err := fetch(w.ctx, http.MethodPost, url, body)
-			return errors.Join(err, checkWhole(s.model(), reply))
+// timeCalls makes one call through each interface that users have.
+func timeCalls(w *stopwatch) error {
+	post := func(url string, stream bool) func() (string, error) {
+		return func() (string, error) {
+			return fetch(w.ctx, url, fmt.Sprintf(`{"model":%q,"stream":%v,"max_tokens":99999,"messages":[{"role":"user","content":"%s"}]}`, w.model(), stream, w.text()))
 		}
 	}
-	w.row("the provider itself", post(l.provider.baseURL()+"/chat/completions", true))
-	w.row("pkg/bus", func(s size) error { return follow(w.ctx, client.NewSession(nil), s.model(), s.prompt()) })
+	w.time("the provider itself", post(w.lab.provider.baseURL()+"/chat/completions", true), w.whole)
+	w.time("pkg/bus", func() (string, error) { return stream(w.ctx, w.client.NewSession(nil), w.model(), w.text()) }, w.whole)
 	for _, path := range []string{"/chat/completions", "/messages"} {
-		w.row("POST /v1"+path+", streamed", post(server.baseURL()+path, true))
-		w.row("POST /v1"+path, post(server.baseURL()+path, false))
+		w.time("POST /v1"+path+", streamed", post(w.server.baseURL()+path, true), w.whole)
+		w.time("POST /v1"+path, post(w.server.baseURL()+path, false), w.whole)
 	}
-	w.row("NATS request", func(s size) error {
-		reply, err := server.conn.Request("llmbus-api.call", fmt.Appendf(nil, `{"model":%q,"prompt":%q}`, s.model(), s.prompt()), time.Minute)
-		if err != nil {
-			return err
-		}
-		return checkWhole(s.model(), string(reply.Data))
-	})
-	for _, where := range []struct{ what, data string }{{"llmbus call", server.data}, {"llmbus call, with no serve", filepath.Join(l.dir, "unserved")}} {
-		w.row(where.what, func(s size) error {
-			call := exec.CommandContext(w.ctx, l.binary, "call", "--data", where.data, "--config", l.config, "--model", s.model(), "-")
-			call.Stdin = strings.NewReader(s.prompt())
-			_, err := timed(call)
-			return err
-		})
+	w.time("NATS request", func() (string, error) {
+		return w.request("call", fmt.Sprintf(`{"model":%q,"prompt":"%s"}`, w.model(), w.text()))
+	}, w.whole)
+	for _, where := range []struct{ what, data string }{{"llmbus call", w.server.data}, {"llmbus call, with no serve", filepath.Join(w.lab.dir, "unserved")}} {
+		w.time(where.what, func() (string, error) {
+			ran, err := w.lab.llmbus(w.ctx, w.text(), "call", "--data", where.data, "--config", w.lab.config, "--model", w.model(), "-")
+			return ran.stdout, err
+		}, w.whole)
 	}
-}
-
-func timeReads(w *stopwatch, l *lab, client *bus.Client, server *child) error {
-	ids := map[size]string{}
-	for _, s := range sizes {
-		session := client.NewSession(nil)
-		ids[s] = session.ID()
-		if follow(w.ctx, session, s.model(), s.prompt()) != nil {
-			return errors.New("could not make a session to look at")
-		}
-	}
-	llmbus := func(args ...string) error {
-		_, err := timed(exec.CommandContext(w.ctx, l.binary, append(args, "--data", server.data)...))
-		return err
-	}
-	for _, command := range []string{"export", "verify", "explain", "replay", "fork"} {
-		w.row("llmbus "+command, func(s size) error { return llmbus(command, ids[s]) })
-	}
-	w.row("fork, and llmbus delete of the child", func(s size) error {
-		parent, err := client.Session(ids[s], nil)
-		if err != nil {
-			return err
-		}
-		child := events.NewID()
-		if _, err := parent.Fork(w.ctx, bus.ForkOptions{ID: child}); err != nil {
-			return err
-		}
-		return llmbus("delete", child)
-	})
-	w.row("the timeline page's download", func(s size) error {
-		_, err := fetch(w.ctx, http.MethodGet, "http://"+server.http+"/timeline/sessions/"+ids[s]+"/recording", "")
-		return err
-	})
 	return nil
 }
 
-// timeDialects uses the mock, which speaks them all. Its own time, a flush for each event, is included.
-func timeDialects(w *stopwatch, l lab) error {
-	provider, err := mock.Listen(mock.Config{RepeatLast: true, Keep: 1})
-	if err != nil {
-		return err
-	}
-	defer provider.Close()
-	for _, s := range sizes {
-		provider.Script(s.model(), mock.Step{Behaviour: mock.Success.Behaviour, Text: strings.Repeat(string(stampMark)+"word", s.tokens), DeltaSize: 5})
-	}
-	dialects, routes := []string{"openai-chat", "openai-responses", "anthropic", "gemini"}, "routes:\n"
+// timeDialects includes the mock's own time, a flush for each event.
+func timeDialects(w *stopwatch) error {
+	w.mock.Script(w.model(), mock.Step{Behaviour: mock.Success.Behaviour, Text: strings.Repeat(string(stampMark)+"word", w.tokens), DeltaSize: 5})
 	for _, dialect := range dialects {
-		routes += fmt.Sprintf("  %s: {dialect: %[1]s, baseURL: %q}\n", dialect, provider.URL)
+		w.time("pkg/bus to the mock as "+dialect, func() (string, error) {
+			req := bus.Prompt(w.text())
+			req.Route, req.Model = dialect, w.model()
+			outcome, err := w.client.NewSession(nil).Ask(w.ctx, req)
+			return outcome.Text(), err
+		}, w.whole)
 	}
-	l.routes = routes
-	return withClient(w.ctx, &l, func(client *bus.Client, _ *child) error {
-		for _, dialect := range dialects {
-			w.row("pkg/bus to the mock as "+dialect, func(s size) error {
-				req := bus.Prompt(s.prompt())
-				req.Route, req.Model = dialect, s.model()
-				outcome, err := client.NewSession(nil).Ask(w.ctx, req)
-				return errors.Join(err, checkWhole(s.model(), outcome.Text()))
-			})
-		}
-		return nil
-	})
+	return nil
 }
 
-func fetch(ctx context.Context, method, url, body string) (string, error) {
-	request, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
+// timeReads looks at a session of one call.
+func timeReads(w *stopwatch) error {
+	session := w.client.NewSession(nil)
+	if err := follow(w.ctx, session, w.model(), w.text()); err != nil {
+		return err
+	}
+	id, wholeLog := session.ID(), has(w.tokens, `"text-delta"`)
+	w.timeCommand("llmbus export", wholeLog, "export", id)
+	w.timeCommand("llmbus verify", has(1, ", 1 call,"), "verify", id)
+	w.timeCommand("llmbus explain", has(1, fmt.Sprintf(" %d chunks", w.tokens)), "explain", id)
+	w.timeCommand("llmbus replay", w.server.replayed(w.ctx, w.tokens), "replay", "--json", id)
+	w.timeCommand("llmbus fork", func(id string) error {
+		texts, err := w.history(strings.TrimSpace(id))
+		return errors.Join(err, w.whole(texts))
+	}, "fork", id)
+	w.time("fork, and llmbus delete of the child", func() (string, error) {
+		child := events.NewID()
+		if _, err := session.Fork(w.ctx, bus.ForkOptions{ID: child}); err != nil {
+			return "", err
+		}
+		return w.llmbus("", "delete", child)
+	}, has(1, "deleted"))
+	w.timeGet("the page's session", "/timeline/sessions/"+id, has(1, `"callCount":1,`))
+	w.timeGet("the page's download", "/timeline/sessions/"+id+"/recording", wholeLog)
+	return nil
+}
+
+// history returns a session's messages as JSON.
+func (w *stopwatch) history(id string) (string, error) {
+	session, err := w.client.Session(id, nil)
 	if err != nil {
 		return "", err
 	}
-	request.Header.Set("Content-Type", "application/json")
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return "", err
-	}
-	defer response.Body.Close()
-	reply, err := io.ReadAll(response.Body)
-	if response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s: %.200s", response.Status, reply)
-	}
-	return string(reply), err
+	messages, err := session.History(w.ctx)
+	encoded, encodeErr := json.Marshal(messages)
+	return string(encoded), errors.Join(err, encodeErr)
 }

@@ -3,8 +3,8 @@ package main
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,11 +20,16 @@ import (
 // lab is a scratch folder with the llmbus binary, and a provider.
 type lab struct {
 	dir, binary, config string
-	routes              string // the configuration's
 	provider            *child
 }
 
 func newLab(ctx context.Context) (l *lab, err error) {
+	// Such a variable could lead the commands, prune and delete among them, to a real bus.
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "LLMBUS_") {
+			os.Unsetenv(name)
+		}
+	}
 	l = &lab{}
 	if l.dir, err = os.MkdirTemp("", "llmbus-bench-"); err != nil {
 		return nil, err
@@ -34,8 +39,7 @@ func newLab(ctx context.Context) (l *lab, err error) {
 		l.provider, err = startRole("provider")
 	}
 	if err == nil {
-		l.routes = fmt.Sprintf("routes: {main: {dialect: openai-chat, baseURL: %q}}", l.provider.baseURL())
-		err = os.WriteFile(l.config, []byte(l.routes), 0o600)
+		err = os.WriteFile(l.config, []byte(l.configuration(deployment{})), 0o600)
 	}
 	if err != nil {
 		l.close()
@@ -58,6 +62,8 @@ type child struct {
 	http, nats, data string
 	others           []*child // the rest of its deployment, in the order of their starts
 }
+
+func (l *lab) startFloor() (*child, error) { return startRole("http://" + l.provider.http) }
 
 func startRole(role string) (*child, error) {
 	self, err := os.Executable()
@@ -122,10 +128,30 @@ type cost struct {
 	peakMB    int
 }
 
+type commandResult struct {
+	cost
+	stdout string
+}
+
+// llmbus runs a command. Its output goes to a file, so that reading a long one does not slow it.
+func (l *lab) llmbus(ctx context.Context, stdin string, args ...string) (commandResult, error) {
+	out, err := os.Create(filepath.Join(l.dir, "stdout"))
+	if err != nil {
+		return commandResult{}, err
+	}
+	defer os.Remove(out.Name())
+	defer out.Close()
+	cmd := exec.CommandContext(ctx, l.binary, args...)
+	cmd.Stdin, cmd.Stdout = strings.NewReader(stdin), out
+	used, err := timed(cmd)
+	stdout, readErr := os.ReadFile(out.Name())
+	return commandResult{used, string(stdout)}, errors.Join(err, readErr)
+}
+
 // timed runs a command to its end.
 func timed(cmd *exec.Cmd) (cost, error) {
 	var said strings.Builder
-	cmd.Stdout, cmd.Stderr = io.Discard, &said
+	cmd.Stderr = &said
 	began := time.Now()
 	if err := cmd.Start(); err != nil {
 		return cost{}, err

@@ -65,6 +65,13 @@ func forAWhile() func(int) bool {
 	return func(int) bool { return time.Now().Before(end) }
 }
 
+func upTo(calls int) func(int) bool { return func(n int) bool { return n <= calls } }
+
+// repeat makes calls one after another.
+func repeat(ctx context.Context, calls int, call func(prompt string) error) load {
+	return drive(ctx, 1, 0, upTo(calls), func(_ context.Context, prompt string) ([]time.Duration, error) { return nil, call(prompt) })
+}
+
 func (l load) callsPerSecond() float64 { return float64(len(l.took)) / l.wall.Seconds() }
 
 func (l load) err() error {

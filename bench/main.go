@@ -18,10 +18,10 @@ import (
 
 var (
 	length   = flag.Duration("d", 5*time.Second, "how long each load starts new calls")
-	sessions = flag.Int("sessions", 200_000, "how many sessions the growth part stores")
-	chunks   = flag.Int("chunks", 1_000_000, "how many chunk lines the logs part writes")
+	sessions = flag.Int("sessions", 200_000, "how many sessions the full-store row stores")
+	chunks   = flag.Int("chunks", 1_000_000, "how many chunks the logs row stores; slow-logs stores a fiftieth")
 	rounds   = flag.Int("rounds", 5, "how often a row is measured, each time on new processes")
-	role     = flag.String("role", "", "for the benchmark's own child processes: provider, a NATS server's configuration file, or the URL that a floor forwards to")
+	role     = flag.String("role", "", "for the benchmark's own child processes: provider, client, a NATS server's configuration file, or the URL that a floor forwards to")
 )
 
 type row struct {
@@ -45,19 +45,30 @@ var rows = []row{
 	{name: "callers-4", run: deployed(deployment{nodes: 1, moreCallers: 3})},
 	{name: "agents", run: agentsRow},
 	{name: "turn-100", run: conversationRow},
-	{name: "client", run: clientPart},
-	{name: "logs", run: logsPart, once: true},
-	{name: "growth", run: growthPart, once: true},
-	{name: "interfaces", run: interfacesPart, once: true},
+	{name: "client", run: clientRow},
+	{name: "logs", run: logsRow, once: true},
+	{name: "slow-logs", run: slowLogsRow, once: true},
+	{name: "turn-1000", run: longSessionRow},
+	{name: "larger-calls", run: largerCallsRow},
+	{name: "full-store", run: fullStoreRow, once: true},
+	{name: "interfaces", run: atEachSize(timeCalls, timeDialects, timeReads), once: true},
+	{name: "responses", run: atEachSize(timeResponses), once: true},
+	{name: "embeddings", run: atEachSize(timeEmbeddings), once: true},
+	{name: "tools", run: atEachSize(timeTools), once: true},
+	{name: "sessions", run: atEachSize(timeSessions), once: true},
+	{name: "exec", run: atEachSize(timeExec), once: true},
 }
 
 func main() {
 	log.SetFlags(0)
 	flag.Parse()
+	var err error
 	if *role != "" {
-		log.Fatal(playRole(*role))
+		err = playRole(*role, flag.Args())
+	} else {
+		err = run(flag.Args())
 	}
-	if err := run(flag.Args()); err != nil {
+	if err != nil {
 		log.Fatal(err)
 	}
 }

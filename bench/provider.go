@@ -19,12 +19,15 @@ const tokenGap = 20 * time.Millisecond
 // stampMark begins each token. The rest is when it was sent, so a reader can tell its lag.
 const stampMark = '^'
 
-// playRole serves as a NATS server, as the provider, or as the floor: a proxy that parses and stores nothing.
-func playRole(role string) error {
+// playRole serves as a NATS server, as the provider, as a client, or as the floor: a proxy that parses and stores nothing.
+func playRole(role string, args []string) error {
+	if role == "client" && len(args) == 2 {
+		return playClient(args[0], args[1])
+	}
 	if strings.HasSuffix(role, ".conf") {
 		return playNode(role)
 	}
-	handler := http.Handler(http.HandlerFunc(provide))
+	handler := http.Handler(provider{pause: func(due time.Time) { time.Sleep(time.Until(due)) }})
 	if role != "provider" {
 		target, err := url.Parse(role)
 		if err != nil {
@@ -47,10 +50,14 @@ func playRole(role string) error {
 	return http.Serve(listener, handler)
 }
 
-// provide answers the model burst-N with N tokens at once, and paced-N with N tokens one by one.
+// provider answers the model burst-N with N tokens at once, and paced-N with N tokens one by one.
 // prose-N is paced English. Given tools, it also calls one in all but the last of a run's steps.
 // The mock would do, but it flushes every event and would be what is measured.
-func provide(w http.ResponseWriter, r *http.Request) {
+type provider struct {
+	pause func(nextDue time.Time) // follows each token of a paced reply
+}
+
+func (p provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var request struct {
 		Model           string
 		Messages, Tools []struct{}
@@ -85,7 +92,7 @@ func provide(w http.ResponseWriter, r *http.Request) {
 		if paced {
 			w.(http.Flusher).Flush()
 			due = due.Add(tokenGap)
-			time.Sleep(time.Until(due))
+			p.pause(due)
 		}
 	}
 	if step := len(request.Messages)/2 + 1; len(request.Tools) > 0 && step < stepsPerRun {
