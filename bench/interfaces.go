@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/llmbus/llmbus/mock"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
@@ -60,7 +62,7 @@ func timeReads(w *stopwatch) error {
 	id, wholeLog := session.ID(), has(w.tokens, `"text-delta"`)
 	w.timeCommand("llmbus export", wholeLog, "export", id)
 	w.timeCommand("llmbus verify", has(1, ", 1 call,"), "verify", id)
-	w.timeCommand("llmbus explain", has(1, fmt.Sprintf(" %d chunks", w.tokens)), "explain", id)
+	w.timeCommand("llmbus explain", has(1, " "+humanize.Comma(int64(w.tokens))+" chunks"), "explain", id)
 	w.timeCommand("llmbus replay", w.server.replayed(w.ctx, w.tokens), "replay", "--json", id)
 	w.timeCommand("llmbus fork", func(id string) error {
 		texts, err := w.history(strings.TrimSpace(id))

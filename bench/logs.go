@@ -118,7 +118,7 @@ func (c *child) replayed(ctx context.Context, tokens int) func(string) error {
 				chunks.Write(msg.Data)
 			}
 		}
-		return hasTokens(tokens)(chunks.String())
+		return hasTokens(2 * tokens)(chunks.String()) // in a delta, and in the chunk that ends its block
 	}
 }
 
