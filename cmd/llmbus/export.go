@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
@@ -86,7 +85,7 @@ func exportFolder(c *cli.Context, format export.Format) error {
 		return writeFolder(c, format, logs)
 	}
 	return withBus(c, func(conn connection) error {
-		family, err := chooseFamily(c, conn.client, ids, wanted)
+		family, err := chooseFamily(c, conn, ids, wanted)
 		if err != nil {
 			return err
 		}
@@ -98,30 +97,27 @@ func exportFolder(c *cli.Context, format export.Format) error {
 }
 
 // chooseFamily returns the sessions with these ids or labels, and their descendants.
-func chooseFamily(c *cli.Context, client *bus.Client, ids []string, wanted events.Labels) ([]string, error) {
-	since := time.Now().UnixMilli()
+func chooseFamily(c *cli.Context, conn connection, ids []string, wanted events.Labels) ([]string, error) {
 	for _, id := range ids {
-		for e, err := range sessionLog(c.Context, client, id) {
+		for _, err := range sessionLog(c.Context, conn.client, id) {
 			if err != nil {
 				return nil, err
 			}
-			since = min(since, e.Time.UnixMilli())
-			break
+			break // it exists
 		}
 	}
 	if len(wanted) > 0 {
-		for s, err := range client.Sessions(c.Context, bus.SessionFilter{Labels: wanted}) {
+		for s, err := range conn.client.Sessions(c.Context, bus.SessionFilter{Labels: wanted}) {
 			if err != nil {
 				return nil, err
 			}
-			ids, since = append(ids, s.ID), min(since, s.CreatedAt)
+			ids = append(ids, s.ID)
 		}
 		if slices.Reverse(ids); len(ids) == 0 {
 			return nil, usagef("no session has these labels: %w", bus.ErrNoSession)
 		}
 	}
-	const clockSkew = time.Hour // a fork's times are those of another machine
-	return export.WithDescendants(c.Context, client, ids, time.UnixMilli(since).Add(-clockSkew))
+	return export.WithDescendants(c.Context, conn.Journal, ids)
 }
 
 func writeFolder(c *cli.Context, format export.Format, logs []export.Log) error {

@@ -19,8 +19,8 @@ func RerunPrefix(name, source string) string {
 	return fmt.Sprintf("%s-%.8x-", name, sha256.Sum256([]byte(source)))
 }
 
-// RerunOf returns the session whose text s copies, if a rerun made s. Anybody can set or inherit a label, so the id must agree.
-func RerunOf(s Summary) string {
+// rerunOf returns the session whose text s copies, if a rerun made s. Anybody can set or inherit a label, so the id must agree.
+func rerunOf(s Summary) string {
 	if source := s.Labels[RerunOfLabel]; source != "" && strings.HasPrefix(s.ID, RerunPrefix(s.Labels[RerunLabel], source)) {
 		return source
 	}

@@ -2,23 +2,16 @@ package export
 
 import (
 	"context"
-	"slices"
-	"time"
 
-	"github.com/llmbus/llmbus/pkg/bus"
+	"github.com/llmbus/llmbus/internal/control"
+	"github.com/llmbus/llmbus/internal/journal"
 )
 
 // WithDescendants returns the sessions, each followed by its forks and sub-agents at any depth.
-// since is no later than the first of them was created.
-func WithDescendants(ctx context.Context, client *bus.Client, ids []string, since time.Time) ([]string, error) {
-	children := map[string][]string{}
-	for s, err := range client.Sessions(ctx, bus.SessionFilter{Since: since}) {
-		if err != nil {
-			return nil, err
-		}
-		if s.Parent != "" {
-			children[s.Parent] = append(children[s.Parent], s.ID)
-		}
+func WithDescendants(ctx context.Context, j *journal.Journal, ids []string) ([]string, error) {
+	family, err := control.ListFamily(ctx, j, ids...)
+	if err != nil {
+		return nil, err
 	}
 	var all []string
 	seen := map[string]bool{}
@@ -28,8 +21,10 @@ func WithDescendants(ctx context.Context, client *bus.Client, ids []string, sinc
 			return
 		}
 		seen[id], all = true, append(all, id)
-		for _, child := range slices.Backward(children[id]) { // they are listed newest first
-			add(child)
+		for _, child := range family.Children(id) {
+			if child.Parent != "" { // and so is no rerun
+				add(child.ID)
+			}
 		}
 	}
 	for _, id := range ids {

@@ -196,12 +196,12 @@ func eraseFiles(ctx context.Context, j *journal.Journal, ids []string) (had bool
 
 // listDescendants reports the session's forks, reruns and sub-agents, and theirs.
 func (d *deleter) listDescendants(ctx context.Context) error {
-	f, err := listFamily(ctx, d.j, d.id)
+	f, err := control.ListFamily(ctx, d.j, d.id)
 	if errors.Is(err, control.ErrNotRunning) {
 		return nil
 	}
-	for _, id := range slices.Backward(f.choose([]string{d.id}, Selection{}).copies) {
-		if f.byID[id].ParentToolCall != "" {
+	for _, id := range slices.Backward(Selection{}.within(f, []string{d.id}).copies) {
+		if f.ByID[id].ParentToolCall != "" {
 			d.report.SubAgents = append(d.report.SubAgents, id)
 		} else {
 			d.report.Forks = append(d.report.Forks, id)

@@ -12,11 +12,7 @@ import (
 	"github.com/llmbus/llmbus/internal/journal"
 )
 
-const (
-	deletesAtOnce = 8
-	// idsPerRequest is how many sessions share one pass over a recorder's index, or one rewrite of it.
-	idsPerRequest = 1000
-)
+const deletesAtOnce = 8
 
 // DeleteManyReport says what a delete of many sessions did, or in a dry run would do.
 type DeleteManyReport struct {
@@ -37,13 +33,11 @@ func DeleteMany(ctx context.Context, j *journal.Journal, s Selection, progress P
 		idleSince = time.Now().Add(-s.OlderThan)
 	}
 	chosen, err := choose(ctx, j, s, idleSince)
-	m := &manyDeleter{j: j, onlyIdle: s.OlderThan > 0, progress: progress, total: len(chosen.picked)}
+	m := &manyDeleter{j: j, onlyIdle: s.OlderThan > 0, progress: progress, chosen: chosen}
 	m.report = DeleteManyReport{Deleted: []string{}, Spared: chosen.busy, Copies: chosen.copies}
-	for batch := range slices.Chunk(chosen.picked, idsPerRequest) {
+	for batch := range slices.Chunk(chosen.picked, control.IDsPerRequest) {
 		if s.DryRun {
-			for _, session := range batch {
-				m.report.Deleted = append(m.report.Deleted, session.ID)
-			}
+			m.report.Deleted = append(m.report.Deleted, batch...)
 		} else if err = m.erase(ctx, batch); err != nil {
 			break
 		}
@@ -58,7 +52,7 @@ type manyDeleter struct {
 	j        *journal.Journal
 	onlyIdle bool
 	progress Progress
-	total    int
+	chosen   choice
 	objects  objectList
 
 	mu     sync.Mutex
@@ -67,30 +61,30 @@ type manyDeleter struct {
 }
 
 // erase takes the sessions from the stream, and then from the archives. Until then a later delete still finds them.
-func (m *manyDeleter) erase(ctx context.Context, batch []control.Summary) error {
+func (m *manyDeleter) erase(ctx context.Context, batch []string) error {
 	if err := m.cancelRuns(ctx, batch); err != nil {
 		return err
 	}
 	var gone []string
-	err := forEach(ctx, batch, deletesAtOnce, func(ctx context.Context, session control.Summary) error {
-		d := &deleter{j: m.j, id: session.ID, progress: func(int, int) {}, objects: &m.objects, oneOfMany: true}
+	err := forEach(ctx, batch, deletesAtOnce, func(ctx context.Context, id string) error {
+		d := &deleter{j: m.j, id: id, progress: func(int, int) {}, objects: &m.objects, oneOfMany: true}
 		if m.onlyIdle {
-			d.idleSince = time.UnixMilli(session.UpdatedAt)
+			d.idleSince = time.UnixMilli(m.chosen.ByID[id].UpdatedAt)
 		}
 		err := d.eraseFromStream(ctx)
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		switch {
 		case errors.Is(err, errInUse):
-			m.report.Spared = append(m.report.Spared, session.ID)
+			m.report.Spared = append(m.report.Spared, id)
 		case err != nil:
-			return fmt.Errorf("session %s: %w", session.ID, err)
+			return fmt.Errorf("session %s: %w", id, err)
 		default:
-			gone = append(gone, session.ID)
+			gone = append(gone, id)
 		}
 		m.report.MayRemain = union(m.report.MayRemain, d.report.MayRemain)
 		m.done++
-		m.progress(m.done, m.total)
+		m.progress(m.done, len(m.chosen.picked))
 		return nil
 	})
 	if err != nil {
@@ -105,12 +99,12 @@ func (m *manyDeleter) erase(ctx context.Context, batch []control.Summary) error 
 }
 
 // cancelRuns keeps a run from going on, and starting sub-agents anew, when those that it has are deleted before it.
-func (m *manyDeleter) cancelRuns(ctx context.Context, batch []control.Summary) error {
-	for _, session := range slices.Backward(batch) {
-		if m.onlyIdle || !isUnderWay(session) {
+func (m *manyDeleter) cancelRuns(ctx context.Context, batch []string) error {
+	for _, id := range slices.Backward(batch) {
+		if m.onlyIdle || !isUnderWay(m.chosen.ByID[id]) {
 			continue
 		}
-		if err := (&deleter{j: m.j, id: session.ID}).cancelRun(ctx); err != nil {
+		if err := (&deleter{j: m.j, id: id}).cancelRun(ctx); err != nil {
 			return err
 		}
 	}

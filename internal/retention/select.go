@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/control"
@@ -27,8 +28,9 @@ type Selection struct {
 
 // choice is what a Selection comes to.
 type choice struct {
+	control.Family
 	// picked has parents after their children, so that an interrupted delete finds the children again.
-	picked []control.Summary
+	picked []string
 	busy   []string // spared, since work is under way
 	copies []string // descendants that were not asked for
 }
@@ -55,45 +57,57 @@ func choose(ctx context.Context, j *journal.Journal, s Selection, idleSince time
 	if len(matched) == 0 && s.Session != "" {
 		return choice{}, fmt.Errorf("session %s: %w", s.Session, journal.ErrNoSession)
 	}
-	f, err := listFamily(ctx, j, matched...)
+	f, err := control.ListFamily(ctx, j, matched...)
 	if err != nil {
 		return choice{}, err
 	}
-	return f.choose(matched, s), nil
+	return s.within(f, matched), nil
 }
 
-func (f family) choose(matched []string, s Selection) (c choice) {
+// within sorts the sessions that matched, and their descendants.
+func (s Selection) within(f control.Family, matched []string) (c choice) {
+	c.Family = f
 	isMatched, seen := map[string]bool{}, map[string]bool{}
 	for _, id := range matched {
 		isMatched[id] = true
 	}
-	var visit func(control.Summary)
-	visit = func(session control.Summary) {
-		if seen[session.ID] {
+	var visit func(id string)
+	visit = func(id string) {
+		if seen[id] {
 			return
 		}
-		seen[session.ID] = true
-		wanted := s.Forks || isMatched[session.ID]
-		if wanted && s.OlderThan > 0 && f.underWay[session.ID] {
-			c.busy = append(c.busy, session.ID)
+		seen[id] = true
+		wanted := s.Forks || isMatched[id]
+		if wanted && s.OlderThan > 0 && isBusy(f, id) {
+			c.busy = append(c.busy, id)
 			return
 		}
-		for _, child := range f.children[session.ID] {
-			// An id is free again after a delete, so an older child is another session's.
-			if child.CreatedAt >= session.CreatedAt-clockSkew.Milliseconds() {
-				visit(child)
-			}
+		for _, child := range slices.Backward(f.Children(id)) {
+			visit(child.ID)
 		}
 		if wanted {
-			c.picked = append(c.picked, session)
+			c.picked = append(c.picked, id)
 		} else {
-			c.copies = append(c.copies, session.ID)
+			c.copies = append(c.copies, id)
 		}
 	}
 	for _, id := range matched {
-		session := f.byID[id]
-		session.ID = id // the archive may lack it
-		visit(session)
+		visit(id)
 	}
 	return c
+}
+
+// isBusy reports whether a session has work under way, or is a sub-agent's in a run that is.
+func isBusy(f control.Family, id string) bool {
+	for seen := map[string]bool{}; !isUnderWay(f.ByID[id]); id = f.ByID[id].Parent {
+		if f.ByID[id].ParentToolCall == "" || seen[id] {
+			return false
+		}
+		seen[id] = true
+	}
+	return true
+}
+
+func isUnderWay(s control.Summary) bool {
+	return !s.Pruned && !slices.Contains([]control.SessionState{"", control.SessionIdle, control.SessionSucceeded, control.SessionFailed}, s.State)
 }

@@ -17,16 +17,12 @@ func TestAWaitingRunKeepsItsFinishedSubAgents(t *testing.T) {
 		{ID: "fork", Parent: "waiting", State: control.SessionSucceeded, CreatedAt: now},
 		{ID: "of-an-earlier-fork-with-that-id", Parent: "fork", State: control.SessionSucceeded},
 	}
-	newestFirst := slices.Clone(sessions)
-	slices.Reverse(newestFirst)
-	for _, order := range [][]control.Summary{sessions, newestFirst} {
-		f := newFamily()
-		for _, s := range order {
-			f.add(s)
-		}
-		c := f.choose([]string{"waiting", "helper", "its-helper", "fork"}, Selection{OlderThan: time.Hour, Forks: true})
-		if len(c.picked) != 1 || c.picked[0].ID != "fork" || !slices.Equal(c.busy, []string{"waiting", "helper", "its-helper"}) {
-			t.Errorf("picked %v and spared %v", c.picked, c.busy)
-		}
+	byID := map[string]control.Summary{}
+	for _, s := range sessions {
+		byID[s.ID] = s
+	}
+	c := Selection{OlderThan: time.Hour, Forks: true}.within(control.NewFamily(byID), []string{"waiting", "helper", "its-helper", "fork"})
+	if !slices.Equal(c.picked, []string{"fork"}) || !slices.Equal(c.busy, []string{"waiting", "helper", "its-helper"}) {
+		t.Errorf("picked %v and spared %v", c.picked, c.busy)
 	}
 }
