@@ -2,8 +2,8 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
+	"io"
 	"os/user"
 
 	"github.com/urfave/cli/v2"
@@ -23,6 +23,14 @@ func approveCommand() *cli.Command {
 			}
 			return decide(c, "approved", (*bus.Session).Approve)
 		},
+	}
+}
+
+func denyCommand() *cli.Command {
+	return &cli.Command{
+		Name: "deny", Usage: "refuse a tool call that awaits approval; the run goes on without it", ArgsUsage: "SESSION [TOOL_CALL]",
+		Flags:  decisionFlags(),
+		Action: func(c *cli.Context) error { return decide(c, "denied", (*bus.Session).Deny) },
 	}
 }
 
@@ -54,29 +62,20 @@ func decide(c *cli.Context, verb string, store func(*bus.Session, context.Contex
 		if err != nil {
 			return err
 		}
-		return showPending(c, verb, call)
+		return printResult(c, call, func(w io.Writer) { fmt.Fprintln(w, verb, console.Pending(call)) })
 	})
 }
 
 func listPending(c *cli.Context) error {
 	return withSession(c, func(session *bus.Session) error {
 		pending, err := session.Pending(c.Context)
-		if err == nil && len(pending) == 0 && !c.Bool("json") {
-			fmt.Fprintln(c.App.ErrWriter, "nothing is waiting")
+		if err != nil {
+			return err
 		}
-		for _, call := range pending {
-			if err := showPending(c, "awaits "+string(call.For)+":", call); err != nil {
-				return err
+		return printRows(c, pending, "nothing is waiting", func(w io.Writer) {
+			for _, call := range pending {
+				fmt.Fprintf(w, "awaits %s: %s\n", call.For, console.Pending(call))
 			}
-		}
-		return err
+		})
 	})
-}
-
-func showPending(c *cli.Context, prefix string, call bus.Pending) error {
-	if c.Bool("json") {
-		return json.NewEncoder(c.App.Writer).Encode(call)
-	}
-	_, err := fmt.Fprintln(c.App.Writer, prefix, console.Pending(call))
-	return err
 }

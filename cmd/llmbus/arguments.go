@@ -76,11 +76,3 @@ func labels(c *cli.Context) (events.Labels, error) {
 	parsed, err := keyvalue.ParseLabels(c.StringSlice("label"))
 	return parsed, usage(err)
 }
-
-// sessionFlag returns the id that --session gives, or else a fresh one.
-func sessionFlag(c *cli.Context) (string, error) {
-	if !c.IsSet("session") {
-		return events.NewID(), nil
-	}
-	return c.String("session"), usage(events.ValidateID("session", c.String("session")))
-}

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"bufio"
-	"fmt"
+	"io"
 	"strings"
 
-	"github.com/goccy/go-json"
 	"github.com/urfave/cli/v2"
 
 	"github.com/llmbus/llmbus/internal/console"
@@ -34,17 +32,6 @@ func budgets(c *cli.Context) error {
 		if err != nil {
 			return err
 		}
-		out := bufio.NewWriter(c.App.Writer)
-		switch {
-		case c.Bool("json"):
-			for i := range balances {
-				_ = json.NewEncoder(out).Encode(&balances[i]) // Flush reports a failed write
-			}
-		case len(balances) == 0:
-			fmt.Fprintln(c.App.ErrWriter, "no budgets")
-		default:
-			console.Balances(out, balances)
-		}
-		return out.Flush()
+		return printRows(c, balances, "no budgets", func(w io.Writer) { console.Balances(w, balances) })
 	})
 }

@@ -2,12 +2,12 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"strings"
 	"time"
 
@@ -45,19 +45,15 @@ func callCommand() *cli.Command {
 }
 
 func call(c *cli.Context) error {
-	req, err := callRequest(c)
+	if c.Int("max-tokens") < 0 {
+		return usagef("--max-tokens cannot be negative")
+	}
+	id, req, err := readRequest(c, c.Args().Slice())
 	if err != nil {
 		return err
 	}
-	id, err := sessionFlag(c)
-	if err != nil {
-		return err
-	}
-	s, err := readSettings(c, slog.LevelWarn)
-	if err != nil {
-		return err
-	}
-	return s.withBus(c.Context, id, func(conn connection) error {
+	req.Route, req.Model, req.System, req.Options.MaxTokens = c.String("route"), c.String("model"), c.String("system"), c.Int("max-tokens")
+	return withCaller(c, id, func(conn connection) error {
 		if conn.pipeline == nil { // another process makes the call
 			if err := checkServedRoute(c, conn, req.Route); err != nil {
 				return err
@@ -92,9 +88,7 @@ func showCall(c *cli.Context, session *bus.Session, req bus.Request) error {
 	if c.Bool("json") {
 		view.Out, view.Live = io.Discard, false
 	}
-	if timeout := c.Duration("timeout"); timeout > 0 {
-		req.Deadline = time.Now().Add(timeout)
-	}
+	req.Deadline = deadline(c)
 	outcome, err := streamToOutcome(c.Context, session, req, func(u bus.Update) {
 		view.Show(u)
 		_ = out.Flush()
@@ -135,19 +129,30 @@ func streamToOutcome(ctx context.Context, session *bus.Session, req bus.Request,
 	return *u.Outcome, err
 }
 
-func callRequest(c *cli.Context) (bus.Request, error) {
-	if c.Duration("timeout") < 0 || c.Int("max-tokens") < 0 {
-		return bus.Request{}, usagef("--timeout and --max-tokens cannot be negative")
+// readRequest reads what call and run share. Without --session, the session is a fresh one.
+func readRequest(c *cli.Context, words []string) (session string, req bus.Request, err error) {
+	if c.Duration("timeout") < 0 {
+		return "", req, usagef("--timeout cannot be negative")
 	}
-	prompt, err := readPrompt(c, c.Args().Slice())
+	prompt, err := readPrompt(c, words)
 	if err != nil {
-		return bus.Request{}, err
+		return "", req, err
 	}
-	req := bus.Prompt(prompt)
-	req.ID, req.Route, req.Model, req.System = c.String("id"), c.String("route"), c.String("model"), c.String("system")
-	req.Options.MaxTokens = c.Int("max-tokens")
+	session, req = events.NewID(), bus.Prompt(prompt)
+	if c.IsSet("session") {
+		session = c.String("session")
+	}
+	req.ID = c.String("id")
 	req.Labels, err = labels(c)
-	return req, err
+	return session, req, cmp.Or(err, usage(events.ValidateID("session", session)))
+}
+
+// deadline counts --timeout from now. It is zero if there is none.
+func deadline(c *cli.Context) time.Time {
+	if c.Duration("timeout") == 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(c.Duration("timeout"))
 }
 
 // readPrompt joins arguments into a prompt, or reads it from stdin.

@@ -129,12 +129,15 @@ func (conn *connection) close() (err error) {
 }
 
 // withBus runs use on the bus that the flags name. It starts no caller, so it never spends money.
-func withBus(c *cli.Context, use func(connection) error) error {
+func withBus(c *cli.Context, use func(connection) error) error { return withCaller(c, "", use) }
+
+// withCaller is withBus for a command that makes calls in a session.
+func withCaller(c *cli.Context, session string, use func(connection) error) error {
 	s, err := readSettings(c, slog.LevelWarn)
 	if err != nil {
 		return err
 	}
-	return s.withBus(c.Context, "", use)
+	return s.withBus(c.Context, session, use)
 }
 
 // withBus runs, for as long as use does, the services that the data directory lacks.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/llmbus/llmbus/internal/config"
 	"github.com/llmbus/llmbus/internal/console"
 	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/bus"
@@ -48,11 +46,7 @@ func deleteSession(c *cli.Context) error {
 		if err != nil {
 			return err
 		}
-		if c.Bool("json") {
-			err = json.NewEncoder(c.App.Writer).Encode(report)
-		} else {
-			showDelete(c.App.Writer, id, report)
-		}
+		err = printResult(c, report, func(w io.Writer) { showDelete(w, id, report) })
 		return cmp.Or(unreachedError(report.Unreached), err)
 	})
 }
@@ -75,11 +69,7 @@ func deleteMany(c *cli.Context) error {
 		if err != nil {
 			return err
 		}
-		if c.Bool("json") {
-			err = json.NewEncoder(c.App.Writer).Encode(report)
-		} else {
-			showDeleteMany(c.App.Writer, report, selection.DryRun)
-		}
+		err = printResult(c, report, func(w io.Writer) { showDeleteMany(w, report, selection.DryRun) })
 		return cmp.Or(unreachedError(report.Unreached), err)
 	})
 }
@@ -90,8 +80,8 @@ func deleteSelection(c *cli.Context) (s bus.Selection, err error) {
 		return s, err
 	}
 	if c.IsSet("older-than") {
-		if s.OlderThan, err = config.ParseDuration(c.String("older-than")); err != nil {
-			return s, usagef("--older-than: %w", err)
+		if s.OlderThan, err = age(c, "older-than"); err != nil {
+			return s, err
 		}
 		s.OlderThan = max(s.OlderThan, time.Nanosecond) // 0s is every idle session, as in a prune
 	}

@@ -42,7 +42,7 @@ func demo(c *cli.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	t := tour{out: c.App.Writer, logger: slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: slog.LevelWarn}))}
+	t := tour{out: c.App.Writer, logger: newLogger(c, slog.LevelWarn)}
 
 	t.say("1. A call to a mock provider, which cuts its first reply off halfway.")
 	liveData := filepath.Join(dir, "live")

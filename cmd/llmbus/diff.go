@@ -1,9 +1,9 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
 
@@ -53,11 +53,7 @@ func showDiff(c *cli.Context, client *bus.Client) error {
 	if report.Total.Calls == 0 {
 		return usagef("there is no call to compare")
 	}
-	if c.Bool("json") {
-		err = json.NewEncoder(c.App.Writer).Encode(report)
-	} else {
-		err = console.Diff(c.App.Writer, report, c.Bool("all"), console.WantsColour(c.App.Writer))
-	}
+	err = printResult(c, report, func(w io.Writer) { console.Diff(w, report, c.Bool("all"), console.WantsColour(c.App.Writer)) })
 	if c.Bool("ignore-text") {
 		delete(report.Total.Differences, compare.Text)
 	}

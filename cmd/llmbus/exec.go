@@ -62,7 +62,7 @@ func execProgram(c *cli.Context) (err error) {
 	if err != nil {
 		return usage(err)
 	}
-	config.Logger = slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	config.Logger = newLogger(c, slog.LevelWarn)
 	ctx := context.WithoutCancel(c.Context) // signals are for the program, which may still make calls as it stops
 	private, err := startPrivateBus(ctx, config, rec)
 	defer func() { err = errors.Join(err, private.close()) }()

@@ -1,13 +1,15 @@
 package main
 
 import (
-	"encoding/json"
+	"errors"
+	"io"
 	"iter"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/llmbus/llmbus/internal/console"
+	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/explain"
 )
@@ -33,15 +35,32 @@ func explainSession(c *cli.Context) error {
 		now = nil // a file does not say what has happened since its last event
 	}
 	return withLog(c, source, func(log iter.Seq2[events.Event, error]) error {
-		switch analysis, err := explain.Log(log, now); {
+		analysis, err := explain.Log(log, now)
+		switch {
 		case err != nil && fromFile:
 			return usage(err)
 		case err != nil:
 			return err
-		case c.Bool("json"):
-			return json.NewEncoder(c.App.Writer).Encode(analysis)
-		default:
-			return console.Explain(c.App.Writer, analysis, console.WantsColour(c.App.Writer))
 		}
+		return printResult(c, analysis, func(w io.Writer) { console.Explain(w, analysis, console.WantsColour(c.App.Writer)) })
+	})
+}
+
+func explainTree(c *cli.Context, root string) error {
+	if isFile(root) {
+		return usagef("--tree takes a session's id, since a file does not hold its sub-agents")
+	}
+	return withBus(c, func(conn connection) error {
+		tree, err := explain.NewTree(root, func(id string) (explain.Analysis, error) {
+			analysis, err := explain.Log(sessionLog(c.Context, conn.client, id), time.Now)
+			if id != root && errors.Is(err, bus.ErrNoSession) {
+				err = nil // the tree lists it as missing
+			}
+			return analysis, err
+		})
+		if err != nil {
+			return err
+		}
+		return printResult(c, tree, func(w io.Writer) { console.ExplainTree(w, tree, console.WantsColour(c.App.Writer)) })
 	})
 }

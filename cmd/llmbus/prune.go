@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
@@ -11,7 +10,6 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
-	"github.com/llmbus/llmbus/internal/config"
 	"github.com/llmbus/llmbus/internal/console"
 	"github.com/llmbus/llmbus/internal/retention"
 	"github.com/llmbus/llmbus/pkg/bus"
@@ -34,21 +32,17 @@ func prune(c *cli.Context) error {
 	if !c.IsSet("older-than") {
 		return usagef("prune needs --older-than, such as --older-than 30d, or 0s for every idle session")
 	}
-	age, err := config.ParseDuration(c.String("older-than"))
+	olderThan, err := age(c, "older-than")
 	if err != nil {
-		return usagef("--older-than: %w", err)
+		return err
 	}
 	return withBus(c, func(conn connection) error {
 		progress := showProgress(c.App.ErrWriter, "purged %d of %d sessions; if interrupted, the next prune goes on from here\n")
-		report, err := retention.Prune(c.Context, conn.Journal, age, progress)
+		report, err := retention.Prune(c.Context, conn.Journal, olderThan, progress)
 		if err != nil {
 			return err
 		}
-		if c.Bool("json") {
-			return json.NewEncoder(c.App.Writer).Encode(report)
-		}
-		showPrune(c.App.Writer, report)
-		return nil
+		return printResult(c, report, func(w io.Writer) { showPrune(w, report) })
 	})
 }
 

@@ -2,10 +2,11 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/nats-io/nats.go"
@@ -40,7 +41,7 @@ func replay(c *cli.Context) error {
 		return err
 	}
 	opts := bus.ReplayOptions{To: c.String("to"), TargetDomain: c.String("to-nats-domain"), Speed: c.Float64("speed")}
-	if opts.Since, opts.Until, err = period(c); err != nil {
+	if opts.Since, opts.Until, err = period(c, time.Local); err != nil {
 		return err
 	}
 	if opts.Labels, err = labels(c); err != nil {
@@ -96,13 +97,11 @@ func showReplay(c *cli.Context, r bus.Replayed, err error) error {
 	case r.WithoutPruned:
 		fmt.Fprintln(c.App.ErrWriter, "no recorder is running, so pruned sessions were left out")
 	}
-	switch {
-	case c.Bool("json"):
-		return json.NewEncoder(c.App.Writer).Encode(r)
-	case r.Events == 0:
-		_, err = fmt.Fprintln(c.App.Writer, "replayed 0 events: none matches")
-	default:
-		_, err = fmt.Fprintf(c.App.Writer, "replayed %s to %s (stream %s, from sequence %d)\n", count, r.Subject, r.Stream, r.FirstSequence)
-	}
-	return err
+	return printResult(c, r, func(w io.Writer) {
+		if r.Events == 0 {
+			fmt.Fprintln(w, "replayed 0 events: none matches")
+		} else {
+			fmt.Fprintf(w, "replayed %s to %s (stream %s, from sequence %d)\n", count, r.Subject, r.Stream, r.FirstSequence)
+		}
+	})
 }

@@ -5,11 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"os"
-	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -56,11 +51,7 @@ func rerunSessions(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	s, err := readSettings(c, slog.LevelWarn)
-	if err != nil {
-		return err
-	}
-	return s.withBus(c.Context, r.Name, func(conn connection) (err error) {
+	return withCaller(c, r.Name, func(conn connection) (err error) {
 		r.Journal, r.Client = conn.Journal, conn.client
 		r.Price = func(route, model string) *models.Price { return control.Price(c.Context, conn.Journal, route, model) }
 		if conn.ownCaller == nil {
@@ -168,30 +159,4 @@ func (conn *connection) serveSession(ctx context.Context, session string) (stop 
 		return conn.ownCaller(ctx, session, ready)
 	}})
 	return group.Stop, err
-}
-
-var (
-	needsQuotes = regexp.MustCompile(`[^\w@%+=:,./-]`)
-	userInURL   = regexp.MustCompile(`(^|,|//)[^/,]*@`)
-)
-
-// diffCommandLine returns the command that compares a rerun, with the flags that found its bus, less any password.
-func diffCommandLine(c *cli.Context, name string) string {
-	words := []string{"llmbus", "diff"}
-	for _, flag := range busFlags() {
-		flagName := flag.Names()[0]
-		value := c.String(flagName)
-		fromVariable := slices.ContainsFunc(flag.(*cli.StringFlag).EnvVars, func(v string) bool { return os.Getenv(v) == value })
-		if flagName == "config" && c.IsSet("nats") || value == "" || fromVariable {
-			continue
-		}
-		if flagName == "nats" {
-			value = userInURL.ReplaceAllString(value, "$1")
-		}
-		if needsQuotes.MatchString(value) {
-			value = "'" + strings.ReplaceAll(value, "'", `'\''`) + "'"
-		}
-		words = append(words, "--"+flagName, value)
-	}
-	return console.Text(strings.Join(append(words, name), " "))
 }

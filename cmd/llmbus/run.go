@@ -1,9 +1,7 @@
 package main
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -34,14 +32,14 @@ func runCommand() *cli.Command {
 }
 
 func runAgent(c *cli.Context) error {
-	req, err := runRequest(c)
+	if c.NArg() < 2 {
+		return usagef("run takes an agent's name and a prompt")
+	}
+	id, req, err := readRequest(c, c.Args().Tail())
 	if err != nil {
 		return err
 	}
-	id, err := sessionFlag(c)
-	if err != nil {
-		return err
-	}
+	req.Deadline = deadline(c)
 	return withSessionID(c, id, func(session *bus.Session) error {
 		mentionEarlierRun(c, session, req.ID)
 		run, err := session.Start(c.Context, c.Args().First(), req)
@@ -61,25 +59,6 @@ func runAgent(c *cli.Context) error {
 	})
 }
 
-func runRequest(c *cli.Context) (bus.Request, error) {
-	if c.NArg() < 2 {
-		return bus.Request{}, usagef("run takes an agent's name and a prompt")
-	}
-	prompt, err := readPrompt(c, c.Args().Tail())
-	if err != nil {
-		return bus.Request{}, err
-	}
-	req := bus.Prompt(prompt)
-	req.ID = c.String("id")
-	if timeout := c.Duration("timeout"); timeout < 0 {
-		return req, usagef("--timeout cannot be negative")
-	} else if timeout > 0 {
-		req.Deadline = time.Now().Add(timeout)
-	}
-	req.Labels, err = labels(c)
-	return req, err
-}
-
 // mentionEarlierRun explains a wait that may last days, and reports whether there is one.
 func mentionEarlierRun(c *cli.Context, session *bus.Session, own string) bool {
 	earlier, err := session.CurrentRun(c.Context)
@@ -91,14 +70,11 @@ func mentionEarlierRun(c *cli.Context, session *bus.Session, own string) bool {
 }
 
 func showReceipt(c *cli.Context, run *bus.Run) error {
-	if !c.Bool("json") {
-		_, err := fmt.Fprintln(c.App.Writer, run.Session().ID())
-		return err
-	}
-	return json.NewEncoder(c.App.Writer).Encode(struct {
+	receipt := struct {
 		Session string `json:"session"`
 		RunID   string `json:"runId"`
-	}{run.Session().ID(), run.ID()})
+	}{run.Session().ID(), run.ID()}
+	return printResult(c, receipt, func(w io.Writer) { fmt.Fprintln(w, receipt.Session) })
 }
 
 // followRun writes a line to progress for each thing that the run does, and returns its outcome.
@@ -123,15 +99,13 @@ func followRun(ctx context.Context, run *bus.Run, agent string, progress io.Writ
 }
 
 func showRunOutcome(c *cli.Context, session *bus.Session, outcome bus.Outcome, err error) error {
-	out := bufio.NewWriter(c.App.Writer) // keeps the first write error
-	if c.Bool("json") {
-		if err != nil && outcome.Failure == nil {
-			outcome.Session, outcome.Message, outcome.Failure = session.ID(), nil, bus.FailureOf(err)
-		}
-		_ = json.NewEncoder(out).Encode(outcome)
-	} else if err == nil {
-		view := console.CallView{Out: out, Progress: c.App.ErrWriter}
-		view.Show(bus.Update{Kind: bus.Done, Outcome: &outcome})
+	if err != nil && outcome.Failure == nil {
+		outcome.Session, outcome.Message, outcome.Failure = session.ID(), nil, bus.FailureOf(err)
 	}
-	return errors.Join(err, out.Flush())
+	return errors.Join(err, printResult(c, outcome, func(w io.Writer) {
+		if err == nil {
+			view := console.CallView{Out: w, Progress: c.App.ErrWriter}
+			view.Show(bus.Update{Kind: bus.Done, Outcome: &outcome})
+		}
+	}))
 }

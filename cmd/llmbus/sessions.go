@@ -3,11 +3,11 @@ package main
 import (
 	"bufio"
 	"fmt"
+	"time"
 
 	"github.com/goccy/go-json"
 	"github.com/urfave/cli/v2"
 
-	"github.com/llmbus/llmbus/internal/config"
 	"github.com/llmbus/llmbus/internal/console"
 	"github.com/llmbus/llmbus/pkg/bus"
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -73,14 +73,12 @@ func sessionFilter(c *cli.Context, routeFlag string) (f bus.SessionFilter, err e
 	if c.IsSet("limit") && f.Limit < 1 {
 		return f, usagef("--limit must be 1 or more")
 	}
-	if c.IsSet("slower-than") {
-		if f.SlowerThan, err = config.ParseDuration(c.String("slower-than")); err != nil {
-			return f, usagef("--slower-than: %w", err)
-		}
+	if f.SlowerThan, err = age(c, "slower-than"); err != nil {
+		return f, err
 	}
 	if f.Labels, err = labels(c); err != nil {
 		return f, err
 	}
-	f.Since, f.Until, err = period(c)
+	f.Since, f.Until, err = period(c, time.Local)
 	return f, err
 }

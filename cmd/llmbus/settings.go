@@ -54,7 +54,7 @@ func readSettings(c *cli.Context, level slog.Level) (s settings, err error) {
 	s.DataDir = cmp.Or(c.String("data"), filepath.Join(xdg.DataHome, "llmbus"))
 	s.Namespace = cmp.Or(c.String("namespace"), string(events.DefaultNamespace))
 	s.Token = os.Getenv(tokenVariable)
-	s.Logger = slog.New(slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: level}))
+	s.Logger = newLogger(c, level)
 	s.natsURL = c.String("nats")
 	s.Domain = c.String("nats-domain")
 	s.natsOptions, err = natsOptions(c)

@@ -1,12 +1,10 @@
 package main
 
 import (
-	"bufio"
-	"fmt"
+	"io"
 	"strings"
 	"time"
 
-	"github.com/goccy/go-json"
 	"github.com/urfave/cli/v2"
 
 	"github.com/llmbus/llmbus/internal/console"
@@ -37,7 +35,7 @@ func sumUsage(c *cli.Context) (err error) {
 		return err
 	}
 	// Days are in UTC, so the dates that bound them are too.
-	if query.Filter.Since, query.Filter.Until, err = periodIn(c, time.UTC); err != nil {
+	if query.Filter.Since, query.Filter.Until, err = period(c, time.UTC); err != nil {
 		return err
 	}
 	if err := query.Validate(); err != nil {
@@ -48,18 +46,6 @@ func sumUsage(c *cli.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		out := bufio.NewWriterSize(c.App.Writer, 64<<10)
-		switch {
-		case c.Bool("json"):
-			lines := json.NewEncoder(out)
-			for _, row := range rows {
-				_ = lines.Encode(row) // Flush reports a failed write
-			}
-		case len(rows) == 0:
-			fmt.Fprintln(c.App.ErrWriter, "no calls")
-		default:
-			console.Usage(out, query.By, rows)
-		}
-		return out.Flush()
+		return printRows(c, rows, "no calls", func(w io.Writer) { console.Usage(w, query.By, rows) })
 	})
 }

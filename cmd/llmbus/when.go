@@ -18,11 +18,17 @@ func periodFlags(what string) []cli.Flag {
 	}
 }
 
-// period reads periodFlags. A flag that is not given is the zero time.
-func period(c *cli.Context) (since, until time.Time, err error) { return periodIn(c, time.Local) }
+// age reads a flag that holds a length of time. One that is not given is 0.
+func age(c *cli.Context, flag string) (time.Duration, error) {
+	length, err := config.ParseDuration(c.String(flag))
+	if err != nil && c.IsSet(flag) {
+		return 0, usagef("--%s: %w", flag, err)
+	}
+	return length, nil
+}
 
-// periodIn is period for times that are in a given zone unless they name one.
-func periodIn(c *cli.Context, zone *time.Location) (since, until time.Time, err error) {
+// period reads periodFlags, as times in a zone unless they name one. A flag that is not given is the zero time.
+func period(c *cli.Context, zone *time.Location) (since, until time.Time, err error) {
 	now := time.Now().In(zone)
 	if c.IsSet("since") {
 		if since, _, err = parseWhen(c.String("since"), now); err != nil {

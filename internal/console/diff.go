@@ -1,13 +1,12 @@
 package console
 
 import (
-	"bufio"
 	"cmp"
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
@@ -28,9 +27,8 @@ var differenceWords = []struct {
 	{compare.OnlyInA, "only in A"}, {compare.OnlyInB, "only in B"},
 }
 
-// Diff writes each call that differs, or with all each call, and then the totals.
-func Diff(w io.Writer, r compare.Report, all, colour bool) error {
-	out := bufio.NewWriter(w)
+// Diff writes each call that differs, or with all each call, and then the totals. It ignores write errors: the caller checks out.
+func Diff(out io.Writer, r compare.Report, all, colour bool) {
 	paint := explainView{colour: colour}.paint
 	for _, p := range r.Calls {
 		if len(p.Differences) == 0 && !all {
@@ -51,7 +49,6 @@ func Diff(w io.Writer, r compare.Report, all, colour bool) error {
 		fmt.Fprintln(out)
 	}
 	diffTotal(out, r.Total)
-	return out.Flush()
 }
 
 func verdict(p compare.Pair) string {
@@ -115,11 +112,10 @@ func diffTotal(w io.Writer, t compare.Total) {
 		}
 	}
 	fmt.Fprintf(w, "%s in %s: %s\n", english.Plural(t.Calls, "call", ""), english.Plural(t.Sessions, "session", ""), strings.Join(counts, ", "))
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\tCALLS\tFAILED\tTOKENS IN\tTOKENS OUT\tCOST\tTIME\tMODELS")
+	sides := table{heading: []string{"", "CALLS", "FAILED", "TOKENS IN", "TOKENS OUT", "COST", "TIME", "MODELS"}}
 	for i, s := range []compare.Side{t.A, t.B} {
-		cells := spentCells(s.Spent)
-		fmt.Fprintf(table, "%c\t%d\t%d\t%s\t%s\n", 'A'+i, s.Calls, s.Failed, strings.Join(cells[:], "\t"), Line(strings.Join(s.Models, ", "), diffNameLimit))
+		cells, models := spentCells(s.Spent), Line(strings.Join(s.Models, ", "), diffNameLimit)
+		sides.rows = append(sides.rows, slices.Concat([]string{"AB"[i : i+1], strconv.Itoa(s.Calls), strconv.Itoa(s.Failed)}, cells[:], []string{models}))
 	}
-	_ = table.Flush() // w keeps the error
+	sides.flush(w)
 }

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"bufio"
 	"cmp"
 	"fmt"
 	"io"
@@ -54,9 +53,9 @@ func WantsColour(w io.Writer) bool {
 	return IsTerminal(w) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 }
 
-// Explain writes an analysis: one sentence, then a waterfall for each call.
-func Explain(w io.Writer, a explain.Analysis, colour bool) error {
-	v := explainView{bufio.NewWriter(w), colour}
+// Explain writes an analysis: one sentence, then a waterfall for each call. It ignores write errors: the caller checks w.
+func Explain(w io.Writer, a explain.Analysis, colour bool) {
+	v := explainView{w, colour}
 	fmt.Fprintln(v, v.paint(styleBold, Line(a.Summary, sentenceLimit)))
 	if a.Tokens != "" {
 		fmt.Fprintln(v, "tokens:", a.Tokens)
@@ -73,11 +72,10 @@ func Explain(w io.Writer, a explain.Analysis, colour bool) error {
 	}
 	v.gap(a.After)
 	v.byTool(a.Tools)
-	return v.Flush()
 }
 
 type explainView struct {
-	*bufio.Writer
+	io.Writer
 	colour bool
 }
 

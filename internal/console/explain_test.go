@@ -34,7 +34,7 @@ func explained(t *testing.T, log string, colour bool) string {
 	analysis, err := explain.Log(events.ReadFile(strings.NewReader(log)), nil)
 	var out strings.Builder
 	if err == nil {
-		err = console.Explain(&out, analysis, colour)
+		console.Explain(&out, analysis, colour)
 	}
 	if err != nil {
 		t.Fatal(err)

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"bufio"
 	"fmt"
 	"io"
 	"strings"
@@ -15,8 +14,8 @@ import (
 const nameLimit = 64
 
 // ExplainTree writes a session and its sub-agents as one waterfall, with a row for each model call and each tool call.
-func ExplainTree(w io.Writer, tree explain.Tree, colour bool) error {
-	v := explainView{bufio.NewWriter(w), colour}
+func ExplainTree(w io.Writer, tree explain.Tree, colour bool) {
+	v := explainView{w, colour}
 	fmt.Fprintln(v, v.paint(styleBold, Line(tree.Summary, sentenceLimit)))
 	if tree.Tokens != "" {
 		fmt.Fprintf(v, "tokens, over %s: %s\n", english.Plural(len(tree.Sessions), "session", ""), tree.Tokens)
@@ -28,7 +27,6 @@ func ExplainTree(w io.Writer, tree explain.Tree, colour bool) error {
 	fmt.Fprintln(v)
 	v.rows(tree.Rows, tree.SpanMs)
 	v.byTool(tree.Tools)
-	return v.Flush()
 }
 
 // toolCalls draws the tool calls of a run's gap, on the gap's own scale.

@@ -33,9 +33,7 @@ by tool
   pay\x1b[2J        1 call, 0.400 s running, 1200 ms waiting for a person
 `
 	var out strings.Builder
-	if err := console.ExplainTree(&out, tree, false); err != nil {
-		t.Fatal(err)
-	}
+	console.ExplainTree(&out, tree, false)
 	if diff := cmp.Diff(want, out.String()); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
