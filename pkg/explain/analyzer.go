@@ -193,10 +193,7 @@ func (a *Analyzer) Analysis(now time.Time) Analysis {
 func (a *Analysis) total() {
 	a.Parts = map[Kind]Ms{}
 	for i := range a.Calls {
-		call := &a.Calls[i]
-		a.Usage, a.FailedUsage = a.Usage.Add(call.Usage), a.FailedUsage.Add(call.FailedUsage)
-		a.Unmetered += call.Unmetered
-		for kind, ms := range call.Parts {
+		for kind, ms := range a.Calls[i].Parts {
 			a.Parts[kind] += ms
 		}
 	}

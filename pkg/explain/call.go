@@ -221,7 +221,6 @@ func (c *openCall) report(at clock) Call {
 		call.RetryInMs = new(Ms(max(c.retryDue-at.now, 0)))
 	}
 	call.measure(at.timed)
-	call.meter()
 	call.label()
 	call.summarize([]Call{call})
 	return call
@@ -246,20 +245,4 @@ func (c *Call) measure(timed bool) {
 	c.Segments = slices.DeleteFunc(c.Segments, func(s Segment) bool {
 		return s.DurationMs <= 0 && s.Note == "" && len(c.Attempts) > 0 && (s.Kind == Queued || s.Kind == Closing)
 	})
-}
-
-// meter sums the attempts' usage.
-func (c *Call) meter() {
-	for _, a := range c.Attempts {
-		if a.Usage == nil {
-			if a.Finish != "" {
-				c.Unmetered++
-			}
-			continue
-		}
-		c.Usage = c.Usage.Add(*a.Usage)
-		if a.Failure != nil {
-			c.FailedUsage = c.FailedUsage.Add(*a.Usage)
-		}
-	}
 }

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/money"
 )
 
 // summaryOrder lists the kinds in the order that a summary names them.
@@ -17,11 +19,13 @@ var summaryOrder = []Kind{Wait, Failed, Queued, FirstChunk, Streaming, Worker, A
 // maxCodes bounds the failure codes that a summary names.
 const maxCodes = 6
 
-// tally holds the counts that a summary gives.
+// tally adds up the attempts of some calls.
 type tally struct {
-	attempts, failed, retries, replayed int
-	codes                               []string
-	states                              map[State]int
+	attempts, failed, retries, replayed, unmetered int
+	usage, failedUsage                             llm.Usage
+	cost, failedCost                               money.Total // of the attempts that have ended
+	codes                                          []string
+	states                                         map[State]int
 }
 
 func count(calls []Call) tally {
@@ -37,6 +41,7 @@ func count(calls []Call) tally {
 
 func (t *tally) add(a *Attempt) {
 	t.attempts++
+	t.meter(a)
 	if a.Retry != nil {
 		t.retries++
 	}
@@ -52,11 +57,25 @@ func (t *tally) add(a *Attempt) {
 	}
 }
 
-// summarize writes Summary and Tokens for these calls.
+func (t *tally) meter(a *Attempt) {
+	usage, cost := *cmp.Or(a.Usage, &llm.Usage{}), money.Total{}
+	if a.Finish != "" {
+		cost = a.Total()
+		if a.Usage == nil {
+			t.unmetered++
+		}
+	}
+	t.usage, t.cost = t.usage.Add(usage), t.cost.Add(cost)
+	if a.Failure != nil {
+		t.failedUsage, t.failedCost = t.failedUsage.Add(usage), t.failedCost.Add(cost)
+	}
+}
+
+// summarize fills in the tokens, the money and the sentences of these calls, whose time is known.
 func (c *Cost) summarize(calls []Call) {
 	t := count(calls)
-	c.Tokens = c.tokensText(t)
-	c.Bill, c.Money = bill(calls)
+	c.Usage, c.FailedUsage, c.Unmetered, c.Bill = t.usage, t.failedUsage, t.unmetered, t.cost.Bill()
+	c.Tokens, c.Money = c.tokensText(t), t.moneyText()
 	switch {
 	case len(calls) == 0 && c.TotalMs <= 0:
 		c.Summary = "No calls"
@@ -161,6 +180,20 @@ func (c *Cost) tokensText(t tally) string {
 	}
 	if t.replayed > 0 {
 		said = append(said, english.Plural(t.replayed, "attempt", "")+" replayed at no cost")
+	}
+	return strings.Join(said, "; ")
+}
+
+func (t tally) moneyText() string {
+	if t.cost.USD.IsZero() {
+		return ""
+	}
+	said := []string{t.cost.USD.Display()}
+	if !t.failedCost.USD.IsZero() {
+		said = append(said, "failed attempts cost "+t.failedCost.USD.Display()+" of that")
+	}
+	if t.cost.Unknown > 0 {
+		said = append(said, english.Plural(t.cost.Unknown, "attempt", "")+" cost an unknown amount more")
 	}
 	return strings.Join(said, "; ")
 }
