@@ -37,7 +37,6 @@ const flushTimeout = time.Second
 // Pipeline is a running set of services.
 type Pipeline struct {
 	client *bus.Client
-	failed <-chan struct{}
 	close  func() error
 
 	reloading sync.Mutex
@@ -49,7 +48,6 @@ type Pipeline struct {
 // until Close. The server needs JetStream, and version 2.12 or later. Ending ctx
 // only interrupts the start. The connection stays yours to close, after the pipeline.
 func Start(ctx context.Context, nc *nats.Conn, config Config) (_ *Pipeline, err error) {
-	var services host.Pipeline
 	defer func() {
 		if err != nil && config.Listener != nil {
 			config.Listener.Close()
@@ -58,7 +56,8 @@ func Start(ctx context.Context, nc *nats.Conn, config Config) (_ *Pipeline, err 
 	if nc == nil || nc.Opts.NoEcho {
 		return nil, errors.New("llmbus needs a NATS connection without NoEcho, since its services send to each other")
 	}
-	if services, err = config.services(); err != nil {
+	services, err := config.services()
+	if err != nil {
 		return nil, err
 	}
 	options := journal.Options{Namespace: events.Namespace(config.Namespace), Domain: config.Domain, Logger: cmp.Or(config.Logger, slog.Default())}
@@ -83,7 +82,7 @@ func Start(ctx context.Context, nc *nats.Conn, config Config) (_ *Pipeline, err 
 		}
 		return err
 	}
-	return &Pipeline{client: bus.On(j), failed: group.Failed(), close: sync.OnceValue(stop), started: config, group: group}, nil
+	return &Pipeline{client: bus.On(j), close: sync.OnceValue(stop), started: config, group: group}, nil
 }
 
 // provision first looks whether there is any need, since on a shared server it may be an administrator's job.
@@ -103,7 +102,7 @@ func provision(ctx context.Context, nc *nats.Conn, o journal.Options, storage to
 func (p *Pipeline) Client() *bus.Client { return p.client }
 
 // Failed is closed when a service has stopped by itself. Close then says why.
-func (p *Pipeline) Failed() <-chan struct{} { return p.failed }
+func (p *Pipeline) Failed() <-chan struct{} { return p.group.Failed() }
 
 // Close lets running attempts finish, for up to Config.Drain, and stops the services.
 // Calls that have no outcome yet stay in the log, and go on at the next start.

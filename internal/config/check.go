@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/books"
 	"github.com/llmbus/llmbus/pkg/events"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/retry"
@@ -42,10 +43,25 @@ func (c Config) Check() error {
 			return c.errorAt(err, slices.DeleteFunc([]string{"routes", name, key}, func(key string) bool { return key == "" })...)
 		}
 	}
-	if err := c.checkBudgets(); err != nil {
-		return err
+	for i := range c.Budgets {
+		if err := c.checkBudget(i); err != nil {
+			return c.errorAt(fmt.Errorf("budget %d: %w", i+1, err), "budgets")
+		}
 	}
-	return c.checkClients()
+	for _, name := range slices.Sorted(maps.Keys(c.Clients)) {
+		if err := c.checkClient(name); err != nil {
+			return c.errorAt(err, "clients", name)
+		}
+	}
+	return nil
+}
+
+func (c Config) checkBudget(i int) error {
+	b := c.Budgets[i]
+	if slices.ContainsFunc(c.Budgets[:i], func(other books.Budget) bool { return other.Per == b.Per && other.Period == b.Period }) {
+		return fmt.Errorf("an earlier one is also per %.40q, for the same period", b.Per)
+	}
+	return b.Check()
 }
 
 // checkRoute returns the key at fault with the error.

@@ -23,15 +23,6 @@ type Client struct {
 	Routes    []string          `yaml:"routes"`
 }
 
-func (c Config) checkClients() error {
-	for _, name := range slices.Sorted(maps.Keys(c.Clients)) {
-		if err := c.checkClient(name); err != nil {
-			return c.errorAt(err, "clients", name)
-		}
-	}
-	return nil
-}
-
 func (c Config) checkClient(name string) error {
 	client := c.Clients[name]
 	switch {

@@ -118,8 +118,11 @@ func (c Config) connect(route *caller.Route, name string, getenv func(string) st
 // buildMember is the one place that reads keys. It returns the key of the file that is at fault with the error.
 func (c Config) buildMember(name string, r Route, getenv func(string) string) (m caller.Member, _ string, err error) {
 	m.BaseURL = r.BaseURL
-	endpoint := r.endpoint()
-	endpoint.Models = c.Models
+	endpoint := llm.Endpoint{
+		BaseURL: r.BaseURL, APIKeyEnv: r.APIKeyEnv, APIKeyFile: r.APIKeyFile, Models: c.Models, Price: r.Price,
+		IdleTimeout: r.IdleTimeout, AttemptTimeout: r.AttemptTimeout,
+		ThinkTags: r.ThinkTags, AllowEmptyAfterToolResult: r.AllowEmpty == afterToolResult,
+	}
 	if endpoint.Headers, endpoint.Secrets, err = r.expandHeaders(getenv); err != nil {
 		return m, "headers", err
 	}

@@ -58,13 +58,11 @@ func (c Config) Build(getenv func(string) string) (caller.Routes, error) {
 			EmbeddingFallback: r.EmbeddingFallback, Cooldown: r.Cooldown, MaxConcurrent: r.MaxConcurrent, Limits: r.Limits, FirstChunkTimeout: r.FirstChunkTimeout,
 		}
 		if route.Dialect == replayer.Dialect {
-			if route.Replay, err = c.loadRecording(name); err != nil {
-				return routes, err
-			}
-			routes.ByName[name] = route
-			continue
+			route.Replay, err = c.loadRecording(name)
+		} else {
+			err = c.connect(&route, name, getenv)
 		}
-		if err := c.connect(&route, name, getenv); err != nil {
+		if err != nil {
 			return routes, err
 		}
 		routes.ByName[name] = route
@@ -106,14 +104,6 @@ func looksLikeKey(variable string) bool {
 
 func (r Route) dialect() llm.Dialect {
 	return llm.Dialect(strings.ToLower(strings.TrimSpace(string(r.Dialect))))
-}
-
-func (r Route) endpoint() llm.Endpoint {
-	return llm.Endpoint{
-		BaseURL: r.BaseURL, APIKeyEnv: r.APIKeyEnv, APIKeyFile: r.APIKeyFile, Price: r.Price,
-		IdleTimeout: r.IdleTimeout, AttemptTimeout: r.AttemptTimeout,
-		ThinkTags: r.ThinkTags, AllowEmptyAfterToolResult: r.AllowEmpty == afterToolResult,
-	}
 }
 
 // OneRoute checks and builds a route that comes from no file and needs no key.
