@@ -59,7 +59,7 @@ func CacheMark(control []byte) llm.CacheMark {
 	switch {
 	case !rawjson.Is(control, '{'):
 		return ""
-	case rawjson.String(rawjson.Member(control, "ttl")) == "1h":
+	case rawjson.StringAt(control, "ttl") == "1h":
 		return llm.Cache1h
 	default:
 		return llm.Cache5m

@@ -160,10 +160,7 @@ func (f *Fields) Content(name string, read func(*Fields) llm.Block) (blocks []ll
 // Leftover returns the members that were not taken and are not null, or nil if there are none.
 func (f *Fields) Leftover() []byte {
 	f.Rest.DeleteFunc(func(_ string, value []byte) bool { return string(value) == "null" })
-	if len(f.Rest) == 0 {
-		return nil
-	}
-	return f.Rest.JSON()
+	return f.Rest.JSONOrNil()
 }
 
 // Finish gives what is left of a body to routes of its own dialect, and checks the whole request.

@@ -38,7 +38,7 @@ func Untranslatable(req llm.Request, to llm.Dialect) *llm.Failure {
 				return refuse(string(name), "this value", from)
 			}
 		}
-		if from == llm.Anthropic && rawjson.Present(rawjson.Member(rawjson.Member(req.Options.Extra[from], "output_config"), "format")) {
+		if from == llm.Anthropic && rawjson.Present(rawjson.Member(req.Options.Extra[from], "output_config", "format")) {
 			return refuse("output_config.format", "this value", from)
 		}
 	}
@@ -83,12 +83,12 @@ func ReferencedTool(b *llm.Block) string {
 		return ""
 	}
 	object := b.Native.In(llm.Anthropic)
-	if rawjson.String(rawjson.Member(object, "type")) != "tool_reference" {
+	if rawjson.StringAt(object, "type") != "tool_reference" {
 		return ""
 	}
-	return rawjson.String(rawjson.Member(object, "tool_name"))
+	return rawjson.StringAt(object, "tool_name")
 }
 
 func describe(b *llm.Block) string {
-	return fmt.Sprintf("this block of type %.40q", rawjson.String(rawjson.Member([]byte(b.Native.JSON), "type")))
+	return fmt.Sprintf("this block of type %.40q", rawjson.StringAt([]byte(b.Native.JSON), "type"))
 }

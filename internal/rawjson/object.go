@@ -33,8 +33,8 @@ func Parse(text []byte) Object {
 }
 
 // Get returns a member's value, or nil.
-func (o *Object) Get(name string) []byte {
-	for _, m := range slices.Backward(*o) {
+func (o Object) Get(name string) []byte {
+	for _, m := range slices.Backward(o) {
 		if m.name == name {
 			return m.value
 		}
@@ -73,14 +73,37 @@ func (o *Object) DeleteFunc(del func(name string, value []byte) bool) {
 	*o = slices.DeleteFunc(*o, func(m member) bool { return del(m.name, m.value) })
 }
 
+// Only returns a copy with no members but those named.
+func (o Object) Only(names ...string) Object {
+	return slices.DeleteFunc(slices.Clone(o), func(m member) bool { return !slices.Contains(names, m.name) })
+}
+
+// Without returns a copy that lacks the named members.
+func (o Object) Without(names ...string) Object {
+	return slices.DeleteFunc(slices.Clone(o), func(m member) bool { return slices.Contains(names, m.name) })
+}
+
+// WithoutEmpty returns a copy with only the members that are Present.
+func (o Object) WithoutEmpty() Object {
+	return slices.DeleteFunc(slices.Clone(o), func(m member) bool { return !Present(m.value) })
+}
+
+// JSONOrNil returns the object's text, or nil if it has no members.
+func (o Object) JSONOrNil() []byte {
+	if len(o) == 0 {
+		return nil
+	}
+	return o.JSON()
+}
+
 // JSON returns the object's text.
-func (o *Object) JSON() []byte {
+func (o Object) JSON() []byte {
 	size := len("{}")
-	for _, m := range *o {
+	for _, m := range o {
 		size += len(m.name) + len(m.value) + len(`"":,`)
 	}
 	text := append(make([]byte, 0, size), '{')
-	for i, m := range *o {
+	for i, m := range o {
 		if i > 0 {
 			text = append(text, ',')
 		}

@@ -35,14 +35,41 @@ func Items(array []byte) iter.Seq[[]byte] {
 	}
 }
 
-// Member returns the value of one member of an object, or nil.
-func Member(object []byte, name string) (value []byte) {
-	for n, v := range Members(object) {
-		if string(n) == name {
-			value = v
+// Member returns the value of a member of an object, or nil. Each further name leads one object deeper.
+func Member(value []byte, path ...string) []byte {
+	for _, name := range path {
+		var found []byte
+		for n, v := range Members(value) {
+			if string(n) == name {
+				found = v
+			}
 		}
+		value = found
 	}
 	return value
+}
+
+// StringAt returns the text of a Member that is a string, and otherwise "".
+func StringAt(object []byte, path ...string) string { return String(Member(object, path...)) }
+
+// MapItems returns an array of what replace makes of each item.
+func MapItems(array []byte, replace func(item []byte) []byte) []byte {
+	var items [][]byte
+	for item := range Items(array) {
+		items = append(items, replace(item))
+	}
+	return Array(items...)
+}
+
+// MapMembers returns an object of what replace makes of each member. Nil leaves one out.
+func MapMembers(object []byte, replace func(name string, value []byte) []byte) []byte {
+	var mapped Object
+	for name, value := range Members(object) {
+		if value = replace(string(name), value); value != nil {
+			mapped.Add(string(name), value)
+		}
+	}
+	return mapped.JSON()
 }
 
 // String returns the text of a JSON string, and "" for any other value. What is not UTF-8 becomes U+FFFD.

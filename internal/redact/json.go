@@ -111,17 +111,9 @@ func mapJSON(value []byte, path []string, visit func(path []string, value []byte
 	}
 	switch {
 	case rawjson.Is(value, '['):
-		var items [][]byte
-		for item := range rawjson.Items(value) {
-			items = append(items, mapJSON(item, path, visit))
-		}
-		return rawjson.Array(items...)
+		return rawjson.MapItems(value, func(item []byte) []byte { return mapJSON(item, path, visit) })
 	case rawjson.Is(value, '{'):
-		object := rawjson.Object{}
-		for name, member := range rawjson.Members(value) {
-			object.Add(string(name), mapJSON(member, append(path, string(name)), visit))
-		}
-		return object.JSON()
+		return rawjson.MapMembers(value, func(name string, member []byte) []byte { return mapJSON(member, append(path, name), visit) })
 	default:
 		return value
 	}

@@ -71,7 +71,7 @@ func (f *fields) read(object []byte) {
 }
 
 func (f *fields) readTool(tool []byte) {
-	switch kind := rawjson.String(rawjson.Member(tool, "type")); {
+	switch kind := rawjson.StringAt(tool, "type"); {
 	case kind == "function", kind == "custom", kind == "namespace", kind == "" && rawjson.Member(tool, "name") != nil:
 	case kind == "": // Gemini names a tool by its field
 		for name := range rawjson.Members(tool) {
@@ -79,7 +79,7 @@ func (f *fields) readTool(tool []byte) {
 				f.uncapped = name
 			}
 		}
-	case clientTool.MatchString(kind), rawjson.String(rawjson.Member(tool, "execution")) == "client":
+	case clientTool.MatchString(kind), rawjson.StringAt(tool, "execution") == "client":
 		f.hiddenTokens += vendorToolTokens
 	default:
 		f.hiddenTokens += vendorToolTokens

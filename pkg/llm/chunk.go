@@ -4,8 +4,8 @@ import (
 	"strconv"
 
 	"github.com/goccy/go-json"
-	"github.com/goccy/go-json/jsontext"
 
+	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/money"
 )
 
@@ -175,9 +175,7 @@ func (c *Chunk) appendOpening(dst []byte) []byte {
 }
 
 func appendField(dst []byte, name, value string) []byte {
-	// The only error is invalid UTF-8, which is written as U+FFFD, as encoding/json does.
-	dst, _ = jsontext.AppendQuote(append(dst, name...), value)
-	return dst
+	return rawjson.AppendString(append(dst, name...), value)
 }
 
 // IsContent reports whether a chunk is part of the reply's blocks.

@@ -42,7 +42,7 @@ func StripForeignState(messages []Message, issuer string) ([]Message, int) {
 func withFunctionArguments(m Message) []Block {
 	blocks := slices.Clone(m.Content)
 	for i, state := range m.Source.ReplayState.Blocks {
-		if i < len(blocks) && string(rawjson.Member(rawjson.Member(state, "own"), "type")) == `"custom_tool_call"` {
+		if i < len(blocks) && string(rawjson.Member(state, "own", "type")) == `"custom_tool_call"` {
 			blocks[i].Arguments = FreeformArguments(blocks[i].Arguments)
 		}
 	}

@@ -225,12 +225,7 @@ func (c *carriedStates) replayState(content []llm.Block) *llm.ReplayState {
 
 // mayBePrivate reports whether a block has more that is native than the spelling of its cache mark.
 func mayBePrivate(b llm.Block) bool {
-	for name, value := range rawjson.Members(b.Native.In(llm.Anthropic)) {
-		if string(name) != "cache_control" && string(name) != codec.MessageMember && rawjson.Present(value) {
-			return true
-		}
-	}
-	return false
+	return len(rawjson.Parse(b.Native.In(llm.Anthropic)).Without("cache_control", codec.MessageMember).WithoutEmpty()) > 0
 }
 
 func readTool(f *codec.Fields) llm.Tool {

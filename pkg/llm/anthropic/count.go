@@ -1,8 +1,6 @@
 package anthropic
 
 import (
-	"slices"
-
 	"github.com/goccy/go-json"
 
 	"github.com/llmbus/llmbus/internal/rawjson"
@@ -18,7 +16,7 @@ var onlyForReplies = []string{
 }
 
 func encodeCount(t *wire.Translation, body rawjson.Object) (wire.Call, error) {
-	body.DeleteFunc(func(name string, _ []byte) bool { return slices.Contains(onlyForReplies, name) })
+	body = body.Without(onlyForReplies...)
 	path := "/v1/messages/count_tokens"
 	if onVertex(t.Base) {
 		path = "/models/count-tokens:rawPredict"

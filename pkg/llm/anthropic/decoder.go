@@ -104,9 +104,7 @@ func (d *decoder) readStart(raw []byte) error {
 	}
 	d.reply.Response.ID, d.reply.Response.Model = id, rawjson.String(message.Take("model"))
 	content := message.Take("content")
-	message.Take("type")
-	message.Take("role")
-	d.opening = message.JSON()
+	d.opening = message.Without("type", "role").JSON()
 	// A reply that only resumes the server's code comes whole in its first event.
 	index := 0
 	for block := range rawjson.Items(content) {

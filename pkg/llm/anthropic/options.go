@@ -57,7 +57,7 @@ func readOptions(f *codec.Fields, o *llm.Options) rawjson.Object {
 
 func (s *spelling) readToolChoice(f *codec.Fields, o *llm.Options) {
 	written := f.Rest.Get("tool_choice")
-	mode, known := toolModes[rawjson.String(rawjson.Member(written, "type"))]
+	mode, known := toolModes[rawjson.StringAt(written, "type")]
 	var choice toolChoice
 	if !known || !f.Take("tool_choice", &choice) {
 		return
@@ -96,7 +96,7 @@ func (s *spelling) readFormat(f *codec.Fields, o *llm.Options) {
 	read := func(f *codec.Fields, name string) (written []byte) {
 		written = f.Rest.Get(name)
 		var format outputFormat
-		kind := rawjson.String(rawjson.Member(written, "type"))
+		kind := rawjson.StringAt(written, "type")
 		if o.Format != nil || kind != "" && kind != "json_schema" || !f.Take(name, &format) {
 			return nil
 		}

@@ -267,7 +267,7 @@ func (f *framer) appendStop(dst []byte) []byte {
 var eventName = regexp.MustCompile(`^[\w.:/-]+$`)
 
 func (f *framer) NativeEvent(dst []byte, event llm.Native) []byte {
-	name := rawjson.String(rawjson.Member(event.In(llm.Anthropic), "type"))
+	name := rawjson.StringAt(event.In(llm.Anthropic), "type")
 	if !eventName.MatchString(name) {
 		return dst
 	}

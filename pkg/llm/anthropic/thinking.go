@@ -58,9 +58,7 @@ func needsBudget(t *wire.Translation, meant llm.Options) bool {
 
 // setThinking keeps the other members of what a client wrote, such as its display.
 func (r *request) setThinking(t *wire.Translation, written []byte) {
-	others := rawjson.Parse(written)
-	others.Take("type")
-	others.Take("budget_tokens")
+	others := rawjson.Parse(written).Without("type", "budget_tokens")
 	switch o := t.Options; {
 	case o.ReasoningEffort == "none":
 		r.Thinking = rawjson.Marshal(thinking{Type: "disabled"})

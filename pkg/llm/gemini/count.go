@@ -14,7 +14,7 @@ var counter = &wire.Counter{Encode: encodeCount, Field: "totalTokens"}
 func encodeCount(t *wire.Translation, body rawjson.Object) (wire.Call, error) {
 	path, err := wire.ModelPath(t.Model, "countTokens")
 	if onVertex(t.Base) {
-		return wire.Call{Path: path, Body: wire.Only(body, "contents", "systemInstruction", "tools")}, err
+		return wire.Call{Path: path, Body: json.RawMessage(body.Only("contents", "systemInstruction", "tools").JSON())}, err
 	}
 	// The Gemini API counts a system prompt and tools only inside a whole request.
 	body.Set("model", rawjson.Quote(resourceName(path)))

@@ -132,12 +132,7 @@ func (d *decoder) readPart(raw json.RawMessage) error {
 }
 
 func holdsData(raw json.RawMessage) bool {
-	for name, value := range wire.Read[wire.Object](raw) {
-		if name != "thought" && name != "thoughtSignature" && rawjson.Present(value) {
-			return true
-		}
-	}
-	return false
+	return len(rawjson.Parse(raw).Without("thought", "thoughtSignature").WithoutEmpty()) > 0
 }
 
 func (d *decoder) readText(p *incomingPart) {
@@ -184,12 +179,7 @@ func (d *decoder) readCall(c *callPart, signature string) error {
 	return nil
 }
 
-func (d *decoder) Describe() []byte {
-	if d.sources == nil {
-		return nil
-	}
-	return d.sources.JSON()
-}
+func (d *decoder) Describe() []byte { return d.sources.JSONOrNil() }
 
 // Flush ends the call that is under way.
 func (d *decoder) Flush() {

@@ -94,9 +94,7 @@ func readMessage(f *codec.Fields) llm.Message {
 	if absent { // the encoder would write null, which some servers refuse
 		members.Add("content", []byte("null"))
 	}
-	if members != nil {
-		m.Native = native(members.JSON())
-	}
+	m.Native = native(members.JSONOrNil())
 	if f.Err == nil {
 		f.Err = m.Validate()
 	}
@@ -223,7 +221,7 @@ func readTool(f *codec.Fields) llm.Tool {
 	kind := f.Peek("type")
 	if kind != "" && kind != "function" {
 		whole := f.NativeBlock(llm.OpenAIChat)
-		return llm.Tool{Type: kind, Name: rawjson.String(rawjson.Member(f.Rest.Get(kind), "name")), Cache: whole.Cache, Native: whole.Native}
+		return llm.Tool{Type: kind, Name: rawjson.StringAt(f.Rest.Get(kind), "name"), Cache: whole.Cache, Native: whole.Native}
 	}
 	f.Rest.Take("type")
 	f.Within("function", func(function *codec.Fields) {
@@ -237,8 +235,6 @@ func readTool(f *codec.Fields) llm.Tool {
 	if kind == "" {
 		members.Add("type", []byte("null")) // which removes the encoder's
 	}
-	if members != nil {
-		t.Native = native(members.JSON())
-	}
+	t.Native = native(members.JSONOrNil())
 	return t
 }

@@ -130,10 +130,7 @@ func (l *leftovers) readDelta(delta []byte) []byte {
 			addIfFresh(&fresh, &l.said, name, value)
 		}
 	}
-	if fresh == nil {
-		return nil
-	}
-	return fresh.JSON()
+	return fresh.JSONOrNil()
 }
 
 // addIfFresh leaves out a member that only repeats the one before, as Azure's filter results do. An array always adds something.
@@ -173,26 +170,13 @@ func (l *leftovers) ofCall(i int) []byte {
 		members = rawjson.Parse(l.calls[i])
 	}
 	for _, kind := range []string{"function", customCall} {
-		called := rawjson.Parse(members.Take(kind))
-		called.DeleteFunc(func(name string, value []byte) bool {
-			return name == "name" || name == "arguments" || name == "input" || !rawjson.Present(value)
-		})
+		called := rawjson.Parse(members.Take(kind)).Without("name", "arguments", "input").WithoutEmpty()
 		members.Add(kind, called.JSON())
 	}
-	members.DeleteFunc(func(name string, value []byte) bool {
-		switch name {
-		case "index", "id", "extra_content":
-			return true
-		case "type":
-			return rawjson.String(value) != customCall
-		default:
-			return !rawjson.Present(value)
-		}
-	})
-	if len(members) == 0 {
-		return nil
+	if rawjson.String(members.Get("type")) != customCall {
+		members.Take("type")
 	}
-	return members.JSON()
+	return members.Without("index", "id", "extra_content").WithoutEmpty().JSONOrNil()
 }
 
 func (l *leftovers) describe() []byte {

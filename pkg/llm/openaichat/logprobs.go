@@ -24,7 +24,7 @@ func (l *logprobs) next(value []byte) []byte {
 	l.held = append(l.held, value)
 	for _, entries := range rawjson.Members(value) {
 		for entry := range rawjson.Items(entries) {
-			shown := l.joiner.Next(wire.Text(rawjson.String(rawjson.Member(entry, "token"))))
+			shown := l.joiner.Next(wire.Text(rawjson.StringAt(entry, "token")))
 			l.secret = l.secret || strings.Contains(shown, fault.Redacted)
 		}
 	}

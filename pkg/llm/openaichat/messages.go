@@ -71,7 +71,7 @@ type customInput struct {
 }
 
 func nativeType(b llm.Block) string {
-	return rawjson.String(rawjson.Member(b.Native.In(llm.OpenAIChat), "type"))
+	return rawjson.StringAt(b.Native.In(llm.OpenAIChat), "type")
 }
 
 func newToolCall(b llm.Block, extra json.RawMessage) *toolCall {

@@ -70,7 +70,7 @@ func takeLimit(f *codec.Fields, name string, into *int) {
 func readToolChoice(f *codec.Fields, o *llm.Options) (written []byte) {
 	written = f.Rest.Get("tool_choice")
 	mode := llm.ToolMode(rawjson.String(written))
-	name := rawjson.String(rawjson.Member(rawjson.Member(written, "function"), "name"))
+	name := rawjson.StringAt(written, "function", "name")
 	switch {
 	case mode == llm.ToolAuto, mode == llm.ToolNone, mode == llm.ToolRequired:
 		o.ToolChoice = &llm.ToolChoice{Mode: mode}
@@ -85,7 +85,7 @@ func readToolChoice(f *codec.Fields, o *llm.Options) (written []byte) {
 func readFormat(f *codec.Fields, o *llm.Options) (written []byte) {
 	written = f.Rest.Get("response_format")
 	var format responseFormat
-	switch rawjson.String(rawjson.Member(written, "type")) {
+	switch rawjson.StringAt(written, "type") {
 	case "text":
 		f.Rest.Take("response_format")
 	case "json_object", "json_schema":

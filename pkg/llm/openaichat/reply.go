@@ -108,7 +108,7 @@ func (f *framer) messageState(a codec.Answer) messageState {
 }
 
 func reasoningField(b llm.Block) field {
-	switch named := field(rawjson.String(rawjson.Member(b.Native.In(llm.OpenAIChat), "field"))); named {
+	switch named := field(rawjson.StringAt(b.Native.In(llm.OpenAIChat), "field")); named {
 	case fieldReasoning, fieldReasoningText:
 		return named
 	default:
@@ -274,9 +274,7 @@ func (f *framer) End(dst []byte, a codec.Answer, live bool) []byte {
 	dst = f.appendAlternatives(dst, a)
 	var private message
 	private.setState(f.messageState(a), "")
-	delta := rawjson.Parse(rawjson.Marshal(private))
-	delta.Take("role")
-	delta.Take("content")
+	delta := rawjson.Parse(rawjson.Marshal(private)).Without("role", "content")
 	dst = append(append(append(dst, eventStart(members)...), `{"index":0,"delta":`...), delta.JSON()...)
 	dst = append(rawjson.AppendString(append(dst, `,"finish_reason":`...), finishReason(a)), "}]}\n\n"...)
 	if usage := usageOf(a); f.head.StreamUsage && usage != nil {

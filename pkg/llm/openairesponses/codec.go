@@ -170,7 +170,7 @@ func readOptions(f *codec.Fields, o *llm.Options, forms map[string]toolForm) {
 
 func readToolChoice(f *codec.Fields, o *llm.Options, forms map[string]toolForm) {
 	written := f.Rest.Get("tool_choice")
-	kind, name := stringIn(written, "type"), stringIn(written, "name")
+	kind, name := rawjson.StringAt(written, "type"), rawjson.StringAt(written, "name")
 	switch mode := llm.ToolMode(rawjson.String(written)); {
 	case mode == llm.ToolAuto, mode == llm.ToolNone, mode == llm.ToolRequired:
 		o.ToolChoice = &llm.ToolChoice{Mode: mode}

@@ -149,13 +149,8 @@ func (d *decoder) extend(itemType string, part partKey, e *event, data []byte) e
 // identify takes what an event says of the whole response. The request has the instructions and tools, which may be long.
 func (d *decoder) identify(r *response, data []byte) {
 	d.reply.Identify(r.ID, r.Model)
-	event := rawjson.Parse(data)
-	rest := rawjson.Parse(event.Get("response"))
-	for _, name := range []string{"id", "object", "model", "status", "output", "usage", "error", "instructions", "tools"} {
-		rest.Take(name)
-	}
-	event.Take("type")
-	event.Take("sequence_number")
+	event := rawjson.Parse(data).Without("type", "sequence_number")
+	rest := rawjson.Parse(event.Get("response")).Without("id", "object", "model", "status", "output", "usage", "error", "instructions", "tools")
 	event.Set("response", rest.JSON())
 	if len(rest) > 0 {
 		d.described = event.JSON()
@@ -221,7 +216,7 @@ func (d *decoder) end(eventType string, r *response, data []byte) error {
 		d.reply.SetUsage(wire.OpenAIUsage{
 			Input: u.Input, Output: u.Output, Total: u.Total, Reasoning: u.OutputDetails.Reasoning,
 			CacheRead: u.InputDetails.Cached, CacheWrite: u.InputDetails.CacheWrite,
-		}.Disjoint(), rawjson.Member(rawjson.Member(data, "response"), "usage"))
+		}.Disjoint(), rawjson.Member(data, "response", "usage"))
 	}
 	switch {
 	case eventType == "response.failed", r.Status == "failed":

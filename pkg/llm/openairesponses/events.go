@@ -53,8 +53,7 @@ func (c *Codec) AppendOpening(dst []byte, h codec.Head) []byte {
 
 // AppendErrorEvent appends the event that SDKs raise, given an error object. Some read that object, and others its members beside it.
 func (c *Codec) AppendErrorEvent(dst, failure []byte) []byte {
-	flat := rawjson.Parse(failure)
-	flat.DeleteFunc(func(name string, _ []byte) bool { return name != "code" && name != "message" && name != "param" })
+	flat := rawjson.Parse(failure).Only("code", "message", "param")
 	flat.Add("error", failure)
 	return c.event(dst, "error", membersOf(flat))
 }
@@ -156,14 +155,14 @@ var textEvents = map[string]string{
 func (f *framer) wholeParts(dst, item []byte) []byte {
 	for _, list := range []string{"summary", "content"} {
 		for part := range rawjson.Items(rawjson.Member(item, list)) {
-			partType := stringIn(part, "type")
+			partType := rawjson.StringAt(part, "type")
 			if textEvents[partType] == "" {
 				f.current.parts[list]++
 				continue
 			}
 			f.current.partType = partType
 			dst = f.openPart(dst)
-			for piece := range codec.Pieces(stringIn(part, textMember(partType))) {
+			for piece := range codec.Pieces(rawjson.StringAt(part, textMember(partType))) {
 				dst = f.appendDelta(dst, piece)
 			}
 			for i, annotation := range slices.Collect(rawjson.Items(rawjson.Member(part, "annotations"))) {
@@ -211,7 +210,7 @@ func (f *framer) closePart(dst, part []byte) []byte {
 	if !it.partOpen {
 		return dst
 	}
-	if stringIn(part, "type") != it.partType {
+	if rawjson.StringAt(part, "type") != it.partType {
 		part = newPart(it.partType, it.text.String())
 	}
 	list, events := f.partList()
@@ -242,7 +241,7 @@ func (f *framer) appendDelta(dst []byte, text string) []byte {
 
 func (f *framer) NativeDelta(dst []byte, delta llm.Native) []byte {
 	event := delta.In(llm.OpenAIResponses)
-	if partType := stringIn(rawjson.Member(event, "part"), "type"); stringIn(event, "type") == partAdded && textEvents[partType] != "" {
+	if partType := rawjson.StringAt(event, "part", "type"); rawjson.StringAt(event, "type") == partAdded && textEvents[partType] != "" {
 		dst = f.closePart(dst, nil)
 		f.current.partType = partType
 		return dst
@@ -265,8 +264,7 @@ func (f *framer) passOn(dst, raw []byte, about string) []byte {
 	}
 	event.Take("sequence_number")
 	if about != "" {
-		event.Take("item_id")
-		event.Take("output_index")
+		event = event.Without("item_id", "output_index")
 	}
 	return f.event(dst, name, about+membersOf(event))
 }

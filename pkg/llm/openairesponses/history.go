@@ -2,7 +2,6 @@ package openairesponses
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/goccy/go-json"
 
@@ -70,7 +69,7 @@ func (in *input) addReasoning(own []byte, followed bool) {
 		item.Take("id")
 	}
 	if !in.AsSent {
-		item.DeleteFunc(func(name string, value []byte) bool { return name == "status" || !rawjson.Present(value) })
+		item = item.Without("status").WithoutEmpty()
 	}
 	if !rawjson.Is(item.Get("summary"), '[') {
 		item.Set("summary", []byte("[]"))
@@ -88,9 +87,7 @@ func (in *input) skeletonOf(b llm.Block, own []byte, withID bool) rawjson.Object
 	}
 	skeleton := rawjson.Parse(own)
 	if !in.AsSent {
-		skeleton.DeleteFunc(func(name string, value []byte) bool {
-			return !slices.Contains(tidyMembers, name) || !rawjson.Present(value)
-		})
+		skeleton = skeleton.Only(tidyMembers...).WithoutEmpty()
 		withID = withID && acceptableID(skeleton)
 	}
 	if !withID {

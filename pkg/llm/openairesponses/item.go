@@ -2,7 +2,6 @@ package openairesponses
 
 import (
 	"errors"
-	"slices"
 	"strings"
 
 	"github.com/goccy/go-json"
@@ -37,7 +36,7 @@ type textPart struct {
 }
 
 func parseItem(raw json.RawMessage) (*itemFields, error) {
-	fields := &itemFields{itemHead: itemHead{stringIn(raw, "type"), stringIn(raw, "id"), stringIn(raw, "call_id")}, raw: raw}
+	fields := &itemFields{itemHead: itemHead{rawjson.StringAt(raw, "type"), rawjson.StringAt(raw, "id"), rawjson.StringAt(raw, "call_id")}, raw: raw}
 	if fields.Type == "" {
 		return nil, errors.New("an output item has no type")
 	}
@@ -138,15 +137,14 @@ func (it *item) finish(f *itemFields) {
 		}
 		rest = b.Native
 	default:
-		skeleton := callSkeleton(f.raw)
-		it.block.SetState(rawjson.Compact(skeleton.JSON()))
+		it.block.SetState(rawjson.Compact(callSkeleton(f.raw).JSON()))
 	}
 	if it.done {
 		return
 	}
 	it.done, it.callID = true, f.CallID
 	if it.opening == nil && it.kind != llm.BlockNative {
-		it.block.SetNative(openingOf(f))
+		it.block.SetNative(rawjson.Parse(f.raw).Only(tidyMembers...).JSON()) // in the place of its announcement
 	}
 	it.complete(f.text())
 	switch it.kind {
@@ -160,11 +158,4 @@ func (it *item) finish(f *itemFields) {
 		it.block.Start()
 	}
 	it.block.Close()
-}
-
-// openingOf stands in for the announcement of an item that comes whole.
-func openingOf(f *itemFields) []byte {
-	opening := rawjson.Parse(f.raw)
-	opening.DeleteFunc(func(name string, _ []byte) bool { return !slices.Contains(tidyMembers, name) })
-	return opening.JSON()
 }

@@ -172,9 +172,7 @@ func readMessage(f *codec.Fields) llm.Message {
 	if !typed {
 		members.Add("type", []byte("null")) // which removes the encoder's
 	}
-	if members != nil {
-		m.Native = native(members.JSON())
-	}
+	m.Native = native(members.JSONOrNil())
 	if f.Err == nil {
 		f.Err = m.Validate()
 	}

@@ -117,10 +117,7 @@ func replyOf(items []replyItem) llm.Message {
 		case it.own != nil && (it.issuer == issuer || it.issuer == untagged && codec.IssuedIn(issuer, llm.OpenAIResponses)):
 			states[i] = it.own
 		case it.block.Type != llm.BlockNative:
-			it.block.Native = llm.Native{}
-			if it.spelling != nil {
-				it.block.Native = native(it.spelling.JSON())
-			}
+			it.block.Native = native(it.spelling.JSONOrNil())
 			if it.freeform {
 				it.block.Arguments = llm.FreeformArguments(it.block.Arguments)
 			}

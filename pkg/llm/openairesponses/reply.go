@@ -2,7 +2,6 @@ package openairesponses
 
 import (
 	"cmp"
-	"slices"
 	"strconv"
 
 	"github.com/goccy/go-json"
@@ -42,10 +41,8 @@ func (c *Codec) Answering(id ID, req llm.Request) {
 	t.Messages = nil
 	asked := requestOf(t, "")
 	asked.Model, asked.Include = "", nil
-	named := rawjson.Parse(rawjson.Marshal(asked))
-	named.DeleteFunc(func(name string, _ []byte) bool { return name == "input" || name == "stream" || name == "store" })
-	extra := rawjson.Parse(req.Options.Extra[llm.OpenAIResponses])
-	extra.DeleteFunc(func(name string, _ []byte) bool { return !slices.Contains(echoed, name) })
+	named := rawjson.Parse(rawjson.Marshal(asked)).Without("input", "stream", "store")
+	extra := rawjson.Parse(req.Options.Extra[llm.OpenAIResponses]).Only(echoed...)
 	c.echo = rawjson.Merge(named.JSON(), extra.JSON())
 }
 
@@ -133,8 +130,7 @@ func usageOf(a codec.Answer) []byte {
 func (c *Codec) output(h codec.Head, a codec.Answer) (items []json.RawMessage) {
 	for _, p := range a.Parts() {
 		if shows(p) {
-			item := c.outputItem(h, p, len(items))
-			items = append(items, item.JSON())
+			items = append(items, c.outputItem(h, p, len(items)).JSON())
 		}
 	}
 	return items
@@ -166,7 +162,7 @@ func (c *Codec) outputItem(h codec.Head, p codec.Part, index int) rawjson.Object
 	case codec.IssuedIn(p.Issuer, llm.OpenAIResponses):
 		skeleton = state
 	}
-	item, ownID := rawjson.Parse(skeleton), h.Elsewhere || stringIn(skeleton, "id") == ""
+	item, ownID := rawjson.Parse(skeleton), h.Elsewhere || rawjson.StringAt(skeleton, "id") == ""
 	switch p.Type {
 	case llm.BlockNative:
 		return item

@@ -46,10 +46,6 @@ const unfinished = `{"unfinished":true}`
 
 func native(object []byte) llm.Native { return codec.NativeOf(llm.OpenAIResponses, object) }
 
-func stringIn(object []byte, name string) string {
-	return rawjson.String(rawjson.Member(object, name))
-}
-
 // kindOf returns the kind of block that an item is.
 func kindOf(itemType, callID string) llm.BlockType {
 	// xAI lists the searches that it runs itself as calls, and only their ids tell.
@@ -110,12 +106,12 @@ func joinMessage(b llm.Block, skeleton []byte) rawjson.Object {
 	// The last part takes all the text that is left, since a redaction may have changed its length.
 	last := -1
 	for i, raw := range parts {
-		if rawjson.Member(raw, lengthPrefix+textMember(stringIn(raw, "type"))) != nil {
+		if rawjson.Member(raw, lengthPrefix+textMember(rawjson.StringAt(raw, "type"))) != nil {
 			last = i
 		}
 	}
 	for i, raw := range parts[:last+1] {
-		part, name := rawjson.Parse(raw), textMember(stringIn(raw, "type"))
+		part, name := rawjson.Parse(raw), textMember(rawjson.StringAt(raw, "type"))
 		length, err := strconv.Atoi(string(part.Take(lengthPrefix + name)))
 		if i == last {
 			length = len(rest)
@@ -156,11 +152,7 @@ func newPart(partType, text string) []byte {
 
 // callSkeleton returns a call's item without what its block holds.
 func callSkeleton(item []byte) rawjson.Object {
-	skeleton := rawjson.Parse(item)
-	skeleton.Take("call_id")
-	skeleton.Take("name")
-	skeleton.Take(argumentsMember[stringIn(item, "type")])
-	return skeleton
+	return rawjson.Parse(item).Without("call_id", "name", argumentsMember[rawjson.StringAt(item, "type")])
 }
 
 // joinCall returns a call's item. If its skeleton has no type, the tool that it calls decides.
@@ -185,7 +177,7 @@ func reasoningOf(item []byte) string {
 	}
 	var text strings.Builder
 	for part := range rawjson.Items(parts) {
-		text.WriteString(stringIn(part, "text"))
+		text.WriteString(rawjson.StringAt(part, "text"))
 	}
 	return text.String()
 }

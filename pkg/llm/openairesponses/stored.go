@@ -29,7 +29,7 @@ func (c *Codec) ReferableItems(h codec.Head, a codec.Answer) map[string][]byte {
 }
 
 func (c *Codec) ownID(item []byte, index int) string {
-	return c.id.item(stringIn(item, "type"), strconv.Itoa(index))
+	return c.id.item(rawjson.StringAt(item, "type"), strconv.Itoa(index))
 }
 
 // ProviderIDs maps each id from a provider that the client may have seen on an answer's item to llmbus's id for that item.
@@ -42,7 +42,7 @@ func (c *Codec) ProviderIDs(h codec.Head, a codec.Answer) map[string]string {
 }
 
 func (c *Codec) sawID(item []byte, index int) {
-	if id, own := stringIn(item, "id"), c.ownID(item, index); id != "" && id != own {
+	if id, own := rawjson.StringAt(item, "id"), c.ownID(item, index); id != "" && id != own {
 		c.providerIDs[id] = own
 	}
 }
@@ -61,16 +61,16 @@ func (c *Codec) InputItems(req llm.Request) []json.RawMessage {
 	listed := map[string]bool{"": true}
 	for i, raw := range items {
 		item := rawjson.Parse(raw)
-		itemType := cmp.Or(stringIn(raw, "type"), messageItem)
+		itemType := cmp.Or(rawjson.StringAt(raw, "type"), messageItem)
 		item.Set("type", rawjson.Quote(itemType))
-		if id := stringIn(raw, "id"); listed[id] { // a page begins after an id, so none may repeat
+		if id := rawjson.StringAt(raw, "id"); listed[id] { // a page begins after an id, so none may repeat
 			item.Set("id", rawjson.Quote(c.id.item(itemType, "i"+strconv.Itoa(i))))
 		} else {
 			listed[id] = true
 		}
 		if text := item.Get("content"); itemType == messageItem && rawjson.Is(text, '"') {
 			partType := "input_text"
-			if stringIn(raw, "role") == "assistant" {
+			if rawjson.StringAt(raw, "role") == "assistant" {
 				partType = outputText
 			}
 			item.Set("content", rawjson.Array(newPart(partType, rawjson.String(text))))

@@ -48,7 +48,7 @@ func formsOf(tools []llm.Tool) map[string]toolForm {
 	forms := map[string]toolForm{}
 	for _, t := range tools {
 		if members := t.Native.In(llm.OpenAIResponses); members != nil && t.Type == "" {
-			forms[t.Name] = toolForm{stringIn(members, "type") == freeformTool, stringIn(rawjson.Member(members, namespaceMember), "name")}
+			forms[t.Name] = toolForm{rawjson.StringAt(members, "type") == freeformTool, rawjson.StringAt(members, namespaceMember, "name")}
 		}
 	}
 	return forms
@@ -57,10 +57,10 @@ func formsOf(tools []llm.Tool) map[string]toolForm {
 func readTools(f *codec.Fields) (tools []llm.Tool) {
 	uses := map[string]int{}
 	for raw := range rawjson.Items(f.Rest.Get("tools")) {
-		uses[stringIn(raw, "type")+" "+stringIn(raw, "name")]++
-		uses[stringIn(raw, "name")]++
+		uses[rawjson.StringAt(raw, "type")+" "+rawjson.StringAt(raw, "name")]++
+		uses[rawjson.StringAt(raw, "name")]++
 		for inner := range rawjson.Items(rawjson.Member(raw, "tools")) {
-			uses[stringIn(inner, "name")]++
+			uses[rawjson.StringAt(inner, "name")]++
 		}
 	}
 	f.Each("tools", func(t *codec.Fields) {
@@ -83,7 +83,7 @@ func readTools(f *codec.Fields) (tools []llm.Tool) {
 // flattens reports whether a namespace's tools can be told apart without it.
 func flattens(namespace *codec.Fields, uses map[string]int) bool {
 	tools := slices.Collect(rawjson.Items(namespace.Rest.Get("tools")))
-	ambiguous := func(tool []byte) bool { return uses[stringIn(tool, "name")] > 1 }
+	ambiguous := func(tool []byte) bool { return uses[rawjson.StringAt(tool, "name")] > 1 }
 	name := namespace.Peek("name")
 	return len(tools) > 0 && name != "" && uses[namespaceTool+" "+name] == 1 && !slices.ContainsFunc(tools, ambiguous)
 }
@@ -113,10 +113,10 @@ func readTool(f *codec.Fields) llm.Tool {
 // grammarNote describes a freeform tool's grammar to a model whose provider cannot enforce it.
 func grammarNote(members []byte) string {
 	format := rawjson.Member(members, "format")
-	if stringIn(members, "type") != freeformTool || stringIn(format, "definition") == "" {
+	if rawjson.StringAt(members, "type") != freeformTool || rawjson.StringAt(format, "definition") == "" {
 		return ""
 	}
-	return "\n\nThe input must match this " + stringIn(format, "syntax") + " grammar:\n" + stringIn(format, "definition")
+	return "\n\nThe input must match this " + rawjson.StringAt(format, "syntax") + " grammar:\n" + rawjson.StringAt(format, "definition")
 }
 
 type tool struct {
@@ -134,7 +134,7 @@ func encodeTools(t *wire.Translation) (encoded []json.RawMessage) {
 			continue
 		}
 		var inner []json.RawMessage
-		for len(tools) > 0 && stringIn(namespaceOf(tools[0]), "name") == rawjson.String(namespace.Get("name")) {
+		for len(tools) > 0 && rawjson.StringAt(namespaceOf(tools[0]), "name") == rawjson.String(namespace.Get("name")) {
 			inner, tools = append(inner, encodeTool(tools[0], t.AsSent)), tools[1:]
 		}
 		namespace.Set("tools", rawjson.Array(inner...))
@@ -145,21 +145,19 @@ func encodeTools(t *wire.Translation) (encoded []json.RawMessage) {
 
 // namespaceOf returns the members of the namespace that a tool is in, if it is in one that has a name.
 func namespaceOf(t llm.Tool) []byte {
-	if members := rawjson.Member(t.Native.In(llm.OpenAIResponses), namespaceMember); stringIn(members, "name") != "" {
+	if members := rawjson.Member(t.Native.In(llm.OpenAIResponses), namespaceMember); rawjson.StringAt(members, "name") != "" {
 		return members
 	}
 	return nil
 }
 
 func encodeTool(declared llm.Tool, asSent bool) json.RawMessage {
-	members := rawjson.Parse(declared.Native.In(llm.OpenAIResponses))
-	members.Take(namespaceMember)
-	rest := members.JSON()
+	rest := rawjson.Parse(declared.Native.In(llm.OpenAIResponses)).Without(namespaceMember).JSON()
 	named := tool{namedTool: namedTool{functionTool, declared.Name}, Description: strings.TrimSuffix(declared.Description, grammarNote(rest))}
 	switch {
 	case declared.Type != "":
 		return rest
-	case stringIn(rest, "type") == freeformTool:
+	case rawjson.StringAt(rest, "type") == freeformTool:
 	case asSent && !declared.Strict:
 		named.Parameters = declared.Parameters
 	case asSent:

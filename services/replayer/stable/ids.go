@@ -144,7 +144,7 @@ func itemID(item []byte) string {
 	if isEncrypted(item) {
 		return ""
 	}
-	return rawjson.String(rawjson.Member(item, "id"))
+	return rawjson.StringAt(item, "id")
 }
 
 // nameProviderIDs derives an attempt's ids from its place in the conversation and from what it says.

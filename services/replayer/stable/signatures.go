@@ -45,7 +45,7 @@ func replyAt(log []events.Event) (r reply) {
 }
 
 func isEncrypted(item []byte) bool {
-	return rawjson.String(rawjson.Member(item, "encrypted_content")) != ""
+	return rawjson.StringAt(item, "encrypted_content") != ""
 }
 
 // earlierStates gives a reply the private states that the same reply to the same request had before. A provider

@@ -2,7 +2,6 @@ package stable
 
 import (
 	"regexp"
-	"slices"
 	"time"
 
 	"github.com/llmbus/llmbus/internal/codec"
@@ -118,8 +117,7 @@ func withoutMembers(text llm.RawJSON, names ...string) llm.RawJSON {
 	if !rawjson.Is([]byte(text), '{') {
 		return text
 	}
-	object := rawjson.Parse([]byte(text))
-	object.DeleteFunc(func(name string, _ []byte) bool { return slices.Contains(names, name) })
+	object := rawjson.Parse([]byte(text)).Without(names...)
 	if inner := object.Get("response"); inner != nil {
 		object.Set("response", []byte(withoutMembers(llm.RawJSON(inner), names...)))
 	}

@@ -70,13 +70,8 @@ func (f *fitting) mayBeLimited() bool { return f.AtVendor || !f.AsSent }
 func (f *fitting) isLimited() bool { return f.AtVendor || !f.AsSent && !f.manyServers }
 
 // extra returns the member at a path in the fields that go to this dialect as they are.
-func (f *fitting) extra(path ...string) []byte { return memberAt(f.Options.Extra[f.Dialect], path) }
-
-func memberAt(value []byte, path []string) []byte {
-	for _, name := range path {
-		value = rawjson.Member(value, name)
-	}
-	return value
+func (f *fitting) extra(path ...string) []byte {
+	return rawjson.Member(f.Options.Extra[f.Dialect], path...)
 }
 
 // setExtra sets the member at a path. Nil removes it.

@@ -159,34 +159,25 @@ const deepestSchema = 32
 // editSchema applies edit to a schema and then to those in it, keeping the order of their members.
 func editSchema(schema []byte, depth int, edit func(node *rawjson.Object)) []byte {
 	schema = bytes.TrimSpace(schema)
+	editInner := func(inner []byte) []byte { return editSchema(inner, depth+1, edit) }
 	switch {
 	case depth > deepestSchema:
 		return schema
 	case rawjson.Is(schema, '['):
-		var items [][]byte
-		for item := range rawjson.Items(schema) {
-			items = append(items, editSchema(item, depth+1, edit))
-		}
-		return rawjson.Array(items...)
+		return rawjson.MapItems(schema, editInner)
 	case !rawjson.Is(schema, '{'):
 		return schema
 	}
 	node := rawjson.Parse(schema)
 	edit(&node)
-	var edited rawjson.Object
-	for name, value := range rawjson.Members(node.JSON()) {
-		keyword := string(name)
+	return rawjson.MapMembers(node.JSON(), func(keyword string, value []byte) []byte {
 		switch {
 		case slices.Contains(subschemaKeywords, keyword):
-			value = editSchema(value, depth+1, edit)
+			return editInner(value)
 		case slices.Contains(namedSchemaKeywords, keyword) && rawjson.Is(value, '{'):
-			var named rawjson.Object
-			for name, inner := range rawjson.Members(value) {
-				named.Add(string(name), editSchema(inner, depth+1, edit))
-			}
-			value = named.JSON()
+			return rawjson.MapMembers(value, func(_ string, inner []byte) []byte { return editInner(inner) })
+		default:
+			return value
 		}
-		edited.Add(keyword, value)
-	}
-	return edited.JSON()
+	})
 }

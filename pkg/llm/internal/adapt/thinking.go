@@ -50,7 +50,7 @@ func nearestEffort(asked string, levels []string) string {
 
 // switchedOff reports whether thinking is off in the words of Anthropic and DeepSeek, which have no neutral form.
 func (f *fitting) switchedOff(d llm.Dialect) bool {
-	return rawjson.String(memberAt(f.Options.Extra[d], []string{"thinking", "type"})) == "disabled"
+	return rawjson.StringAt(f.Options.Extra[d], "thinking", "type") == "disabled"
 }
 
 // thinks reports whether the model will think. Where its default is unknown, only a translation assumes that it does.

@@ -58,14 +58,10 @@ type statement struct{ usage, rest []byte }
 
 // at returns the JSON at a path, or nil.
 func (s statement) at(path string) []byte {
-	value := s.rest
 	if inUsage, ok := strings.CutPrefix(path, "usage."); ok {
-		value, path = s.usage, inUsage
+		return rawjson.Member(s.usage, strings.Split(inUsage, ".")...)
 	}
-	for name := range strings.SplitSeq(path, ".") {
-		value = rawjson.Member(value, name)
-	}
-	return value
+	return rawjson.Member(s.rest, strings.Split(path, ".")...)
 }
 
 func (s statement) amount(path, exponent string) *money.USD {
@@ -118,7 +114,7 @@ func (s statement) hasAny(signs []sign) bool {
 // hasAdvisor reports whether some of the tokens were those of Anthropic's advisor, which is another model.
 func (s statement) hasAdvisor() bool {
 	for pass := range rawjson.Items(s.at("usage.iterations")) {
-		if typeOf(pass) == "advisor_message" {
+		if rawjson.StringAt(pass, "type") == "advisor_message" {
 			return true
 		}
 	}
@@ -126,7 +122,7 @@ func (s statement) hasAdvisor() bool {
 }
 
 func hasBilledTool(natives []llm.RawJSON) bool {
-	return slices.ContainsFunc(natives, func(native llm.RawJSON) bool { return slices.Contains(billedTools, typeOf([]byte(native))) })
+	return slices.ContainsFunc(natives, func(native llm.RawJSON) bool {
+		return slices.Contains(billedTools, rawjson.StringAt([]byte(native), "type"))
+	})
 }
-
-func typeOf(object []byte) string { return rawjson.String(rawjson.Member(object, "type")) }

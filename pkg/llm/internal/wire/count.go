@@ -3,7 +3,6 @@ package wire
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/goccy/go-json"
 
@@ -45,10 +44,4 @@ func (a *Adapter) CountTokens(ctx context.Context, req llm.Request) (count llm.T
 	}
 	failure = a.attempt(ctx, &outgoing{url: a.url(call), header: acceptingJSON(out.header), body: rawjson.Marshal(call.Body), whole: read}, reply)
 	return count, failure
-}
-
-// Only returns a body with no members but those named.
-func Only(body rawjson.Object, names ...string) json.RawMessage {
-	body.DeleteFunc(func(name string, _ []byte) bool { return !slices.Contains(names, name) })
-	return body.JSON()
 }

@@ -23,18 +23,13 @@ func withoutLogprobs(value []byte) []byte {
 	case rawjson.Is(value, '"'), !bytes.Contains(value, []byte(`"logprobs"`)):
 		return value
 	case rawjson.Is(value, '['):
-		var items [][]byte
-		for item := range rawjson.Items(value) {
-			items = append(items, withoutLogprobs(item))
-		}
-		return rawjson.Array(items...)
+		return rawjson.MapItems(value, withoutLogprobs)
 	default:
-		var kept rawjson.Object
-		for name, member := range rawjson.Members(value) {
-			if string(name) != "logprobs" {
-				kept.Add(string(name), withoutLogprobs(member))
+		return rawjson.MapMembers(value, func(name string, member []byte) []byte {
+			if name == "logprobs" {
+				return nil
 			}
-		}
-		return kept.JSON()
+			return withoutLogprobs(member)
+		})
 	}
 }

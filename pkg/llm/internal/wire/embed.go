@@ -105,7 +105,6 @@ func EmbedsOnlyText(b llm.Block) error {
 
 // DropOpenAIFields records the fields of OpenAI's embeddings request that another provider does not get.
 func (t *Translation) DropOpenAIFields() {
-	fields := rawjson.Parse(t.Options.Extra[llm.OpenAIChat])
-	fields.Take("encoding_format") // the client still gets what it asked for
+	fields := rawjson.Parse(t.Options.Extra[llm.OpenAIChat]).Without("encoding_format") // the client still gets what it asked for
 	t.dropMembers("options.extra", llm.OpenAIChat, fields.JSON())
 }

@@ -40,13 +40,10 @@ func encodeOpenAIEmbedding(t *Translation, inputs []llm.Block) (Call, error) {
 }
 
 func decodeOpenAIEmbeddings(body []byte) (e Embeddings, err error) {
-	rest := rawjson.Parse(body)
-	rest.Take("object")
+	rest := rawjson.Parse(body).Without("object")
 	data := rest.Take("data")
 	e.Model, e.RawUsage = rawjson.String(rest.Take("model")), rest.Take("usage")
-	if len(rest) > 0 {
-		e.Rest = rest.JSON()
-	}
+	e.Rest = rest.JSONOrNil()
 	counts := Read[struct {
 		Prompt Count `json:"prompt_tokens"`
 		Total  Count `json:"total_tokens"`
