@@ -23,6 +23,9 @@ type Codec interface {
 	CarriesState() bool
 }
 
+// Efforts are the values of llm.Options.ReasoningEffort, lowest first.
+var Efforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
+
 // Request is what a client asked for.
 type Request struct {
 	llm.Request

@@ -31,6 +31,20 @@ func BegunMessage(d llm.Dialect, n llm.Native) (block, message llm.Native, begin
 	return NativeOf(d, members.JSON()), NativeOf(d, begun), begun != nil
 }
 
+// SystemMessages parts a system prompt where its client began a message.
+func SystemMessages(d llm.Dialect, blocks []llm.Block) (messages []llm.Message) {
+	for _, b := range blocks {
+		own, members, begins := BegunMessage(d, b.Native)
+		if begins || messages == nil {
+			messages = append(messages, llm.Message{Role: llm.RoleSystem, Native: members})
+		}
+		b.Native = own
+		last := &messages[len(messages)-1]
+		last.Content = append(last.Content, b)
+	}
+	return messages
+}
+
 // NativeOf returns a valid JSON object as a log holds it. Anything else gives the zero value.
 func NativeOf(d llm.Dialect, object []byte) llm.Native {
 	if !rawjson.Is(object, '{') {

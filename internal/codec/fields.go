@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/goccy/go-json"
@@ -99,6 +100,11 @@ func (f *Fields) Take(name string, into any) bool {
 // TakeIfSet is Take for a member that is not written when it is empty or false. Such a value stays native, and so is sent again.
 func (f *Fields) TakeIfSet(name string, into any) bool {
 	return rawjson.Present(f.Rest.Get(name)) && f.Take(name, into)
+}
+
+// TakeOneOf is Take for a string that has one of the values. Any other value stays native.
+func (f *Fields) TakeOneOf(name string, into *string, values ...string) bool {
+	return slices.Contains(values, f.Peek(name)) && f.Take(name, into)
 }
 
 // Refuse fails if a member has a value.

@@ -1,6 +1,7 @@
 package codec
 
 import (
+	"regexp"
 	"unicode/utf8"
 
 	"github.com/llmbus/llmbus/pkg/llm"
@@ -199,3 +200,15 @@ func Pieces(text string) func(yield func(string) bool) {
 		}
 	}
 }
+
+// AppendEventStart begins an event whose data repeats its name as "type". Further members, and then EventEnd, are to follow.
+func AppendEventStart(dst []byte, name string) []byte {
+	dst = append(append(append(dst, "event: "...), name...), "\ndata: {\"type\":\""...)
+	return append(append(dst, name...), '"')
+}
+
+// EventEnd closes the object of an event's data, and the event.
+const EventEnd = "}\n\n"
+
+// EventName matches the names of a provider's events that are safe to pass on.
+var EventName = regexp.MustCompile(`^[\w.:/-]+$`)

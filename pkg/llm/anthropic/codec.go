@@ -1,6 +1,7 @@
 package anthropic
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 
@@ -73,9 +74,7 @@ func (r *messageReader) read(f *codec.Fields) {
 		f.Rest.Set("role", rawjson.Quote(string(m.Role)))
 	}
 	m.Native = codec.NativeOf(llm.Anthropic, f.Leftover())
-	if f.Err == nil {
-		f.Err = m.Validate()
-	}
+	f.Err = cmp.Or(f.Err, m.Validate())
 	if f.Err != nil {
 		return
 	}

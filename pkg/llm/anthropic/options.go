@@ -35,10 +35,7 @@ type spelling struct {
 	OutputFormat json.RawMessage `json:"output_format,omitempty"` // the format's place during its beta
 }
 
-var (
-	toolModes = map[string]llm.ToolMode{"auto": llm.ToolAuto, "none": llm.ToolNone, "any": llm.ToolRequired, "tool": llm.ToolRequired}
-	efforts   = map[string]bool{"low": true, "medium": true, "high": true, "xhigh": true, "max": true}
-)
+var toolModes = map[string]llm.ToolMode{"auto": llm.ToolAuto, "none": llm.ToolNone, "any": llm.ToolRequired, "tool": llm.ToolRequired}
 
 // readOptions takes the options that have a neutral form. A value that has none stays, as an unknown field does.
 func readOptions(f *codec.Fields, o *llm.Options) rawjson.Object {
@@ -82,7 +79,7 @@ func (s *spelling) readThinking(f *codec.Fields, o *llm.Options) {
 	case asked.Type == "adaptive":
 		o.ReasoningEffort = "high" // Anthropic's default
 		f.Within("output_config", func(config *codec.Fields) {
-			if efforts[config.Peek("effort")] && config.Take("effort", &o.ReasoningEffort) {
+			if config.TakeOneOf("effort", &o.ReasoningEffort, "low", "medium", "high", "xhigh", "max") {
 				s.OutputConfig.Effort = o.ReasoningEffort
 			}
 		})

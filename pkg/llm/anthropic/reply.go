@@ -2,7 +2,6 @@ package anthropic
 
 import (
 	"cmp"
-	"regexp"
 	"strconv"
 
 	"github.com/goccy/go-json"
@@ -141,16 +140,7 @@ func (f *framer) issuerTag(p codec.Part) []byte {
 }
 
 func (f *framer) Shows(p codec.Part) bool {
-	switch p.Type {
-	case llm.BlockNative:
-		return p.Native.Dialect == llm.Anthropic
-	case llm.BlockToolCall:
-		return true
-	case llm.BlockReasoning:
-		return p.Text != "" || wire.Read[wire.State](p.State).Own != nil
-	default:
-		return p.Text != "" || p.Native.Dialect == llm.Anthropic
-	}
+	return wire.Shows(llm.Anthropic, p) || p.Type == llm.BlockText && p.Native.Dialect == llm.Anthropic
 }
 
 // whole returns a block as an unstreamed reply has it.
@@ -174,20 +164,13 @@ func (f *framer) whole(p codec.Part) []byte {
 	return rawjson.Marshal(named)
 }
 
-const eventEnd = "}\n\n"
-
-func appendEvent(dst []byte, name string) []byte {
-	dst = append(append(append(dst, "event: "...), name...), "\ndata: {\"type\":\""...)
-	return append(append(dst, name...), '"')
-}
-
 func (f *framer) blockEvent(dst []byte, name, rest string) []byte {
-	return append(strconv.AppendInt(append(appendEvent(dst, name), `,"index":`...), int64(f.index), 10), rest...)
+	return append(strconv.AppendInt(append(codec.AppendEventStart(dst, name), `,"index":`...), int64(f.index), 10), rest...)
 }
 
 func (f *framer) Begin(dst []byte, a codec.Answer) []byte {
-	dst = append(appendEvent(dst, "message_start"), `,"message":`...)
-	return append(append(dst, f.opening(a, []json.RawMessage{})...), eventEnd...)
+	dst = append(codec.AppendEventStart(dst, "message_start"), `,"message":`...)
+	return append(append(dst, f.opening(a, []json.RawMessage{})...), codec.EventEnd...)
 }
 
 var deltaOpenings = map[llm.BlockType]string{
@@ -227,11 +210,11 @@ func (f *framer) Open(dst []byte, p codec.Part) []byte {
 }
 
 func (f *framer) Delta(dst []byte, text string) []byte {
-	return append(rawjson.AppendString(append(dst, f.before...), text), "}"+eventEnd...)
+	return append(rawjson.AppendString(append(dst, f.before...), text), "}"+codec.EventEnd...)
 }
 
 func (f *framer) appendDelta(dst []byte, delta string) []byte {
-	return append(append(f.blockEvent(dst, "content_block_delta", `,"delta":`), delta...), eventEnd...)
+	return append(append(f.blockEvent(dst, "content_block_delta", `,"delta":`), delta...), codec.EventEnd...)
 }
 
 func (f *framer) NativeDelta(dst []byte, delta llm.Native) []byte {
@@ -255,20 +238,18 @@ func (f *framer) Close(dst []byte, p codec.Part) []byte {
 }
 
 func (f *framer) appendStart(dst, block []byte) []byte {
-	return append(append(f.blockEvent(dst, "content_block_start", `,"content_block":`), block...), eventEnd...)
+	return append(append(f.blockEvent(dst, "content_block_start", `,"content_block":`), block...), codec.EventEnd...)
 }
 
 func (f *framer) appendStop(dst []byte) []byte {
-	dst = f.blockEvent(dst, "content_block_stop", eventEnd)
+	dst = f.blockEvent(dst, "content_block_stop", codec.EventEnd)
 	f.index++
 	return dst
 }
 
-var eventName = regexp.MustCompile(`^[\w.:/-]+$`)
-
 func (f *framer) NativeEvent(dst []byte, event llm.Native) []byte {
 	name := rawjson.StringAt(event.In(llm.Anthropic), "type")
-	if !eventName.MatchString(name) {
+	if !codec.EventName.MatchString(name) {
 		return dst
 	}
 	return append(dst, "event: "+name+"\ndata: "+string(event.JSON)+"\n\n"...)
@@ -281,5 +262,5 @@ func (*framer) End(dst []byte, a codec.Answer, _ bool) []byte {
 	event.Add("usage", usageOf(a))
 	event = append(event, beside...)
 	dst = append(append(append(dst, "event: message_delta\ndata: "...), event.JSON()...), "\n\n"...)
-	return append(appendEvent(dst, "message_stop"), eventEnd...)
+	return append(codec.AppendEventStart(dst, "message_stop"), codec.EventEnd...)
 }

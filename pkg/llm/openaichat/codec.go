@@ -1,6 +1,7 @@
 package openaichat
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -95,9 +96,7 @@ func readMessage(f *codec.Fields) llm.Message {
 		members.Add("content", []byte("null"))
 	}
 	m.Native = native(members.JSONOrNil())
-	if f.Err == nil {
-		f.Err = m.Validate()
-	}
+	f.Err = cmp.Or(f.Err, m.Validate())
 	return m
 }
 

@@ -97,14 +97,13 @@ func (v vendor) messages() ([]any, error) {
 			h.addAssistant(m)
 			continue
 		}
-		isResult := func(b llm.Block) bool { return b.Type == llm.BlockToolResult }
-		if !slices.ContainsFunc(m.Content, isResult) {
-			h.add(m.Role, m.Content, m.Native)
+		results, others := wire.Partition(m.Content, llm.BlockToolResult)
+		if results == nil {
+			h.add(m.Role, others, m.Native)
 			continue
 		}
-		others := slices.DeleteFunc(slices.Clone(m.Content), isResult)
-		h.addResults(slices.DeleteFunc(slices.Clone(m.Content), func(b llm.Block) bool { return !isResult(b) }), m.Native)
-		if len(others) > 0 {
+		h.addResults(results, m.Native)
+		if others != nil {
 			h.add(m.Role, others, llm.Native{})
 		}
 	}
@@ -123,19 +122,8 @@ func (h *history) addSystem() {
 		h.Change("system", llm.Replaced, "its blocks are joined")
 		blocks = []llm.Block{llm.Text(h.SystemText())}
 	}
-	var parts []llm.Block
-	var members llm.Native
-	for _, b := range blocks {
-		if rest, next, begins := codec.BegunMessage(llm.OpenAIChat, b.Native); begins {
-			if parts != nil {
-				h.add(llm.RoleSystem, parts, members)
-			}
-			parts, members, b.Native = nil, next, rest
-		}
-		parts = append(parts, b)
-	}
-	if parts != nil {
-		h.add(llm.RoleSystem, parts, members)
+	for _, m := range codec.SystemMessages(llm.OpenAIChat, blocks) {
+		h.add(m.Role, m.Content, m.Native)
 	}
 }
 

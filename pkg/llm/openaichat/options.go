@@ -27,17 +27,13 @@ type responseFormat struct {
 	JSONSchema *llm.Format `json:"json_schema,omitempty"`
 }
 
-var efforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
-
 // readOptions takes the options that have a neutral form. A value that has none stays, as an unknown field does.
 func readOptions(f *codec.Fields, o *llm.Options) rawjson.Object {
 	var s spelled
 	f.Take("temperature", &o.Temperature)
 	f.Take("top_p", &o.TopP)
 	f.Take("parallel_tool_calls", &o.ParallelToolCalls)
-	if slices.Contains(efforts, f.Peek("reasoning_effort")) {
-		f.Take("reasoning_effort", &o.ReasoningEffort)
-	}
+	f.TakeOneOf("reasoning_effort", &o.ReasoningEffort, codec.Efforts...)
 	takeLimit(f, "max_tokens", &s.MaxTokens)
 	takeLimit(f, "max_completion_tokens", &s.MaxCompletionTokens)
 	o.MaxTokens = cmp.Or(s.MaxCompletionTokens, s.MaxTokens)

@@ -138,7 +138,7 @@ func (r *reasoning) flush() {
 		}
 		r.state.Details = append(r.state.Details, rawjson.Marshal(d.fields))
 	}
-	if s := r.state; s.Field != "" || s.Details != nil || s.Opaque != "" || s.Extra != nil {
-		r.reply.State = rawjson.Marshal(s)
+	if own := rawjson.Marshal(r.state); rawjson.Present(own) {
+		r.reply.State = own
 	}
 }

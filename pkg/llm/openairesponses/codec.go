@@ -147,8 +147,6 @@ func liftSystem(messages []llm.Message) (system []llm.Block, rest []llm.Message)
 	return system, messages
 }
 
-var efforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
-
 // readOptions takes the options that have a neutral form. A value that has none stays, as an unknown field does.
 func readOptions(f *codec.Fields, o *llm.Options, forms map[string]toolForm) {
 	if string(f.Rest.Get("max_output_tokens")) != "0" {
@@ -158,11 +156,7 @@ func readOptions(f *codec.Fields, o *llm.Options, forms map[string]toolForm) {
 	f.Take("top_p", &o.TopP)
 	f.Take("parallel_tool_calls", &o.ParallelToolCalls)
 	readToolChoice(f, o, forms)
-	f.Within("reasoning", func(r *codec.Fields) {
-		if slices.Contains(efforts, r.Peek("effort")) {
-			r.Take("effort", &o.ReasoningEffort)
-		}
-	})
+	f.Within("reasoning", func(r *codec.Fields) { r.TakeOneOf("effort", &o.ReasoningEffort, codec.Efforts...) })
 	f.Within("text", func(text *codec.Fields) {
 		text.Within("format", func(format *codec.Fields) { o.Format = readFormat(format) })
 	})

@@ -2,7 +2,6 @@ package openairesponses
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
+	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
 const (
@@ -20,19 +20,16 @@ const (
 	openingEvents = 2
 )
 
-// begin appends the start of the next event, to which members and then eventEnd are to be added.
+// begin appends the start of the next event, to which members and then codec.EventEnd are to be added.
 func (c *Codec) begin(dst []byte, name string) []byte {
-	dst = append(append(append(dst, "event: "...), name...), "\ndata: {\"type\":\""...)
-	dst = strconv.AppendInt(append(append(dst, name...), `","sequence_number":`...), int64(c.sequence), 10)
+	dst = strconv.AppendInt(append(codec.AppendEventStart(dst, name), `,"sequence_number":`...), int64(c.sequence), 10)
 	c.sequence++
 	return dst
 }
 
-const eventEnd = "}\n\n"
-
 // event appends an event. Each of its members begins with a comma.
 func (c *Codec) event(dst []byte, name, members string) []byte {
-	return append(append(c.begin(dst, name), members...), eventEnd...)
+	return append(append(c.begin(dst, name), members...), codec.EventEnd...)
 }
 
 // membersOf returns an object's members as event takes them.
@@ -104,7 +101,7 @@ func (f *framer) Begin(dst []byte, a codec.Answer) []byte {
 	return f.event(f.event(dst, "response.created", members), "response.in_progress", members)
 }
 
-func (*framer) Shows(p codec.Part) bool { return shows(p) }
+func (*framer) Shows(p codec.Part) bool { return wire.Shows(llm.OpenAIResponses, p) }
 
 var argumentEvents = map[string]string{functionCall: "response.function_call_arguments", customCall: "response.custom_tool_call_input"}
 
@@ -236,7 +233,7 @@ func (f *framer) appendDelta(dst []byte, text string) []byte {
 		f.current.text.WriteString(text)
 	}
 	dst = append(f.begin(dst, f.current.deltaName), f.current.deltaMembers...)
-	return append(rawjson.AppendString(dst, text), eventEnd...)
+	return append(rawjson.AppendString(dst, text), codec.EventEnd...)
 }
 
 func (f *framer) NativeDelta(dst []byte, delta llm.Native) []byte {
@@ -253,13 +250,11 @@ func (f *framer) NativeEvent(dst []byte, event llm.Native) []byte {
 	return f.passOn(dst, event.In(llm.OpenAIResponses), "")
 }
 
-var eventName = regexp.MustCompile(`^[\w.:/-]+$`)
-
 // passOn appends a provider's own event, with this stream's number and, if it is about an item, this stream's names for that.
 func (f *framer) passOn(dst, raw []byte, about string) []byte {
 	event := rawjson.Parse(raw)
 	name := rawjson.String(event.Take("type"))
-	if !eventName.MatchString(name) {
+	if !codec.EventName.MatchString(name) {
 		return dst
 	}
 	event.Take("sequence_number")

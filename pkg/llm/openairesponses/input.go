@@ -51,7 +51,7 @@ type input struct {
 // encodeInput returns a client's own instructions apart. Any other system prompt is the first item, which every server reads.
 func encodeInput(t *wire.Translation, systemRole string) (instructions string, items []json.RawMessage) {
 	in := &input{Translation: t, systemRole: systemRole, forms: formsOf(t.Tools), callTypes: map[string]string{}, late: map[int][]json.RawMessage{}}
-	for i, m := range systemMessages(t.Instructions()) {
+	for i, m := range codec.SystemMessages(llm.OpenAIResponses, t.Instructions()) {
 		if i == 0 && t.AsSent && m.Native == (llm.Native{}) {
 			instructions = llm.Request{SystemBlocks: m.Content}.SystemText()
 		} else {
@@ -67,13 +67,9 @@ func encodeInput(t *wire.Translation, systemRole string) (instructions string, i
 			in.addReply(m)
 			continue
 		}
-		var others []llm.Block
-		for _, b := range m.Content {
-			if b.Type == llm.BlockToolResult {
-				in.addResult(b)
-			} else {
-				others = append(others, b)
-			}
+		results, others := wire.Partition(m.Content, llm.BlockToolResult)
+		for _, result := range results {
+			in.addResult(result)
 		}
 		if others != nil {
 			in.addMessage(m.Role, others, m.Native)
@@ -83,20 +79,6 @@ func encodeInput(t *wire.Translation, systemRole string) (instructions string, i
 		in.items = append(in.items, in.late[due]...)
 	}
 	return instructions, in.items
-}
-
-// systemMessages parts a system prompt where its client began a message.
-func systemMessages(blocks []llm.Block) (messages []llm.Message) {
-	for _, b := range blocks {
-		own, members, begins := codec.BegunMessage(llm.OpenAIResponses, b.Native)
-		if begins || messages == nil {
-			messages = append(messages, llm.Message{Role: llm.RoleSystem, Native: members})
-		}
-		b.Native = own
-		last := &messages[len(messages)-1]
-		last.Content = append(last.Content, b)
-	}
-	return messages
 }
 
 func (in *input) add(item json.RawMessage) {
@@ -130,7 +112,7 @@ func (in *input) addResult(result llm.Block) {
 	later, _ := strconv.Atoi(string(members.Take(laterMember)))
 	blocks := result.Content
 	if !in.AsSent || result.IsError {
-		blocks = wire.ResultMedia(result)
+		_, blocks = wire.Partition(result.Content, llm.BlockText)
 		if text := in.MarkedResultText(result); text != "" || blocks == nil {
 			blocks = slices.Insert(blocks, 0, llm.Text(text))
 		}

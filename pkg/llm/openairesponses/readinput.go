@@ -3,7 +3,6 @@ package openairesponses
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -173,9 +172,7 @@ func readMessage(f *codec.Fields) llm.Message {
 		members.Add("type", []byte("null")) // which removes the encoder's
 	}
 	m.Native = native(members.JSONOrNil())
-	if f.Err == nil {
-		f.Err = m.Validate()
-	}
+	f.Err = cmp.Or(f.Err, m.Validate())
 	return m
 }
 
@@ -206,9 +203,7 @@ func readPart(f *codec.Fields) (b llm.Block) {
 	case kind == "input_image" && f.Peek("image_url") != "":
 		f.Rest.Take("type")
 		f.Take("image_url", &b.URL)
-		if slices.Contains([]string{"low", "high"}, f.Peek("detail")) {
-			f.Take("detail", &b.Detail)
-		}
+		f.TakeOneOf("detail", &b.Detail, "low", "high")
 		b.Type = llm.BlockImage
 		b = wire.Inline(b)
 	case kind == "input_file":

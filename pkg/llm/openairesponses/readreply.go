@@ -82,9 +82,7 @@ func (it *replyItem) readCall(f *codec.Fields, raw []byte, forms map[string]tool
 	f.Take("call_id", &it.block.ID)
 	f.Take("name", &it.block.Name)
 	f.Take(argumentsMember[itemType], &it.block.Arguments)
-	if f.Err == nil {
-		f.Err = llm.Message{Role: llm.RoleAssistant, Content: []llm.Block{it.block}}.Validate()
-	}
+	f.Err = cmp.Or(f.Err, llm.Message{Role: llm.RoleAssistant, Content: []llm.Block{it.block}}.Validate())
 	if skeleton := callSkeleton(raw); hasOtherMembers(skeleton, "type") {
 		it.own = rawjson.Compact(skeleton.JSON())
 	}

@@ -129,24 +129,11 @@ func usageOf(a codec.Answer) []byte {
 
 func (c *Codec) output(h codec.Head, a codec.Answer) (items []json.RawMessage) {
 	for _, p := range a.Parts() {
-		if shows(p) {
+		if wire.Shows(llm.OpenAIResponses, p) {
 			items = append(items, c.outputItem(h, p, len(items)).JSON())
 		}
 	}
 	return items
-}
-
-func shows(p codec.Part) bool {
-	switch p.Type {
-	case llm.BlockNative:
-		return p.Native.Dialect == llm.OpenAIResponses
-	case llm.BlockToolCall:
-		return true
-	case llm.BlockReasoning:
-		return p.Text != "" || wire.Read[wire.State](p.State).Own != nil
-	default:
-		return p.Text != ""
-	}
 }
 
 // outputItem returns a block as an item. A block that has not ended has its provider's announcement in the place of its state.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/models"
@@ -18,10 +19,7 @@ const (
 	noEffort    = "none"
 )
 
-var (
-	effortLevels  = []string{noEffort, "minimal", "low", "medium", "high", "xhigh", "max"}
-	effortBudgets = map[string]int{"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 32768}
-)
+var effortBudgets = map[string]int{"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384, "xhigh": 24576, "max": 32768}
 
 // Budget returns the tokens to think for: those asked for, or else the effort's. It is 0 for neither.
 func Budget(o llm.Options) int { return cmp.Or(o.ReasoningBudget, effortBudgets[o.ReasoningEffort]) }
@@ -41,7 +39,7 @@ func Effort(budget int) string {
 // nearestEffort returns the lowest level that is at least the one asked for, or else the highest.
 func nearestEffort(asked string, levels []string) string {
 	for _, level := range levels {
-		if slices.Index(effortLevels, level) >= slices.Index(effortLevels, asked) {
+		if slices.Index(codec.Efforts, level) >= slices.Index(codec.Efforts, asked) {
 			return level
 		}
 	}
@@ -149,7 +147,7 @@ func (f *fitting) budgetInRange(budget int) int {
 
 // atMost returns the lower of two efforts. An empty highest is no limit.
 func atMost(effort, highest string) string {
-	if highest != "" && slices.Index(effortLevels, effort) > slices.Index(effortLevels, highest) {
+	if highest != "" && slices.Index(codec.Efforts, effort) > slices.Index(codec.Efforts, highest) {
 		return highest
 	}
 	return effort
@@ -168,7 +166,7 @@ func (f *fitting) effortInRange(effort string) string {
 // fitEffortExtra fits an effort that a client gave without asking to think.
 func (f *fitting) fitEffortExtra() {
 	asked := rawjson.String(f.extra(f.effortExtra...))
-	if f.Facts.Efforts == nil || !slices.Contains(effortLevels, asked) {
+	if f.Facts.Efforts == nil || !slices.Contains(codec.Efforts, asked) {
 		return
 	}
 	field := strings.Join(f.effortExtra, ".")

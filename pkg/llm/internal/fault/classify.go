@@ -9,8 +9,10 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm"
 )
 
+// StatusOverloaded is Anthropic's.
+const StatusOverloaded = 529
+
 const (
-	statusOverloaded = 529 // Anthropic
 	statusNoCapacity = 498 // Groq
 
 	// Wording is looked for at the start of a message: further on, providers quote the request.

@@ -26,11 +26,7 @@ type report struct {
 
 // FromResponse classifies an error body. status is 0 for an error inside a stream.
 func FromResponse(status int, header http.Header, body []byte, now time.Time) *llm.Failure {
-	var r report
-	var document any
-	if json.Unmarshal(body, &document) == nil {
-		r.read(document)
-	}
+	r := readReport(body)
 	text := cmp.Or(strings.Join(r.messages, ": "), strings.TrimSpace(string(body)), http.StatusText(status), "the provider reported an error")
 	status = cmp.Or(status, r.status)
 	delay := retryAfter(header, r.delay, text, now)
@@ -58,6 +54,14 @@ func RequestID(header http.Header) string {
 		}
 	}
 	return ""
+}
+
+func readReport(body []byte) (r report) {
+	var document any
+	if json.Unmarshal(body, &document) == nil { // what is not JSON reports nothing
+		r.read(document)
+	}
+	return r
 }
 
 func (r *report) read(value any) {
@@ -119,7 +123,7 @@ func (r *report) readCode(value any) {
 	}
 	status, _ := strconv.Atoi(code)
 	if code == "overloaded_error" {
-		status = statusOverloaded
+		status = StatusOverloaded
 	}
 	if status >= 400 && status < 600 {
 		r.status = cmp.Or(r.status, status)
@@ -133,9 +137,6 @@ var separators = strings.NewReplacer("_", "", "-", "", " ", "")
 
 // IsReport says whether a JSON body that came with a status of 200 is an error all the same.
 func IsReport(body []byte) bool {
-	var document any
-	_ = json.Unmarshal(body, &document) // what is not JSON reports nothing
-	var r report
-	r.read(document)
+	r := readReport(body)
 	return len(r.messages) > 0 || r.status != 0
 }

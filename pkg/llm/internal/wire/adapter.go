@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/llmbus/llmbus/pkg/llm"
-	"github.com/llmbus/llmbus/pkg/llm/models"
 )
 
 // Dialect is one provider's wire format.
@@ -73,13 +72,11 @@ type Adapter struct {
 	// DrainTime is how long a finished response may take to end before its connection is given up.
 	DrainTime time.Duration
 
-	dialect Dialect
+	dialect  Dialect
+	endpoint llm.Endpoint
 	target
-	models                      models.Table
 	lastServed                  atomic.Pointer[served]
-	routePrice                  *models.Price
 	lastPriced                  atomic.Pointer[priced]
-	thinkTags, allowEmpty       bool
 	idleTimeout, attemptTimeout time.Duration
 	draining                    sync.RWMutex // read-locked by each response whose end is still being read
 }
@@ -99,10 +96,7 @@ func New(d Dialect, e llm.Endpoint) (llm.Adapter, error) {
 	return &Adapter{
 		dialect:        d,
 		target:         t,
-		models:         e.Models,
-		routePrice:     e.Price,
-		thinkTags:      e.ThinkTags,
-		allowEmpty:     e.AllowEmptyAfterToolResult,
+		endpoint:       e,
 		idleTimeout:    cmp.Or(e.IdleTimeout, llm.DefaultIdleTimeout),
 		attemptTimeout: cmp.Or(e.AttemptTimeout, llm.DefaultAttemptTimeout),
 		DrainTime:      250 * time.Millisecond,

@@ -13,6 +13,18 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm/internal/adapt"
 )
 
+// Partition returns copies of the blocks of one type, and of the others.
+func Partition(blocks []llm.Block, kind llm.BlockType) (matching, others []llm.Block) {
+	for _, b := range blocks {
+		if b.Type == kind {
+			matching = append(matching, b)
+		} else {
+			others = append(others, b)
+		}
+	}
+	return matching, others
+}
+
 // ResultText joins the text of a tool result.
 func ResultText(result llm.Block) string {
 	var parts []string
@@ -32,17 +44,6 @@ func (t *Translation) MarkedResultText(result llm.Block) string {
 		return "Error: " + text
 	}
 	return text
-}
-
-// ResultMedia returns the images and documents of a tool result.
-func ResultMedia(result llm.Block) []llm.Block {
-	var media []llm.Block
-	for _, b := range result.Content {
-		if b.Type != llm.BlockText {
-			media = append(media, b)
-		}
-	}
-	return media
 }
 
 // PlainText returns the text of a document that is nothing else.
@@ -127,7 +128,7 @@ func AppendItems(list []any, items []json.RawMessage) []any {
 func (t *Translation) MediaAfterResults(results []llm.Block) []llm.Block {
 	var blocks []llm.Block
 	for _, result := range results {
-		if media := ResultMedia(result); media != nil {
+		if _, media := Partition(result.Content, llm.BlockText); media != nil {
 			t.Change("messages", llm.Replaced, "a tool result's images and documents follow it in a user message")
 			blocks = append(append(blocks, llm.Text("From the tool call "+result.Name+" ("+result.ToolCallID+"):")), media...)
 		}

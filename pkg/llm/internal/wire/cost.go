@@ -7,12 +7,10 @@ import (
 
 	"github.com/llmbus/llmbus/pkg/llm"
 	"github.com/llmbus/llmbus/pkg/llm/internal/billing"
+	"github.com/llmbus/llmbus/pkg/llm/internal/fault"
 	"github.com/llmbus/llmbus/pkg/llm/models"
 	"github.com/llmbus/llmbus/pkg/money"
 )
-
-// statusOverloaded is Anthropic's.
-const statusOverloaded = 529
 
 // meter is what an attempt's cost depends on, besides its reply.
 type meter struct {
@@ -36,7 +34,7 @@ func (a *Adapter) newMeter(model string) meter {
 
 // declined reports whether a status says that nothing was generated. After any other server error, something may have been.
 func declined(status int) bool {
-	return status < http.StatusInternalServerError || status == http.StatusServiceUnavailable || status == statusOverloaded
+	return status < http.StatusInternalServerError || status == http.StatusServiceUnavailable || status == fault.StatusOverloaded
 }
 
 // cost returns what the attempt cost, given its finish.
@@ -64,7 +62,7 @@ func (a *Adapter) price(asked, answered string) *priced {
 	p := a.lastPriced.Load()
 	if p == nil || p.asked != asked || p.answered != answered {
 		p = &priced{asked: strings.Clone(asked), answered: strings.Clone(answered)}
-		p.price, p.own = a.models.PriceOf(a.routePrice, asked, answered)
+		p.price, p.own = a.endpoint.Models.PriceOf(a.endpoint.Price, asked, answered)
 		a.lastPriced.Store(p)
 	}
 	return p

@@ -24,7 +24,7 @@ func (a *Adapter) CountTokens(ctx context.Context, req llm.Request) (count llm.T
 	if counter == nil {
 		return count, llm.Unsupported("count_tokens", "the %s dialect cannot count tokens", a.dialect.Name)
 	}
-	t := &Translation{Request: req, Dialect: a.dialect.Name, Base: a.base, AsSent: req.Options.Native.Dialect == a.dialect.Name}
+	t := a.newTranslation(req)
 	out, err := a.translate(t)
 	var call Call
 	if err == nil {

@@ -29,7 +29,7 @@ type Embeddings struct {
 
 // prepareEmbedding is Prepare for a request with Options.Embed.
 func (a *Adapter) prepareEmbedding(req llm.Request) llm.Prepared {
-	t := &Translation{Request: req, Dialect: a.dialect.Name, Base: a.base}
+	t := a.newTranslation(req)
 	out, inputs, err := a.translateEmbedding(t)
 	if err != nil {
 		out.failure, t.changes = a.refusal(err), nil
@@ -68,10 +68,7 @@ func (a *Adapter) translateEmbedding(t *Translation) (out outgoing, inputs int, 
 	if a.dialect.Embedder == nil {
 		return out, 0, llm.Unsupported("embeddings", "the %s dialect has none: name a route of an OpenAI dialect or of gemini", a.dialect.Name)
 	}
-	if a.missingKey != "" {
-		return out, 0, llm.Failf(llm.CodeMissingCredential, "the key variable %s is not set", a.missingKey)
-	}
-	if err := t.Validate(); err != nil {
+	if err := a.check(t.Request); err != nil {
 		return out, 0, err
 	}
 	blocks := t.Messages[len(t.Messages)-1].Content

@@ -23,7 +23,7 @@ func (a *Adapter) fit(t *Translation) *llm.Failure {
 	s := a.lastServed.Load()
 	if s == nil || s.model != t.Model || s.asSent != t.AsSent {
 		s = &served{model: strings.Clone(t.Model), asSent: t.AsSent}
-		s.facts, s.atVendor = a.models.Served(t.Model, models.Server{Dialect: string(t.Dialect), Router: router, AsSent: t.AsSent})
+		s.facts, s.atVendor = a.endpoint.Models.Served(t.Model, models.Server{Dialect: string(t.Dialect), Router: router, AsSent: t.AsSent})
 		a.lastServed.Store(s)
 	}
 	fitted, failure := adapt.Fit(t.Request, adapt.Target{Dialect: t.Dialect, Facts: s.facts, AtVendor: s.atVendor, Router: router, AsSent: t.AsSent, Change: t.Change})

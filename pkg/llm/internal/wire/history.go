@@ -107,12 +107,8 @@ func (h *history) addInput(messages []llm.Message) {
 	var rest []llm.Message
 	positions := map[string]int{}
 	for _, m := range messages {
-		var others []llm.Block
-		for _, b := range m.Content {
-			if b.Type != llm.BlockToolResult {
-				others = append(others, b)
-				continue
-			}
+		answers, others := Partition(m.Content, llm.BlockToolResult)
+		for _, b := range answers {
 			position := h.answer(&b)
 			positions[b.ToolCallID] = position
 			results = append(results, b)

@@ -29,18 +29,18 @@ func (a *Adapter) Prepare(req llm.Request) llm.Prepared {
 	if req.Options.Embed != nil {
 		return a.prepareEmbedding(req)
 	}
-	t := &Translation{Request: req, Dialect: a.dialect.Name, Base: a.base, AsSent: req.Options.Native.Dialect == a.dialect.Name}
+	t := a.newTranslation(req)
 	out, err := a.translate(t)
 	if err != nil {
 		out, t.changes = &outgoing{failure: a.refusal(err)}, nil
 	}
-	toolNames, allowEmpty := t.toolNames, a.allowEmpty && endsInToolResult(req.Messages)
+	toolNames, allowEmpty := t.toolNames, a.endpoint.AllowEmptyAfterToolResult && endsInToolResult(req.Messages)
 	oneCall, model := ForbidsParallelCalls(req.Options), req.Model
 	return llm.Prepared{Changes: t.changes, Body: out.body, Failure: out.failure, Stream: func(ctx context.Context) iter.Seq[llm.Chunk] {
 		return func(yield func(llm.Chunk) bool) {
 			reply := &Reply{
 				yield: withRealToolNames(toolNames, yield), dialect: a.dialect.Name, issuer: a.issuer, echo: a.echo,
-				awaitsThinkTag: a.thinkTags, allowEmpty: allowEmpty, OneCall: oneCall, meter: a.newMeter(model),
+				awaitsThinkTag: a.endpoint.ThinkTags, allowEmpty: allowEmpty, OneCall: oneCall, meter: a.newMeter(model),
 			}
 			if failure := a.attempt(ctx, out, reply); failure != nil {
 				reply.finishWith(llm.FailedChunk(failure))
@@ -49,12 +49,21 @@ func (a *Adapter) Prepare(req llm.Request) llm.Prepared {
 	}}
 }
 
+func (a *Adapter) newTranslation(req llm.Request) *Translation {
+	return &Translation{Request: req, Dialect: a.dialect.Name, Base: a.base, AsSent: req.Options.Native.Dialect == a.dialect.Name}
+}
+
+// check returns what keeps a request from being sent, whatever its dialect.
+func (a *Adapter) check(req llm.Request) error {
+	if a.missingKey != "" {
+		return llm.Failf(llm.CodeMissingCredential, "the key variable %s is not set", a.missingKey)
+	}
+	return req.Validate()
+}
+
 // translate takes a request through each step on its way to the provider.
 func (a *Adapter) translate(t *Translation) (*outgoing, error) {
-	if a.missingKey != "" {
-		return nil, llm.Failf(llm.CodeMissingCredential, "the key variable %s is not set", a.missingKey)
-	}
-	if err := t.Validate(); err != nil {
+	if err := a.check(t.Request); err != nil {
 		return nil, err
 	}
 	t.Messages, _ = llm.StripForeignState(t.Messages, a.issuer)

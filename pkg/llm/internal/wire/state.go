@@ -5,6 +5,7 @@ import (
 
 	"github.com/goccy/go-json"
 
+	"github.com/llmbus/llmbus/internal/codec"
 	"github.com/llmbus/llmbus/internal/rawjson"
 	"github.com/llmbus/llmbus/pkg/llm"
 )
@@ -19,21 +20,31 @@ type State struct {
 
 func (s State) empty() bool { return len(s.Before) == 0 && len(s.Own) == 0 }
 
-func (r *Reply) replayState() *llm.ReplayState {
-	state := llm.ReplayState{Issuer: r.issuer}
-	if end := (State{Before: r.hidden, Own: r.State}); !end.empty() {
+// replayStateOf is the inverse of Recall.
+func replayStateOf(issuer string, blocks []State, end State) *llm.ReplayState {
+	state := &llm.ReplayState{Issuer: issuer}
+	if !end.empty() {
 		state.Response = rawjson.Marshal(end)
 	}
-	if slices.ContainsFunc(r.blocks, func(b *Block) bool { return !b.state.empty() }) {
-		for _, b := range r.blocks {
-			state.Blocks = append(state.Blocks, rawjson.Marshal(b.state))
+	if slices.ContainsFunc(blocks, func(s State) bool { return !s.empty() }) {
+		for _, s := range blocks {
+			state.Blocks = append(state.Blocks, rawjson.Marshal(s))
 		}
 	}
+	return state
+}
+
+func (r *Reply) replayState() *llm.ReplayState {
+	blocks := make([]State, len(r.blocks))
+	for i, b := range r.blocks {
+		blocks[i] = b.state
+	}
+	state := replayStateOf(r.issuer, blocks, State{Before: r.hidden, Own: r.State})
 	hasNative := slices.ContainsFunc(r.blocks, func(b *Block) bool { return b.native != llm.Native{} })
 	if state.Response == nil && state.Blocks == nil && !hasNative {
 		return nil
 	}
-	return &state
+	return state
 }
 
 // Recall returns a message's state: one for each block, and one for its end.
@@ -51,17 +62,12 @@ func Recall(m llm.Message) (blocks []State, end State) {
 }
 
 // Carried returns the replay state of a message that a client sent, given each block's and the message's own.
-func Carried(issuer string, blocks []json.RawMessage, end json.RawMessage) *llm.ReplayState {
-	state := &llm.ReplayState{Issuer: issuer}
-	if end != nil {
-		state.Response = rawjson.Marshal(State{Own: end})
+func Carried(issuer string, own []json.RawMessage, end json.RawMessage) *llm.ReplayState {
+	blocks := make([]State, len(own))
+	for i := range own {
+		blocks[i].Own = own[i]
 	}
-	if slices.ContainsFunc(blocks, func(own json.RawMessage) bool { return own != nil }) {
-		for _, own := range blocks {
-			state.Blocks = append(state.Blocks, rawjson.Marshal(State{Own: own}))
-		}
-	}
-	return state
+	return replayStateOf(issuer, blocks, State{Own: end})
 }
 
 // Read decodes state that an adapter wrote. It returns the zero value for anything else.
@@ -71,4 +77,12 @@ func Read[T any](raw json.RawMessage) T {
 		return zero
 	}
 	return value
+}
+
+// Shows is codec.Framer.Shows for a dialect whose clients carry state, and so get reasoning that is nothing else.
+func Shows(d llm.Dialect, p codec.Part) bool {
+	if p.Type == llm.BlockNative {
+		return p.Native.Dialect == d
+	}
+	return p.Text != "" || p.Type == llm.BlockToolCall || p.Type == llm.BlockReasoning && Read[State](p.State).Own != nil
 }
