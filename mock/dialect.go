@@ -56,23 +56,42 @@ func (d dialect) damaged(step Step) string {
 
 func keepAliveComment(w *wire) { w.comment("keep-alive") }
 
-// route finds the dialect of a path, and the model if the path names it.
-func route(path string) (d Dialect, model string) {
-	switch {
-	case strings.HasSuffix(path, "/chat/completions"):
-		return OpenAIChat, ""
-	case strings.HasSuffix(path, "/responses"):
-		return OpenAIResponses, ""
-	case strings.HasSuffix(path, "/messages"):
-		return Anthropic, ""
-	}
-	_, call, _ := strings.Cut(path, "/models/")
-	for _, method := range []string{geminiStreamMethod, ":generateContent"} {
-		if model, ok := strings.CutSuffix(call, method); ok {
-			return Gemini, model
+// endpoint is a kind of request. All but a streamed call are answered with one JSON object.
+type endpoint int
+
+const (
+	streamEndpoint endpoint = iota
+	embedEndpoint
+	countEndpoint
+)
+
+// routes are told apart by the end of their path.
+var routes = []struct {
+	suffix   string
+	dialect  Dialect
+	endpoint endpoint
+}{
+	{"/chat/completions", OpenAIChat, streamEndpoint},
+	{"/embeddings", OpenAIChat, embedEndpoint},
+	{"/responses", OpenAIResponses, streamEndpoint},
+	{"/responses/input_tokens", OpenAIResponses, countEndpoint},
+	{"/messages", Anthropic, streamEndpoint},
+	{"/messages/count_tokens", Anthropic, countEndpoint},
+	{geminiStreamMethod, Gemini, streamEndpoint},
+	{":generateContent", Gemini, streamEndpoint},
+	{":batchEmbedContents", Gemini, embedEndpoint},
+	{":countTokens", Gemini, countEndpoint},
+}
+
+// route finds the dialect and endpoint of a path. Gemini's must name a model.
+func route(path string) (d Dialect, e endpoint, geminiModel string) {
+	for _, r := range routes {
+		rest, ends := strings.CutSuffix(path, r.suffix)
+		if _, model, named := strings.Cut(rest, "/models/"); ends && (named || r.dialect != Gemini) {
+			return r.dialect, r.endpoint, model
 		}
 	}
-	return "", ""
+	return "", streamEndpoint, ""
 }
 
 const geminiStreamMethod = ":streamGenerateContent"

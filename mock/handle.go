@@ -66,11 +66,8 @@ func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
 // read takes in the request, and says why if it is nothing that the mock serves.
 func (x *exchange) read() *rejection {
 	r := x.request
-	dialect, pathModel := route(r.URL.Path)
-	if dialect == "" {
-		dialect, pathModel, x.endpoint = routeWhole(r.URL.Path)
-	}
-	x.facts.Dialect, x.dialect = dialect, dialects[cmp.Or(dialect, OpenAIChat)]
+	dialect, endpoint, pathModel := route(r.URL.Path)
+	x.endpoint, x.facts.Dialect, x.dialect = endpoint, dialect, dialects[cmp.Or(dialect, OpenAIChat)]
 	switch {
 	case dialect == "":
 		return &rejection{http.StatusNotFound,
@@ -102,7 +99,7 @@ func (x *exchange) read() *rejection {
 		x.call.Model, x.call.Stream = pathModel, streamsAsGemini(r.URL)
 	}
 	x.facts.Model = x.call.Model
-	if !x.call.Stream && x.endpoint == 0 {
+	if !x.call.Stream && endpoint == streamEndpoint {
 		return &rejection{http.StatusBadRequest, "only streamed replies are served: " + hint}
 	}
 	return nil

@@ -16,7 +16,7 @@ type journal struct {
 	keep    int
 	count   int
 	kept    []Request
-	changed chan struct{} // closed and replaced at every change
+	changed sync.Cond // on mu
 	closed  bool
 }
 
@@ -33,56 +33,43 @@ func (j *journal) put(r Request) {
 	} else if i := j.index(r.Number); i >= 0 {
 		j.kept[i] = r
 	}
-	j.wake()
+	j.changed.Broadcast()
 }
 
 func (j *journal) index(number int) int { return len(j.kept) - 1 - (j.count - number) }
-
-func (j *journal) wake() {
-	close(j.changed)
-	j.changed = make(chan struct{})
-}
 
 func (j *journal) close() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.closed = true
-	j.wake()
+	j.changed.Broadcast()
 }
 
-func (j *journal) wait(ctx context.Context, n int, ready func(Request) bool) (Request, error) {
-	for {
-		r, changed, err := j.look(n, ready)
-		if changed != nil {
-			select {
-			case <-changed:
-				continue
-			case <-ctx.Done():
-				err = context.Cause(ctx)
-			}
-		}
-		if err != nil {
-			return Request{}, fmt.Errorf("wait for request %d: %w", n, err)
-		}
-		return r, nil
-	}
-}
-
-// look returns request n if it is ready, and otherwise a channel to wait on or the reason not to.
-func (j *journal) look(n int, ready func(Request) bool) (Request, <-chan struct{}, error) {
+func (j *journal) wait(ctx context.Context, n int, ready func(Request) bool) (_ Request, err error) {
+	defer context.AfterFunc(ctx, func() {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.changed.Broadcast()
+	})()
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	switch i := j.index(n); {
-	case n < 1:
-		return Request{}, nil, errors.New("requests are numbered from 1")
-	case i < 0:
-		return Request{}, nil, fmt.Errorf("only the latest %d are kept", j.keep)
-	case i < len(j.kept) && ready(j.kept[i]):
-		return j.kept[i], nil, nil
-	case j.closed:
-		return Request{}, nil, ErrClosed
+	for err == nil {
+		switch i := j.index(n); {
+		case n < 1:
+			err = errors.New("requests are numbered from 1")
+		case i < 0:
+			err = fmt.Errorf("only the latest %d are kept", j.keep)
+		case i < len(j.kept) && ready(j.kept[i]):
+			return j.kept[i], nil
+		case j.closed:
+			err = ErrClosed
+		case ctx.Err() != nil:
+			err = context.Cause(ctx)
+		default:
+			j.changed.Wait()
+		}
 	}
-	return Request{}, j.changed, nil
+	return Request{}, fmt.Errorf("wait for request %d: %w", n, err)
 }
 
 // Requests returns the requests so far, oldest first, running ones included.

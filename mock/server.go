@@ -77,9 +77,10 @@ func Listen(c Config) (*Server, error) {
 		config:    c,
 		awaitsSYN: awaitsSYN,
 		nonce:     fmt.Sprintf("%08x", rand.Uint32()),
-		journal:   journal{keep: c.Keep, changed: make(chan struct{})},
+		journal:   journal{keep: c.Keep},
 		scripts:   map[string]*script{},
 	}
+	s.journal.changed.L = &s.journal.mu
 	if s.port, err = openPort(c.Addr, http.HandlerFunc(s.handle)); err != nil {
 		return nil, fmt.Errorf("mock: %w", err)
 	}

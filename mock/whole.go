@@ -15,38 +15,11 @@ import (
 	"unicode"
 )
 
-// endpoint is a kind of request that is answered with one JSON object. The zero value is a streamed call.
-type endpoint int
-
-const (
-	embedEndpoint endpoint = iota + 1
-	countEndpoint
-)
-
 // The vectors of a request that gives no size, and the most that one may ask for.
 const (
 	defaultDimensions = 64
 	maxDimensions     = 8192
 )
-
-// routeWhole is route for the endpoints that do not stream.
-func routeWhole(path string) (d Dialect, model string, e endpoint) {
-	_, call, _ := strings.Cut(path, "/models/")
-	model, method, _ := strings.Cut(call, ":")
-	switch {
-	case strings.HasSuffix(path, "/embeddings"):
-		return OpenAIChat, "", embedEndpoint
-	case strings.HasSuffix(path, "/messages/count_tokens"):
-		return Anthropic, "", countEndpoint
-	case strings.HasSuffix(path, "/responses/input_tokens"):
-		return OpenAIResponses, "", countEndpoint
-	case method == "batchEmbedContents":
-		return Gemini, model, embedEndpoint
-	case method == "countTokens":
-		return Gemini, model, countEndpoint
-	}
-	return "", "", 0
-}
 
 func (x *exchange) count() {
 	x.facts.InputTokens = tokens(x.facts.BodyBytes)

@@ -75,17 +75,5 @@ func (p *linePage) add(e events.Event, text []byte, from int64) (full bool) {
 func recording(w *reply, r *http.Request, session *bus.Session) error {
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	w.Header().Set("Content-Disposition", `attachment; filename="`+session.ID()+`.jsonl"`) // an id needs no escaping
-	var text []byte
-	for e, err := range session.Events(r.Context()) {
-		if err == nil {
-			text, err = events.AppendLines(text[:0], e)
-		}
-		if err == nil {
-			_, err = w.Write(text)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return events.WriteLog(w, session.Events(r.Context()))
 }
