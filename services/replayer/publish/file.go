@@ -60,7 +60,7 @@ func (r *replay) logItems(log iter.Seq2[events.Event, error], picked seqRanges, 
 			if kind != events.KindAny && kind != whole.Kind() || !picked.holds(whole.Seq) {
 				continue
 			}
-			for e := range r.byArrival(whole) {
+			for _, e := range r.byArrival(whole) {
 				if !r.inPeriod(e.Time) {
 					continue
 				}
@@ -107,25 +107,21 @@ func withSeedInHeader(log iter.Seq2[events.Event, error]) iter.Seq2[events.Event
 }
 
 // byArrival splits a file's run into the chunks that arrived together, where times matter.
-func (r *replay) byArrival(e events.Event) iter.Seq[events.Event] {
-	return func(yield func(events.Event) bool) {
-		run, ok := e.Data.(*events.Run)
-		if !ok || run.OffsetsMs == nil || e.Time.IsZero() || r.Speed == 0 && r.inPeriod(e.Time) && r.inPeriod(run.ChunkTime(e.Time, len(run.Chunks)-1)) {
-			yield(e)
-			return
-		}
-		for start, end := 0, 1; start < len(run.Chunks); start, end = end, end+1 {
-			for end < len(run.Chunks) && run.OffsetsMs[end] == run.OffsetsMs[start] {
-				end++
-			}
-			part := e
-			part.Seq, part.Time = e.Seq+int64(start), run.ChunkTime(e.Time, start)
-			part.Data = &events.Run{Turn: run.Turn, Step: run.Step, Attempt: run.Attempt, Chunks: run.Chunks[start:end]}
-			if !yield(part) {
-				return
-			}
-		}
+func (r *replay) byArrival(e events.Event) (parts []events.Event) {
+	run, ok := e.Data.(*events.Run)
+	if !ok || run.OffsetsMs == nil || e.Time.IsZero() || r.Speed == 0 && r.inPeriod(e.Time) && r.inPeriod(run.ChunkTime(e.Time, len(run.Chunks)-1)) {
+		return []events.Event{e}
 	}
+	for start, end := 0, 1; start < len(run.Chunks); start, end = end, end+1 {
+		for end < len(run.Chunks) && run.OffsetsMs[end] == run.OffsetsMs[start] {
+			end++
+		}
+		part := e
+		part.Seq, part.Time = e.Seq+int64(start), run.ChunkTime(e.Time, start)
+		part.Data = &events.Run{Turn: run.Turn, Step: run.Step, Attempt: run.Attempt, Chunks: run.Chunks[start:end]}
+		parts = append(parts, part)
+	}
+	return parts
 }
 
 // seqRanges is part of a log: ranges of seqs in order, both ends included. The header goes with any.

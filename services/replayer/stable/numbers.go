@@ -44,7 +44,6 @@ func numberLike(sessions []*session, previous Files) {
 		}
 	}
 	used := map[int]bool{}
-	var rest []*session
 	for _, generation := range generations(sessions) {
 		for _, p := range pairs(generation, files, byLine) {
 			if p.session.number < 0 && !used[p.number] {
@@ -52,11 +51,7 @@ func numberLike(sessions []*session, previous Files) {
 			}
 		}
 	}
-	for _, s := range sessions {
-		if s.number < 0 {
-			rest = append(rest, s)
-		}
-	}
+	rest := slices.DeleteFunc(slices.Clone(sessions), func(s *session) bool { return s.number >= 0 })
 	if len(rest) == 0 && len(sessions) > 0 && !used[0] { // a recording is found by its first file
 		rest = append(rest, slices.MaxFunc(sessions, func(a, b *session) int { return cmp.Compare(a.number, b.number) }))
 	}

@@ -56,7 +56,7 @@ func Of(logs []iter.Seq2[events.Event, error], o Options) (Files, error) {
 	}
 	roots, ids := link(sessions), replacements{}
 	// A parent comes first, since it names what its children inherit.
-	for s := range descend(roots) {
+	for _, s := range descend(roots) {
 		s.noteStarts()
 		if !s.header.IsHarness() { // that is replayed as it was written
 			s.tidy(ids, o.KeepTimes)
@@ -77,7 +77,7 @@ func Of(logs []iter.Seq2[events.Event, error], o Options) (Files, error) {
 	if o.Matching.ByOrder {
 		numberByStart(sessions)
 	} else {
-		numberLike(slices.Collect(descend(roots)), o.Previous)
+		numberLike(descend(roots), o.Previous)
 	}
 	files, names := Files{}, sessionNames(sessions).replacer()
 	for _, s := range sessions {
@@ -160,20 +160,12 @@ func (s *session) descendsFrom(ancestor *session) bool {
 	return s != nil && (s == ancestor || s.parent.descendsFrom(ancestor))
 }
 
-// descend yields each session before its children.
-func descend(roots []*session) iter.Seq[*session] {
-	return func(yield func(*session) bool) {
-		for _, root := range roots {
-			if !yield(root) {
-				return
-			}
-			for s := range descend(root.children) {
-				if !yield(s) {
-					return
-				}
-			}
-		}
+// descend lists each session before its children.
+func descend(roots []*session) (all []*session) {
+	for _, root := range roots {
+		all = append(append(all, root), descend(root.children)...)
 	}
+	return all
 }
 
 // describe works out each session's body and digest, and sorts siblings by what they hold.
@@ -185,7 +177,7 @@ func describe(sessions, roots []*session) error {
 		}
 	}
 	replacer := unnamed.replacer()
-	for _, s := range slices.Backward(slices.Collect(descend(roots))) {
+	for _, s := range slices.Backward(descend(roots)) {
 		file, err := pack(s.log)
 		if err != nil {
 			return err
