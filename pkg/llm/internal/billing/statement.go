@@ -58,10 +58,14 @@ type statement struct{ usage, rest []byte }
 
 // at returns the JSON at a path, or nil.
 func (s statement) at(path string) []byte {
+	value := s.rest
 	if inUsage, ok := strings.CutPrefix(path, "usage."); ok {
-		return rawjson.Member(s.usage, strings.Split(inUsage, ".")...)
+		value, path = s.usage, inUsage
 	}
-	return rawjson.Member(s.rest, strings.Split(path, ".")...)
+	for name := range strings.SplitSeq(path, ".") {
+		value = rawjson.Member(value, name)
+	}
+	return value
 }
 
 func (s statement) amount(path, exponent string) *money.USD {

@@ -3,6 +3,7 @@ package wire
 import (
 	"cmp"
 	"encoding/base64"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -13,8 +14,14 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm/internal/adapt"
 )
 
-// Partition returns copies of the blocks of one type, and of the others.
+// Partition returns the blocks of one type, and the others. Either may be its argument, so do not write through them.
 func Partition(blocks []llm.Block, kind llm.BlockType) (matching, others []llm.Block) {
+	if len(blocks) == 1 { // as in most messages of a long history, which then cost no copy
+		if blocks[0].Type == kind {
+			return slices.Clip(blocks), nil
+		}
+		return nil, slices.Clip(blocks)
+	}
 	for _, b := range blocks {
 		if b.Type == kind {
 			matching = append(matching, b)
