@@ -112,6 +112,7 @@ func (v *volatileTexts) search(place, text string, replayed bool, at time.Time) 
 	if v.kinds == nil {
 		v.kinds = volatileKinds()
 	}
+	text = withoutProse(text)
 	for _, kind := range v.kinds {
 		text = kind.pattern.ReplaceAllStringFunc(text, func(match string) string {
 			known := slices.ContainsFunc(v.found, func(f Volatile) bool { return f.Pattern == kind.pattern.String() })
@@ -126,6 +127,25 @@ func (v *volatileTexts) search(place, text string, replayed bool, at time.Time) 
 			return ""
 		})
 	}
+}
+
+// withoutProse keeps the words that are near a digit or a slash, which every volatile text has.
+// The patterns read only about a megabyte a second.
+func withoutProse(text string) string {
+	const near = 4 // words; a date may begin with a weekday and a month
+	var kept []string
+	plain := 0 // words in a row with neither
+	for word := range strings.SplitAfterSeq(text, " ") {
+		plain++
+		if strings.ContainsAny(word, `0123456789/\`) {
+			plain = 0
+		}
+		if plain > 2*near {
+			kept = slices.Delete(kept, len(kept)-near, len(kept)-near+1)
+		}
+		kept = append(kept, word)
+	}
+	return strings.Join(kept, "")
 }
 
 // noteVolatile searches a request that is about to be recorded.

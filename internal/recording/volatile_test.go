@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 )
@@ -25,7 +26,8 @@ func TestTheSuggestedPatternsMakeLaterTextEqual(t *testing.T) {
 	}
 	for first, second := range texts {
 		v := newVolatileTexts(at)
-		v.search("system", "See "+first+" now", false, at)
+		prose := strings.Repeat(" some words", 10)
+		v.search("system", prose+" "+first+prose, false, at)
 		a, b := first, second
 		for _, found := range v.found {
 			pattern := regexp.MustCompile(found.Pattern)
