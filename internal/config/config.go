@@ -3,7 +3,6 @@ package config
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"log/slog"
 	"os"
@@ -140,7 +139,7 @@ func Parse(path string, source []byte) (Config, error) {
 }
 
 func decode(body ast.Node, c *Config) error {
-	if err := cmp.Or(checkKeys(body), readScalars(&body, reflect.TypeFor[Config]())); err != nil {
+	if err := readScalars(&body, "", reflect.TypeFor[Config]()); err != nil {
 		return err
 	}
 	return yaml.NodeToValue(body, c, yaml.Strict())

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,19 +22,22 @@ var scalarReaders = map[reflect.Type]func(text string) (string, error){
 	reflect.TypeFor[time.Duration](): readDuration,
 }
 
-// readScalars applies scalarReaders throughout a node that will be decoded into the type t.
-func readScalars(node *ast.Node, t reflect.Type) error {
+// readScalars applies scalarReaders and checkKeys throughout a node that stands under a key, and will be decoded into the type t.
+func readScalars(node *ast.Node, under string, t reflect.Type) error {
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
 	switch n := (*node).(type) {
 	case *ast.AnchorNode:
-		return readScalars(&n.Value, t)
+		return readScalars(&n.Value, under, t)
 	case *ast.TagNode:
-		return readScalars(&n.Value, t)
+		return readScalars(&n.Value, under, t)
 	case *ast.MappingNode:
+		if err := checkKeys(n); err != nil && !slices.Contains(namedByUser, under) {
+			return err
+		}
 		for _, entry := range n.Values {
-			if err := readScalars(&entry.Value, typeUnder(t, entry.Key)); err != nil {
+			if err := readScalars(&entry.Value, scalar(entry.Key), typeUnder(t, entry.Key)); err != nil {
 				return err
 			}
 		}
@@ -42,7 +46,7 @@ func readScalars(node *ast.Node, t reflect.Type) error {
 			return valueError{n, errors.New("want text, not a list: put a pattern in single quotes")}
 		}
 		for i := range n.Values {
-			if err := readScalars(&n.Values[i], typeUnder(t, nil)); err != nil {
+			if err := readScalars(&n.Values[i], under, typeUnder(t, nil)); err != nil {
 				return err
 			}
 		}
@@ -53,6 +57,21 @@ func readScalars(node *ast.Node, t reflect.Type) error {
 				return valueError{n, err}
 			}
 			*node = &ast.StringNode{BaseNode: &ast.BaseNode{}, Token: n.GetToken(), Value: text}
+		}
+	}
+	return nil
+}
+
+// namedByUser are the sections whose keys are the user's own names, which may be numbers.
+var namedByUser = []string{"routes", "models", "headers", "clients", "labels"}
+
+// checkKeys refuses a key that is not text, as the 000 in {context: 128,000} is.
+// The decoder would silently drop the whole section that has one.
+func checkKeys(section *ast.MappingNode) error {
+	for _, entry := range section.Values {
+		switch entry.Key.(type) {
+		case *ast.IntegerNode, *ast.FloatNode, *ast.BoolNode, *ast.NullNode, *ast.InfinityNode, *ast.NanNode:
+			return valueError{entry.Key, fmt.Errorf("unknown key %.40q: if it is part of a number, write that with no comma", scalar(entry.Key))}
 		}
 	}
 	return nil
