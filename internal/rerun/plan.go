@@ -150,22 +150,18 @@ func (r Rerun) planSource(ctx context.Context, source Source) (Plan, error) {
 // readSource lists a source's calls, each with the digest of its request for an id.
 func (r Rerun) readSource(ctx context.Context, source Source) (p Plan, calls []plannedCall, err error) {
 	// The digest is of the log so far, which takes less time than one of each whole request.
-	input, log := sha256.New(), source.log(ctx, r.Client)
+	input := sha256.New()
 	var (
 		line    []byte
 		planned = map[int]plannedCall{}
 		noRoute error
 	)
-	recorded, err := source.read(func(yield func(events.Event, error) bool) {
-		for e, err := range log {
-			if err == nil && e.Kind() != events.KindChunk {
-				line, err = events.AppendLines(line[:0], e)
-				input.Write(line)
-			}
-			if !yield(e, err) {
-				return
-			}
+	recorded, err := source.read(ctx, r.Client, func(e events.Event) (err error) {
+		if e.Kind() != events.KindChunk {
+			line, err = events.AppendLines(line[:0], e)
+			input.Write(line)
 		}
+		return err
 	}, func(state *events.State, c *compare.Call) {
 		to, err := r.Change.target(state.Call.Request, r.Routes)
 		if c.Unrepeatable == "" {

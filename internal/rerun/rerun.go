@@ -10,7 +10,6 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 
@@ -32,27 +31,34 @@ func (s Source) String() string { return cmp.Or(s.File, s.Session) }
 
 // Read reads the source's calls; see compare.Read. A file needs no client.
 func (s Source) Read(ctx context.Context, client *bus.Client) (compare.Session, error) {
-	return s.read(s.log(ctx, client), nil)
+	return s.read(ctx, client, nil, nil)
 }
 
-func (s Source) read(log iter.Seq2[events.Event, error], asked func(*events.State, *compare.Call)) (compare.Session, error) {
-	session, err := compare.Read(log, asked)
+// read is Read that first shows each event to see, unless that is nil.
+func (s Source) read(ctx context.Context, client *bus.Client, see func(events.Event) error, asked func(*events.State, *compare.Call)) (compare.Session, error) {
+	log := events.ReadPath(s.File)
+	if s.File == "" {
+		onBus, err := client.Session(s.Session, nil)
+		if err != nil {
+			return compare.Session{}, err
+		}
+		log = onBus.Events(ctx)
+	}
+	session, err := compare.Read(func(yield func(events.Event, error) bool) {
+		for e, err := range log {
+			if err == nil && see != nil {
+				err = see(e)
+			}
+			if !yield(e, err) {
+				return
+			}
+		}
+	}, asked)
 	session.Name, session.File = s.String(), s.File
 	if err != nil && !strings.Contains(err.Error(), session.Name) {
 		err = fmt.Errorf("%s: %w", s, err)
 	}
 	return session, err
-}
-
-func (s Source) log(ctx context.Context, client *bus.Client) iter.Seq2[events.Event, error] {
-	if s.File != "" {
-		return events.ReadPath(s.File)
-	}
-	session, err := client.Session(s.Session, nil)
-	if err != nil {
-		return func(yield func(events.Event, error) bool) { yield(events.Event{}, err) }
-	}
-	return session.Events(ctx)
 }
 
 // Change is what differs from the recorded calls. What is empty stays as it was recorded.

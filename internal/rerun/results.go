@@ -83,15 +83,11 @@ type answeredPart struct {
 }
 
 func readPart(ctx context.Context, client *bus.Client, own Source) (p answeredPart, err error) {
-	session, err := own.read(func(yield func(events.Event, error) bool) {
-		for e, err := range own.log(ctx, client) {
-			if c, ok := e.Data.(*events.Custom); ok && c.Type == sourceEvent {
-				err = json.Unmarshal(c.Data, &p.source)
-			}
-			if !yield(e, err) {
-				return
-			}
+	session, err := own.read(ctx, client, func(e events.Event) error {
+		if c, ok := e.Data.(*events.Custom); ok && c.Type == sourceEvent {
+			return json.Unmarshal(c.Data, &p.source)
 		}
+		return nil
 	}, nil)
 	p.calls = session.Calls
 	return p, err

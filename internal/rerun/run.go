@@ -122,7 +122,7 @@ func (r Rerun) requests(ctx context.Context, p *part) (map[int]*recordedRequest,
 		requests[c.number] = nil
 	}
 	found := 0
-	_, err := p.source.read(p.source.log(ctx, r.Client), func(state *events.State, c *compare.Call) {
+	_, err := p.source.read(ctx, r.Client, nil, func(state *events.State, c *compare.Call) {
 		if _, wanted := requests[c.Number]; wanted {
 			requests[c.Number] = &recordedRequest{state.RequestParts(), state.History()}
 			found++
