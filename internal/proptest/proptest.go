@@ -34,8 +34,12 @@ func Seed(t testing.TB) int64 {
 }
 
 // Check fails the test unless the property holds for that many generated cases.
+// With -short, 30 are enough.
 func Check(t testing.TB, cases int, property gopter.Prop) {
 	t.Helper()
+	if testing.Short() {
+		cases = min(cases, 30)
+	}
 	parameters := gopter.DefaultTestParametersWithSeed(Seed(t))
 	parameters.MinSuccessfulTests = cases
 	if result := property.Check(parameters); !result.Passed() {

@@ -79,7 +79,7 @@ func neighbour(w *rig.Store, id string) {
 }
 
 func TestDeleteOverwritesALargePromptAndASlowReplyBetweenNeighbours(t *testing.T) {
-	const chunks = 1000
+	chunks := rig.Size(1000, 100)
 	reply := mock.SlowSuccess.WithText(strings.Repeat(secret, chunks)).WithPace(2 * time.Millisecond)
 	reply.DeltaSize = len(secret)
 	w := rig.Served(t, topology.Storage{}, reply)

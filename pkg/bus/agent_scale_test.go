@@ -107,6 +107,9 @@ func standInForCaller(t *testing.T, w *rig.World) (stop func() error) {
 }
 
 func TestAStepCostsTheSameAtStep500(t *testing.T) {
+	if testing.Short() {
+		t.Skip("only counts the bytes of many calls in turn")
+	}
 	t.Parallel()
 	w := inMemory(t, callTools("lookup"))
 	var (

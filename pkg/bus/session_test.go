@@ -157,7 +157,7 @@ func TestUnansweredToolCallsAreClosedByNewInput(t *testing.T) {
 
 func TestLargeInputAndOutputOnAStockServer(t *testing.T) {
 	t.Parallel()
-	prompt, reply := strings.Repeat("prompt é\n", 1<<20), strings.Repeat("reply \"世\" ", 260_000)
+	prompt, reply := strings.Repeat("prompt é\n", rig.Size(1<<20, 1<<17)), strings.Repeat("reply \"世\" ", rig.Size(260_000, 100_000))
 	w := rig.Running(t, "", mock.Say(reply), mock.Say("ok"))
 	session := w.Bus.NewSession(nil)
 	call := rig.Send(t, session, bus.Prompt(prompt))

@@ -262,6 +262,7 @@ func (e *endless) Read(p []byte) (int, error) {
 }
 
 func TestLimits(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	finishOf := func(d dialect, req llm.Request, body io.Reader) result {
 		var last llm.Chunk

@@ -116,6 +116,7 @@ func equalIfGiven(t *testing.T, what string, got int, want *int) {
 }
 
 func TestCorpusStreamsAtAnySplit(t *testing.T) {
+	skipIfShort(t)
 	eachCapture(t, "streams", "*.sse", func(t *testing.T, d dialect, path string) {
 		stream := string(readFile(t, path))
 		whole := d.read(t, stream).comparable()
@@ -130,6 +131,7 @@ func TestCorpusStreamsAtAnySplit(t *testing.T) {
 
 // A stream that is cut anywhere fails, unless all its content has come.
 func TestCorpusStreamsCutShort(t *testing.T) {
+	skipIfShort(t)
 	eachCapture(t, "streams", "*.sse", func(t *testing.T, d dialect, path string) {
 		stream := string(readFile(t, path))
 		whole := d.read(t, stream)

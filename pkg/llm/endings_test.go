@@ -87,6 +87,7 @@ func TestRuleOfSuccess(t *testing.T) {
 }
 
 func TestReplyLimitCountsWhatIsStored(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	const lineOverhead = len(`{"type":"assistant/chunk","seq":100000,"time":1798880000000,"data":{"turn":1,"step":1,"attempt":1,"chunk":}}`)
 	for _, token := range []string{"ab", strings.Repeat("\x01\n", 1000)} {

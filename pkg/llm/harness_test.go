@@ -22,6 +22,13 @@ import (
 	"github.com/llmbus/llmbus/pkg/llm/internal/wire"
 )
 
+// skipIfShort marks a test that only decodes much data, in which the race detector has nothing to find.
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("decodes much data")
+	}
+}
+
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const testKey = "sk-test-0123456789abcdef"

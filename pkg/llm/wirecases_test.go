@@ -84,6 +84,7 @@ func TestEventsThatSayNothingAreIgnored(t *testing.T) {
 }
 
 func TestLineOfSeveralMebibytes(t *testing.T) {
+	skipIfShort(t)
 	text := strings.Repeat("0123456789abcdef", 3<<16)
 	eachDialect(t, func(t *testing.T, d dialect) { over(t, d, d.say(text)+d.finish()).wantText(t, text) })
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"testing"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
 	claudeoption "github.com/anthropics/anthropic-sdk-go/v2/option"
@@ -51,8 +52,14 @@ func (c sdkConfig) String() string {
 // everyClient is each dialect's SDK, streamed and not, on every route.
 func everyClient() (all []sdkConfig) {
 	for _, name := range []string{"openai-go", "anthropic-sdk-go", byItems} {
-		for _, route := range routeNames {
-			all = append(all, sdkConfig{name: name, route: route}, sdkConfig{name: name, route: route, stream: true})
+		for _, stream := range []bool{false, true} {
+			routes := routeNames
+			if testing.Short() { // each route with some client, not with all
+				routes = routes[len(all)%len(routes):][:1]
+			}
+			for _, route := range routes {
+				all = append(all, sdkConfig{name: name, route: route, stream: stream})
+			}
 		}
 	}
 	return all

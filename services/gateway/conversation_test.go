@@ -70,6 +70,9 @@ func (s *stack) converse(name string, length int, headers ...string) {
 }
 
 func TestLongConversationIsOneSessionStoredOnce(t *testing.T) {
+	if testing.Short() {
+		t.Skip("only counts the bytes of many calls in turn")
+	}
 	t.Parallel()
 	s := start(t, gateway.Config{}, "", repeated(mock.Say("ok"), 200)...)
 	s.converse("a", 100)
@@ -88,7 +91,7 @@ func TestLongConversationIsOneSessionStoredOnce(t *testing.T) {
 
 func TestClientsThatShareASessionStoreAboutWhatTheyDoWithout(t *testing.T) {
 	t.Parallel()
-	const clients, length = 4, 30
+	clients, length := 4, rig.Size(30, 10)
 	s := start(t, gateway.Config{}, "", repeated(mock.Say("ok"), 3*clients*length)...)
 	measure := func(run func()) uint64 {
 		before := s.storedBytes()

@@ -17,12 +17,13 @@ func TestAWriteThatIsCutShortLosesNothing(t *testing.T) {
 	w.Ask("s")
 	w.List(bus.SessionFilter{})
 
+	limit := rig.Size(4<<20, 1<<20)
 	var usual syscall.Rlimit
 	w.Must(syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual))
 	restore := func() { w.Must(syscall.Setrlimit(syscall.RLIMIT_FSIZE, &usual)) }
 	defer restore()
-	w.Must(syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 4 << 20, Max: usual.Max}))
-	w.Must(w.Session("s").Record(w.Ctx, "note", strings.Repeat("x", 5<<20)))
+	w.Must(syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: uint64(limit), Max: usual.Max}))
+	w.Must(w.Session("s").Record(w.Ctx, "note", strings.Repeat("x", limit+limit/4)))
 	w.Ask("s")
 	calls := func() int { return w.List(bus.SessionFilter{})[0].Calls }
 	if got, file := calls(), w.File("s"); got != 1 || !bytes.HasPrefix(w.Export("s"), file) || !bytes.HasSuffix(file, []byte("\n")) {

@@ -46,13 +46,13 @@ func TestFilesAreTheirExportsAndPrivate(t *testing.T) {
 }
 
 func TestLargeEventsComeOutWhole(t *testing.T) {
-	prompt, reply := strings.Repeat("ask ", 10<<20/4), strings.Repeat("say ", 3<<20/4)
+	prompt, reply := strings.Repeat("ask ", rig.Size(10<<20, 5<<18)/4), strings.Repeat("say ", rig.Size(3<<20, 5<<18)/4)
 	w := rig.InMemory(t, mock.Say(reply))
 	w.Record()
 	_, err := w.Session("big").Ask(w.Ctx, bus.Prompt(prompt))
 	w.Must(err)
 	export := w.Export("big")
-	if report := w.Prune(0); report.Purged != 1 || report.FreedBytes < 16<<20 {
+	if report := w.Prune(0); report.Purged != 1 || int(report.FreedBytes) < len(prompt)+2*len(reply) {
 		t.Errorf("prune = %+v, want the session and its objects gone", report)
 	}
 	if file := w.File("big"); !bytes.Equal(file, export) || !bytes.Contains(file, []byte(prompt)) || !bytes.Contains(file, []byte(reply)) {

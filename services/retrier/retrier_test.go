@@ -123,7 +123,7 @@ func TestAWaitSurvivesARestart(t *testing.T) {
 // The waits are an hour long, so a new call that queued behind them would never end.
 func TestWaitingRetriesDoNotHoldUpANewCall(t *testing.T) {
 	t.Parallel()
-	const waiting = 5000
+	waiting := rig.Size(5000, 400)
 	r := rig.New(t, topology.Storage{InMemory: true})
 	throttled := mock.StartConfig(t, mock.Config{Script: []mock.Step{mock.RateLimit}, RepeatLast: true, RetryAfter: time.Hour, Keep: 1})
 	healthy := mock.Start(t, mock.ServerError, mock.Say("prompt"))

@@ -24,7 +24,6 @@ import (
 
 // twoCallers starts a stack whose two callers have a route with these settings, and these budgets.
 func twoCallers(t *testing.T, reply mock.Step, settings, budgets string) (*stack, *mock.Server) {
-	t.Parallel()
 	provider := mock.StartConfig(t, mock.Config{Script: []mock.Step{reply}, RepeatLast: true})
 	s := up(t, layout{single: true, provider: strings.TrimPrefix(provider.URL, "http://"), copies: map[string]int{"assembler": 1, "retrier": 1, "recorder": 1}})
 	config := filepath.Join(t.TempDir(), "llmbus.yaml")
@@ -49,6 +48,7 @@ func TestABudgetHoldsWhenACallerIsLost(t *testing.T) {
 	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
 		t.Run(signal.String(), func(t *testing.T) {
+			t.Parallel()
 			gate := make(chan struct{})
 			s, provider := twoCallers(t, mock.Say("four").WithGate(gate), "price: {input: 0, output: 1000000}", "{per: customer, usd: 5.5, period: day}")
 			calls := s.sendMany(40) // of one token, at $1
@@ -131,10 +131,12 @@ func (s *stack) wantBooks(spent money.USD) {
 func TestTwoCallersTogetherKeepARoutesLimit(t *testing.T) {
 	const limit, more = 60, 20
 	s, provider := twoCallers(t, mock.Say("four"), "limits: {requestsPerMinute: 60}", "")
+	calls := s.sendMany(limit + more)
+	t.Parallel() // only now, so that the minute passes while other tests run
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	owners := map[string]bool{}
-	for _, call := range s.sendMany(limit + more) {
+	for _, call := range calls {
 		_, err := call.Wait(ctx)
 		check(t, err)
 		owner, _, _ := strings.Cut(rig.DataOf[*events.Attempt](rig.LogOf(t, call.Session()))[0].Owner, "/")

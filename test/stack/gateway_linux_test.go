@@ -39,6 +39,7 @@ func post(url, model, prompt string) error {
 }
 
 func TestAKilledServeBuysNoCallForAClientThatIsGone(t *testing.T) {
+	t.Parallel()
 	const calls = 100
 	provider := mock.StartConfig(t, mock.Config{Script: []mock.Step{mock.Stall}, RepeatLast: true})
 	s, serve, url := serveFor(t, provider)
@@ -73,7 +74,11 @@ func TestAKilledServeBuysNoCallForAClientThatIsGone(t *testing.T) {
 
 func TestLargeRequestsAllSucceedInBoundedMemory(t *testing.T) {
 	prompt := strings.Repeat("word ", 6_000_000)
-	for _, c := range []struct{ requests, peakBytes int }{{12, 1.5e9}, {20, 2 << 30}} {
+	cases := []struct{ requests, peakBytes int }{{12, 1.5e9}, {20, 2 << 30}}
+	if os.Getenv(modeVariable) != "full" {
+		cases = cases[:1]
+	}
+	for _, c := range cases {
 		t.Run(fmt.Sprint(c.requests), func(t *testing.T) {
 			provider := mock.StartConfig(t, mock.Config{Script: []mock.Step{mock.Success}, RepeatLast: true, Keep: 1})
 			provider.Script("large", mock.Say("one two three").WithPace(300*time.Millisecond)) // so that calls overlap

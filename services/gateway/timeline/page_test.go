@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -27,6 +28,8 @@ import (
 func TestPage(t *testing.T) {
 	w := start(t)
 	shared := browse(t)
+	// In these the gateway has several things going on at once. With -short, as for the race detector, only they run.
+	concurrent := []string{"search", "a run", "approvals", "a live call", "download", "seven windows"}
 	for _, c := range []struct {
 		name string
 		run  func(*world, *tab)
@@ -53,6 +56,9 @@ func TestPage(t *testing.T) {
 		{"text stays text", textStaysText},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			if testing.Short() && !slices.Contains(concurrent, c.name) {
+				t.Skip("only tests the page")
+			}
 			defer shared.visit("about:blank")
 			c.run(w.in(t), &tab{t, shared.ctx})
 		})
