@@ -28,6 +28,7 @@ func must[T any](value T, err error) T {
 // project stands in for the checkout, with a program that is quick to build.
 func project(t *testing.T) release {
 	t.Chdir(t.TempDir())
+	t.Setenv("GOFLAGS", "") // CI's would build the program for coverage
 	if err := os.CopyFS(".", fstest.MapFS{
 		"go.mod":    {Data: []byte("module example.com/tiny\ngo 1.26\n")},
 		"main.go":   {Data: []byte("package main\nvar version string\nfunc main() { print(version) }\n")},
