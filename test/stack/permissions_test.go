@@ -157,7 +157,6 @@ func TestEachRoleIsRefusedTheRest(t *testing.T) {
 }
 
 func TestAnAgentCannotEndACall(t *testing.T) {
-	t.Parallel()
 	g, ctx := newGuarded(t, false), rig.Context(t)
 	agent, err := journal.Open(ctx, g.dial("agent"), journal.Options{})
 	check(t, err)
