@@ -13,7 +13,7 @@ import (
 
 // makeReloadable returns what gives the running services the settings of another Pipeline, as far as those can change.
 func (p *Pipeline) makeReloadable() func(next Pipeline) error {
-	p.Caller.Live, p.Retention = live.New(p.Caller.Routes), cmp.Or(p.Retention, live.New(retention.Policy{}))
+	p.Caller.Live, p.Retention = live.New(p.Caller.Routes), p.retention()
 	return func(next Pipeline) error {
 		old := p.Caller.Live.Load()
 		if len(next.Caller.Routes.ByName) == 0 && len(old.ByName) > 0 { // as in a file that is still being written
@@ -27,7 +27,7 @@ func (p *Pipeline) makeReloadable() func(next Pipeline) error {
 				}
 			}
 		}
-		_ = p.Retention.Store(next.Retention.Load()) // nothing watches it
+		_ = p.Retention.Store(next.retention().Load()) // nothing watches it
 		if running := p.Gateway.Clients; running != nil {
 			table := next.Gateway.Clients.Load()
 			if table == nil && running.Load() != nil {
@@ -40,6 +40,11 @@ func (p *Pipeline) makeReloadable() func(next Pipeline) error {
 		}
 		return nil
 	}
+}
+
+// retention is the empty policy where none is set.
+func (p *Pipeline) retention() *live.Value[retention.Policy] {
+	return cmp.Or(p.Retention, live.New(retention.Policy{}))
 }
 
 // Reload puts next's routes, clients and retention in force, in a group that [Pipeline.Start] returned.
