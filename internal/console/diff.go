@@ -97,7 +97,7 @@ func spentCells(s compare.Spent) [4]string {
 			return fmt.Sprintf("%s + %d unknown", text, unknown)
 		}
 	}
-	in, out := int64(s.Usage.InputTokens+s.Usage.CacheReadTokens+s.Usage.CacheWriteTokens), int64(s.Usage.OutputTokens)
+	in, out := int64(s.Usage.PromptTokens()), int64(s.Usage.OutputTokens)
 	return [...]string{
 		known(humanize.Comma(in), in == 0, s.UsageUnknown), known(humanize.Comma(out), out == 0, s.UsageUnknown),
 		s.Display(), known(roughly(s.DurationMs), s.DurationMs == 0, s.DurationUnknown),

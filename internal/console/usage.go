@@ -42,5 +42,5 @@ func usageCells(r bus.UsageRow) []string {
 }
 
 func tokensIn(u llm.Usage) string {
-	return strconv.Itoa(u.InputTokens + u.CacheReadTokens + u.CacheWriteTokens)
+	return strconv.Itoa(u.PromptTokens())
 }

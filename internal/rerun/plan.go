@@ -115,7 +115,7 @@ func (p *Plan) estimate(recorded *llm.Usage, price *models.Price, now time.Time)
 	p.Calls++
 	var cost money.Cost
 	if recorded != nil {
-		u := llm.Usage{InputTokens: recorded.InputTokens + recorded.CacheReadTokens + recorded.CacheWriteTokens, OutputTokens: recorded.OutputTokens}
+		u := llm.Usage{InputTokens: recorded.PromptTokens(), OutputTokens: recorded.OutputTokens}
 		p.Tokens = p.Tokens.Add(u)
 		if rates := price.At(u.InputTokens, now); rates.Input != nil && rates.Output != nil {
 			cost = money.Exactly(rates.Input.Of(u.InputTokens).Add(rates.Output.Of(u.OutputTokens)))

@@ -124,7 +124,7 @@ func describeOptions(o *llm.Options) []attribute.KeyValue {
 // describeUsage adds the cached tokens to the input, as the conventions ask and the log does not.
 func describeUsage(u *llm.Usage) []attribute.KeyValue {
 	return []attribute.KeyValue{
-		semconv.GenAIUsageInputTokens(u.InputTokens + u.CacheReadTokens + u.CacheWriteTokens), semconv.GenAIUsageOutputTokens(u.OutputTokens),
+		semconv.GenAIUsageInputTokens(u.PromptTokens()), semconv.GenAIUsageOutputTokens(u.OutputTokens),
 		semconv.GenAIUsageCacheReadInputTokens(u.CacheReadTokens), semconv.GenAIUsageCacheCreationInputTokens(u.CacheWriteTokens),
 		semconv.GenAIUsageReasoningOutputTokens(u.ReasoningTokens),
 	}

@@ -20,7 +20,7 @@ type Reservation struct {
 func (r *Reservation) Charge(cost money.Cost, usage *llm.Usage) money.USD {
 	known, worst := cost.Total(), r.USD
 	if usage != nil {
-		worst = r.InputRate.Times(usage.InputTokens + usage.CacheReadTokens + usage.CacheWriteTokens).Add(r.OutputRate.Times(usage.OutputTokens)).Add(r.Fees)
+		worst = r.InputRate.Times(usage.PromptTokens()).Add(r.OutputRate.Times(usage.OutputTokens)).Add(r.Fees)
 	}
 	if known.Unknown == 0 || known.USD.Compare(worst) > 0 {
 		return known.USD

@@ -60,6 +60,11 @@ type Usage struct {
 	ReasoningTokens  int `json:"reasoningTokens,omitempty"`
 }
 
+// PromptTokens returns the size of the whole prompt, cached or not.
+func (u Usage) PromptTokens() int {
+	return u.InputTokens + u.CacheReadTokens + u.CacheWriteTokens
+}
+
 // Add returns the sum of two counts.
 func (u Usage) Add(v Usage) Usage {
 	return Usage{

@@ -123,7 +123,7 @@ func (e ending) settlements(position uint64, accounts []books.Account) []books.S
 		case account.Kind == books.Money:
 			s.Used = &books.Amount{USD: e.reservation.Charge(cost, usage)}
 		case account.Kind == books.Tokens && usage != nil:
-			s.Used = &books.Amount{Count: int64(usage.InputTokens + usage.CacheReadTokens + usage.CacheWriteTokens + usage.OutputTokens)}
+			s.Used = &books.Amount{Count: int64(usage.PromptTokens() + usage.OutputTokens)}
 		case account.Kind == books.Tokens && e.reply.Usage == nil && cost.USD != nil && cost.USD.IsZero(): // it was refused
 			s.Used = &books.Amount{}
 		}

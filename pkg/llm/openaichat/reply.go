@@ -51,7 +51,7 @@ func usageOf(a codec.Answer) []byte {
 		return own
 	}
 	u := a.Usage
-	prompt := u.InputTokens + u.CacheReadTokens + u.CacheWriteTokens // OpenAI's count includes the cache's
+	prompt := u.PromptTokens() // OpenAI's count includes the cache's
 	usage := replyUsage{PromptTokens: prompt, CompletionTokens: u.OutputTokens, TotalTokens: prompt + u.OutputTokens}
 	usage.PromptDetails.CachedTokens, usage.PromptDetails.CacheWriteTokens = u.CacheReadTokens, u.CacheWriteTokens
 	usage.CompletionDetails.ReasoningTokens = u.ReasoningTokens

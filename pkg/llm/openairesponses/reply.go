@@ -121,7 +121,7 @@ func usageOf(a codec.Answer) []byte {
 	if own := a.Response.Usage.In(llm.OpenAIResponses); own != nil || a.Usage == nil {
 		return own
 	}
-	u := replyUsage{Input: a.Usage.InputTokens + a.Usage.CacheReadTokens + a.Usage.CacheWriteTokens, Output: a.Usage.OutputTokens}
+	u := replyUsage{Input: a.Usage.PromptTokens(), Output: a.Usage.OutputTokens}
 	u.InputDetails.Cached, u.InputDetails.CacheWrite = a.Usage.CacheReadTokens, a.Usage.CacheWriteTokens
 	u.OutputDetails.Reasoning, u.Total = a.Usage.ReasoningTokens, u.Input+u.Output
 	return rawjson.Marshal(u)

@@ -36,7 +36,7 @@ func (a Attempt) Cost() money.Cost {
 		return money.Cost{}
 	}
 	u := *cmp.Or(a.Usage, &llm.Usage{})
-	prompt := u.InputTokens + u.CacheReadTokens + u.CacheWriteTokens
+	prompt := u.PromptTokens()
 	rates := a.Price.At(prompt, a.Start)
 	amount, whole := priceTokens(u, min(said.hourWrites(), u.CacheWriteTokens), rates)
 	switch {
