@@ -21,14 +21,14 @@ func timeResponses(w *stopwatch) error {
 	}
 	w.time("POST /v1/responses, streamed", create(`"stream":true,`), wholeStream)
 	w.time("POST /v1/responses", create(""), w.whole)
-	w.time("the same in the background, streamed", create(`"background":true,"stream":true,`), wholeStream)
+	w.time("POST /v1/responses, background, streamed", create(`"background":true,"stream":true,`), wholeStream)
 
 	reply, err := create("")()
 	var stored struct{ ID string }
 	if err := errors.Join(err, json.Unmarshal([]byte(reply), &stored)); err != nil {
 		return err
 	}
-	w.time("the same with previous_response_id", create(fmt.Sprintf(`"previous_response_id":%q,`, stored.ID)), w.whole)
+	w.time("POST /v1/responses, with previous_response_id", create(fmt.Sprintf(`"previous_response_id":%q,`, stored.ID)), w.whole)
 	w.timeGet("GET /v1/responses/ID", "/v1/responses/"+stored.ID, w.whole)
 	w.timeGet("GET /v1/responses/ID/input_items", "/v1/responses/"+stored.ID+"/input_items", has(w.bytes/7, "naïve"))
 	return nil
