@@ -117,10 +117,8 @@ type run struct {
 	bytes     int
 }
 
-// offsetMs is the present, in whole milliseconds after the run's. It reads one clock where time.Now reads two.
-func (r *run) offsetMs() int64 {
-	return (time.Duration(r.first.Nanosecond())%time.Millisecond + time.Since(r.first)).Milliseconds()
-}
+// offsetMs is a time in whole milliseconds after the run's.
+func (r *run) offsetMs(t time.Time) int64 { return t.UnixMilli() - r.first.UnixMilli() }
 
 // runBuffer hands chunks from the goroutine that reads them to the one that stores them.
 type runBuffer struct {
@@ -143,20 +141,20 @@ func newRunBuffer() *runBuffer {
 }
 
 // fill ends with a finish, even if the adapter gives none.
-func (b *runBuffer) fill(chunks iter.Seq[llm.Chunk]) {
+func (b *runBuffer) fill(chunks iter.Seq2[llm.Chunk, time.Time]) {
 	finished := false
-	for chunk := range chunks {
-		if finished || !b.add(chunk) {
+	for chunk, read := range chunks {
+		if finished || !b.add(chunk, read) {
 			return
 		}
 		finished = chunk.Reason != nil
 	}
 	if !finished {
-		b.add(llm.FailedChunk(llm.Failf(llm.CodeTransport, "the reply ended before its finish")))
+		b.add(llm.FailedChunk(llm.Failf(llm.CodeTransport, "the reply ended before its finish")), time.Now())
 	}
 }
 
-func (b *runBuffer) add(chunk llm.Chunk) bool {
+func (b *runBuffer) add(chunk llm.Chunk, read time.Time) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for b.next.bytes >= maxRunBytes && !b.abandoned {
@@ -168,9 +166,9 @@ func (b *runBuffer) add(chunk llm.Chunk) bool {
 	r := &b.next
 	if len(r.chunks) == 0 {
 		b.scratch = scratches.Get().(*[]llm.Chunk)
-		r.first, r.chunks = time.Now(), *b.scratch
+		r.first, r.chunks = read, *b.scratch
 		b.filled <- struct{}{}
-	} else if offset := r.offsetMs(); offset != 0 || r.offsetsMs != nil {
+	} else if offset := r.offsetMs(read); offset != 0 || r.offsetsMs != nil {
 		r.offsetsMs = append(append(r.offsetsMs, make([]int64, len(r.chunks)-len(r.offsetsMs))...), offset)
 	}
 	r.chunks = append(r.chunks, chunk)

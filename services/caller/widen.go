@@ -15,7 +15,7 @@ const (
 	runsPerCore = 2500
 	// maxCores is as many as the server's one writer of the stream keeps up with.
 	maxCores = 8
-	maxHold  = 160 * time.Millisecond
+	maxHold  = 180 * time.Millisecond
 	// holdTick ends holds together, so that their runs share a commit.
 	holdTick = 20 * time.Millisecond
 	// minPause between two chunks says that the second had to be waited for, so nothing else is left to read.
@@ -37,38 +37,42 @@ func newRunLimiter(perSecond int) runLimiter {
 	return runLimiter{rate.NewLimiter(rate.Limit(perSecond), perSecond/10), time.Now()}
 }
 
-// widen holds back only a delta that follows a pause, and never the first.
-func (l runLimiter) widen(chunks iter.Seq[llm.Chunk]) iter.Seq[llm.Chunk] {
-	return func(yield func(llm.Chunk) bool) {
-		var previous time.Duration
+// widen yields each chunk with the time at which it was read. It holds back only a delta that follows a pause, and never the first.
+func (l runLimiter) widen(chunks iter.Seq[llm.Chunk]) iter.Seq2[llm.Chunk, time.Time] {
+	return func(yield func(llm.Chunk, time.Time) bool) {
+		start := time.Now()
+		var idleSince time.Duration // after start, since that reads one clock where time.Now reads two
 		flowing := false
 		for chunk := range chunks {
-			now := time.Since(l.epoch)
+			elapsed := time.Since(start)
+			read, pause := start.Add(elapsed), elapsed-idleSince
 			if isDelta(chunk.Type) {
-				if flowing && now-previous >= minPause {
-					time.Sleep(l.hold(now))
-					now = time.Since(l.epoch)
+				if flowing && pause >= minPause {
+					time.Sleep(l.hold(read, pause))
 				}
 				flowing = true
 			}
-			if previous = now; !yield(chunk) {
+			if !yield(chunk, read) {
 				return
 			}
+			idleSince = time.Since(start)
 		}
 	}
 }
 
-// hold takes a turn, and returns how long it is until the tick that follows it.
-func (l runLimiter) hold(now time.Duration) time.Duration {
-	at, wait := l.epoch.Add(now), maxHold
+// hold takes a turn, and returns how long it is until the tick that follows it. The pause
+// counts toward maxHold: a busy process reads late, so the chunk may have waited through all of it.
+func (l runLimiter) hold(now time.Time, pause time.Duration) time.Duration {
+	wait := maxHold - pause
 	// Beyond maxHold a stream goes without a turn, or the debt would outlast the load.
-	if l.turns.TokensAt(at) > -maxHold.Seconds()*float64(l.turns.Limit()) {
-		wait = l.turns.ReserveN(at, 1).DelayFrom(at)
+	if l.turns.TokensAt(now) > -maxHold.Seconds()*float64(l.turns.Limit()) {
+		wait = min(wait, l.turns.ReserveN(now, 1).DelayFrom(now))
 	}
-	if wait == 0 {
+	if wait <= 0 {
 		return 0
 	}
-	return (now + wait + holdTick - 1).Truncate(holdTick) - now
+	sinceEpoch := now.Sub(l.epoch)
+	return (sinceEpoch + wait + holdTick - 1).Truncate(holdTick) - sinceEpoch
 }
 
 func isDelta(t llm.ChunkType) bool {

@@ -1,6 +1,7 @@
 package caller
 
 import (
+	"iter"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -62,6 +63,53 @@ func TestRunsWidenWithLoad(t *testing.T) {
 		}
 		if s := streamTogether(l, 200, 0); s.worstLag != 0 {
 			t.Errorf("replies that come at once: %+v, want nothing held back", s)
+		}
+	})
+}
+
+// saturated returns a limiter that would hold a stream for as long as it may.
+func saturated() runLimiter {
+	l := newRunLimiter(500)
+	for range 500 {
+		l.hold(time.Now(), 0)
+	}
+	return l
+}
+
+func deltasAfter(pauses ...time.Duration) iter.Seq[llm.Chunk] {
+	return func(yield func(llm.Chunk) bool) {
+		for _, pause := range pauses {
+			time.Sleep(pause)
+			yield(llm.Chunk{Type: llm.ChunkTextDelta})
+		}
+	}
+}
+
+func TestSlowStoringIsNotTakenForAPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		for range saturated().widen(deltasAfter(0, 0, 0, 0)) {
+			time.Sleep(2 * minPause)
+		}
+		if took := time.Since(start); took != 8*minPause {
+			t.Errorf("four deltas that were ready took %v, want only the time to store them", took)
+		}
+	})
+}
+
+func TestAHeldDeltaKeepsItsTimeAndASlowStreamIsNotHeld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for pause, wantHeld := range map[time.Duration]bool{5 * time.Millisecond: true, maxHold: false} {
+			due, held := time.Now(), false
+			for _, read := range saturated().widen(deltasAfter(0, pause)) {
+				if !read.Equal(due) {
+					t.Errorf("after a pause of %v, a delta's time is off by %v", pause, read.Sub(due))
+				}
+				due, held = due.Add(pause), time.Now().After(read)
+			}
+			if held != wantHeld {
+				t.Errorf("after a pause of %v: held %t", pause, held)
+			}
 		}
 	})
 }
