@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/goccy/go-json"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/llmbus/llmbus/internal/control"
 	"github.com/llmbus/llmbus/internal/journal"
@@ -16,7 +17,8 @@ import (
 // EnforceQuotas has a journal refuse input that the quotas have no room for, as STORAGE_FULL, before any of it is stored.
 func EnforceQuotas(j *journal.Journal) {
 	a := &admission{j: j}
-	a.latest.Store(&measurement{})
+	// Should the first measurement time out, the stream's limit still holds.
+	a.latest.Store(&measurement{Quotas: quotasOf(*j.Stream().CachedInfo(), jetstream.StreamInfo{}, control.ArchiveUsage{}, topology.Account{})})
 	j.AdmitWith(a.admit)
 }
 

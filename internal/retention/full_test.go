@@ -260,3 +260,17 @@ func TestWithNoMaxBytesTheDiskAndTheServerAreTheLimits(t *testing.T) {
 		t.Errorf("quotas = %+v (%v), want the disk and the server's own limit", quotas, err)
 	}
 }
+
+func TestTheLimitHoldsBeforeStorageHasBeenMeasured(t *testing.T) {
+	w := rig.Unserved(t, topology.Storage{MaxBytes: 2 << 20, InMemory: true})
+	j := rig.JournalOf(w.Bus)
+	unanswered, cancel := context.WithCancel(w.Ctx)
+	cancel() // so the measurement fails, as when it times out
+	_, err := j.Update(unanswered, j.NewSession(), func(*events.State) ([]events.Event, error) {
+		note, err := events.NewCustom("note", strings.Repeat("x", 3<<20))
+		return journal.Data(note), err
+	})
+	if !isFull(err) {
+		t.Errorf("a note larger than the limit: %v, want STORAGE_FULL", err)
+	}
+}
