@@ -45,13 +45,14 @@ func choose(ctx context.Context, j *journal.Journal, s Selection, idleSince time
 		filter.Related = map[string]bool{s.Session: true}
 	}
 	var matched []string
+	lastEvent := map[string]int64{}
 	for summary, err := range control.Sessions(ctx, j, filter) {
 		if err != nil {
 			return choice{}, err
 		}
 		old := idleSince.IsZero() || summary.UpdatedAt <= idleSince.UnixMilli()
 		if old && (s.Session == "" || s.Session == summary.ID) {
-			matched = append(matched, summary.ID)
+			matched, lastEvent[summary.ID] = append(matched, summary.ID), summary.UpdatedAt
 		}
 	}
 	if len(matched) == 0 && s.Session != "" {
@@ -60,6 +61,12 @@ func choose(ctx context.Context, j *journal.Journal, s Selection, idleSince time
 	f, err := control.ListFamily(ctx, j, matched...)
 	if err != nil {
 		return choice{}, err
+	}
+	// A session is spared if it has an event after the one by which it matched, and the second list may have that.
+	for id, at := range lastEvent {
+		summary := f.ByID[id]
+		summary.UpdatedAt = at
+		f.ByID[id] = summary
 	}
 	return s.within(f, matched), nil
 }
