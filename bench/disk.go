@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/llmbus/llmbus/internal/backoff"
 	"github.com/llmbus/llmbus/pkg/bus"
 )
 
@@ -55,9 +56,28 @@ func diskUse(ctx context.Context, l *lab, clients, calls int) error {
 		report(name+"files and index", "B/token", files)
 		report(name+"both", "B/token", stream+files)
 		_, err := l.llmbus(ctx, "", "prune", "--older-than", "0s", "--data", server.data)
+		if err == nil {
+			err = awaitCompression(ctx, filepath.Join(server.data, "sessions"))
+		}
 		report(name+"once pruned", "B/token", perToken("jetstream")+perToken("sessions")+perToken("recorder"))
 		return errors.Join(seen.err(), lagErr, err)
 	})
+}
+
+// awaitCompression returns once no session's file is plain JSON. The recorder compresses them after a prune has returned.
+func awaitCompression(ctx context.Context, sessions string) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	files, err := filepath.Glob(filepath.Join(sessions, "*", "*", "*", "session.jsonl"))
+	for err == nil && len(files) > 0 {
+		var content []byte
+		if content, err = os.ReadFile(files[0]); err != nil || !strings.HasPrefix(string(content), "{") {
+			files = files[1:]
+		} else {
+			err = backoff.Sleep(ctx, 50*time.Millisecond)
+		}
+	}
+	return err
 }
 
 func sizeOf(dir string) (bytes int64) {
