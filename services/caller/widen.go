@@ -15,9 +15,9 @@ const (
 	runsPerCore = 2500
 	// maxCores is as many as the server's one writer of the stream keeps up with.
 	maxCores = 8
-	maxHold  = 180 * time.Millisecond
+	maxHold  = 190 * time.Millisecond
 	// holdTick ends holds together, so that their runs share a commit.
-	holdTick = 20 * time.Millisecond
+	holdTick = 10 * time.Millisecond
 	// minPause between two chunks says that the second had to be waited for, so nothing else is left to read.
 	minPause = time.Millisecond
 )
