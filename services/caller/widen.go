@@ -15,7 +15,8 @@ const (
 	runsPerCore = 2500
 	// maxCores is as many as the server's one writer of the stream keeps up with.
 	maxCores = 8
-	maxHold  = 190 * time.Millisecond
+	// maxHold is long enough that an overload widens runs before it queues them, which would delay them more.
+	maxHold = 240 * time.Millisecond
 	// holdTick ends holds together, so that their runs share a commit.
 	holdTick = 10 * time.Millisecond
 	// minPause between two chunks says that the second had to be waited for, so nothing else is left to read.
