@@ -15,4 +15,6 @@ type Terms struct {
 	// Check, if set, runs after the session has been read and before the call is
 	// appended on the condition that the session is unchanged. Its error refuses the call.
 	Check func() error
+	// ChunksOnly leaves Text and SoFar out of the call's updates, which spares two copies of its reply.
+	ChunksOnly bool
 }

@@ -22,7 +22,8 @@ type Call struct {
 	record  events.CallRecord
 	queue   bool // wait even for a service that is not running
 	// deadline is the call's own, if this process stored it.
-	deadline time.Time
+	deadline   time.Time
+	chunksOnly bool // see control.Terms
 
 	follower atomic.Pointer[journal.Follower] // listening since before the call, for its first reader
 	cleanup  runtime.Cleanup

@@ -104,7 +104,7 @@ func (s *Session) send(ctx context.Context, req Request, sub events.Submission, 
 	if err != nil {
 		return nil, err
 	}
-	call := &Call{session: s, queue: req.Queue}
+	call := &Call{session: s, queue: req.Queue, chunksOnly: terms.ChunksOnly}
 	var submitted bool
 	onBusy := whenBusy{wait: !req.NoWait && refused == nil, queue: req.Queue, deadline: req.Deadline}
 	stored, err := s.write(ctx, onBusy, func(state *events.State) ([]events.Event, error) {

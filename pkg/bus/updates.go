@@ -77,8 +77,12 @@ func (c *Call) update(ctx context.Context, r journal.Record, attempt *attemptVie
 		*attempt = attemptView{ref: d.AttemptRef}
 		return Update{Kind: Started, Attempt: attempt.ref}, nil
 	case *events.Run:
-		added := attempt.push(d.Chunks)
-		return Update{Kind: Streamed, Attempt: attempt.ref, Chunks: d.Chunks, Text: added, SoFar: attempt.text.String()}, nil
+		u := Update{Kind: Streamed, Attempt: attempt.ref, Chunks: d.Chunks}
+		if !c.chunksOnly {
+			u.Text = attempt.push(d.Chunks)
+			u.SoFar = attempt.text.String()
+		}
+		return u, nil
 	case *events.RequestError:
 		return Update{Kind: Abandoned, Attempt: attempt.ref, Failure: &d.Failure}, nil
 	case *events.Retry:

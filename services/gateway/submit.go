@@ -102,6 +102,7 @@ func (g *gateway) sendIn(id string, s *submission, terms control.Terms) (*submit
 		terms.Gateway = g.owner.ID
 	}
 	open := terms.Open
+	terms.ChunksOnly = true
 	terms.Admit, terms.Open = s.who.mayAppend, func(h *events.Header) {
 		if open != nil {
 			open(h)
