@@ -156,7 +156,7 @@ func TestResponsesStreamKeepsPartsAndUnknownEvents(t *testing.T) {
 		`{"type":"response.reasoning_text.delta","output_index":5,"content_index":1,"delta":""}`,
 		`{"type":"response.reasoning_text.delta","output_index":5,"content_index":1,"delta":"two"}`,
 		`{"type":"response.output_item.done","output_index":5,"item":{"type":"reasoning","id":"r2"}}`,
-		`{"type":"response.novel","sequence_number":99,"x":1}`, `{"type":"bad name\n"}`,
+		`{"type":"response.novel","sequence_number":99,"x":1}`, `{"type":"response.bare"}`, `{"type":"bad name\n"}`,
 		`{"type":"response.output_item.added","output_index":6,"item":{"type":"hologram_call","id":"h","status":"in_progress"}}`,
 		`{"type":"response.hologram_call.shining","output_index":6,"item_id":"h","lux":3}`,
 		`{"type":"response.output_item.added","output_index":7,"item":{"type":"function_call","id":"f","call_id":"a","name":"f"}}`,
@@ -166,7 +166,7 @@ func TestResponsesStreamKeepsPartsAndUnknownEvents(t *testing.T) {
 	w := got.writeFor(t, c, head)
 	w.wantValid(t)
 	contains(t, w.live, `"item_id":"r","output_index":0,"content_index":1,"delta":"two"`, `"content_index":0,"text":"one"`, `,"x":1}`,
-		`"item_id":"h","output_index":1,"lux":3}`, `"cost":2`, `"name":"f","arguments":"{"}],`, "event: response.incomplete")
+		`"item_id":"h","output_index":1,"lux":3}`, `"cost":2`, `"name":"f","arguments":"{"}],`, "event: response.incomplete", "event: response.bare")
 	contains(t, w.body, `"id":"resp_c_s_1"`, `"service_tier":"flex"`, `"reason":"max_output_tokens"`)
 	if all := w.live + w.body; strings.Contains(all, "LONG") || strings.Contains(all, ":99") || strings.Contains(all, "bad name") || strings.Contains(w.body, "function_call") {
 		t.Errorf("too much in %s", all)
@@ -228,6 +228,18 @@ func TestResponsesHistoryThatWasEditedIsStillSent(t *testing.T) {
 	req.Messages, req.Messages[0].Content[0].Text = req.Messages[:2], "x"
 	p.ask(t, req)
 	contains(t, p.last().body, `"text":"x"},{"type":"output_text","text":""}`, `"output":"late"}]`)
+}
+
+func TestResponsesMessageWithNoPartsGetsOneForItsText(t *testing.T) {
+	p := responses.answering(t, nowhere, "")
+	parsed, err := responsesCodec().Parse([]byte(`{"input":[{"role":"assistant","content":[]}]}`), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	req := stored(t, parsed, p)
+	req.Messages[0].Content[0].Text = "added"
+	p.ask(t, req)
+	contains(t, p.last().body, `"content":[{"type":"output_text","text":"added"}]`)
 }
 
 type brokenStore struct{}
